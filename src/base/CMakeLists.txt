@@ -1,0 +1,1 @@
+mtrain_layer(base PUBLIC Threads::Threads m PRIVATE PkgConfig::YAJL)

@@ -1,0 +1,170 @@
+/* config.h: every setting of a run, read from INI files and checked.
+ * The keys, their defaults and ranges are the table in config_keys.c; docs/config.md explains them.
+ * Ownership: an mt_config is plain data and can be copied.
+ * Threads: read-only once the run starts. */
+#ifndef MT_BASE_CONFIG_H
+#define MT_BASE_CONFIG_H
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/text.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { MT_CONFIG_VERSION = 1, MT_LIST_MAX = 16, MT_NAME_MAX = 128, MT_CONFIG_MAX_KEYS = 128 };
+
+/* The value of a whole-number key that was given as `auto`. */
+enum { MT_AUTO = -1 };
+
+typedef struct {
+    int count;
+    double values[MT_LIST_MAX];
+} mt_number_list;
+
+/* A length of training: "500" or "500 steps", "2 epochs", "10%" of the run, or "never". */
+typedef enum { MT_SPAN_STEPS, MT_SPAN_EPOCHS, MT_SPAN_PERCENT, MT_SPAN_NEVER } mt_span_unit;
+typedef struct {
+    mt_span_unit unit;
+    double amount;
+} mt_span;
+
+typedef struct {
+    int count;
+    mt_span values[MT_LIST_MAX];
+} mt_span_list;
+
+typedef enum { MT_DETECTOR_FASTER_RCNN } mt_detector_kind;
+typedef enum { MT_RESNET18, MT_RESNET34, MT_RESNET50, MT_RESNET101 } mt_backbone_kind;
+typedef enum { MT_NORM_FROZEN, MT_NORM_BATCH } mt_norm_kind;
+typedef enum { MT_RESIZE_BILINEAR, MT_RESIZE_ANTIALIAS } mt_resize_kind;
+typedef enum { MT_OPTIMIZER_SGD, MT_OPTIMIZER_ADAMW } mt_optimizer_kind;
+typedef enum { MT_SCHEDULE_CONSTANT, MT_SCHEDULE_STEP, MT_SCHEDULE_COSINE } mt_schedule_kind;
+typedef enum { MT_ACCUMULATE_EXACT, MT_ACCUMULATE_FP32 } mt_accumulate_kind;
+typedef enum {
+    MT_PRECISION_AUTO,
+    MT_PRECISION_FP32,
+    MT_PRECISION_BF16,
+    MT_PRECISION_FP16
+} mt_precision;
+
+typedef struct {
+    mt_detector_kind type;
+    mt_backbone_kind backbone;
+    int width; /* channels of the stem; each stage doubles them */
+    mt_norm_kind norm;
+    double norm_eps, norm_momentum;
+    int freeze; /* 0 nothing, 1 the stem, 2 also layer1, ... 5 the whole body */
+    int fpn_channels;
+    char weights[MT_PATH_MAX];
+} mt_model_config;
+
+/* How a stage picks its training examples. */
+typedef struct {
+    double positive_iou, negative_iou;
+    int samples;
+    double positive_fraction;
+} mt_sampling_config;
+
+typedef struct {
+    mt_number_list sizes; /* one per pyramid level */
+    mt_number_list ratios;
+    mt_sampling_config sampling;
+    int pre_nms_train, post_nms_train, pre_nms_test, post_nms_test;
+    double nms_iou;
+} mt_rpn_config;
+
+typedef struct {
+    int pool_size, pool_samples, channels;
+    mt_sampling_config sampling;
+    double score_threshold, nms_iou;
+    int detections;
+} mt_roi_config;
+
+typedef struct {
+    char path[MT_PATH_MAX];                                /* empty: the built-in set */
+    char train_split[MT_NAME_MAX], val_split[MT_NAME_MAX]; /* empty: found by the usual names */
+    mt_number_list min_size;                               /* empty: auto. Several: multi-scale */
+    int max_size;
+    mt_resize_kind resize;
+    double flip, flip_vertical; /* probabilities */
+    bool aspect_grouping;
+    int pad_to;  /* training images are padded to a multiple of this; or MT_AUTO */
+    int loaders; /* threads; or MT_AUTO */
+    int builtin_train, builtin_val, builtin_size;
+} mt_data_config;
+
+typedef struct {
+    int steps;     /* 0 when the length is given in epochs */
+    double epochs; /* 0 when it is given in steps */
+    int batch, micro_batch;
+    uint64_t seed;
+    mt_precision precision;
+    mt_accumulate_kind accumulate;
+    int threads;
+    double bucket_mb;
+
+    mt_optimizer_kind optimizer;
+    double lr, momentum, beta2, eps, weight_decay;
+    double bias_lr_factor, bias_decay_factor, norm_decay_factor, backbone_lr_factor;
+    double clip_norm; /* 0: off */
+
+    mt_schedule_kind schedule;
+    mt_span warmup;
+    double warmup_factor;
+    mt_span_list drops;
+    double drop_factor, final_factor;
+} mt_train_config;
+
+typedef struct {
+    mt_span every;
+    int min_size; /* or MT_AUTO: the largest of data.min_size */
+} mt_eval_config;
+
+typedef struct {
+    mt_span every;
+} mt_checkpoint_config;
+
+typedef struct {
+    mt_model_config model;
+    mt_rpn_config rpn;
+    mt_roi_config roi;
+    mt_data_config data;
+    mt_train_config train;
+    mt_eval_config eval;
+    mt_checkpoint_config checkpoint;
+    /* Where each key got its value ("file:line", "--set"), for messages. */
+    char origins[MT_CONFIG_MAX_KEYS][256];
+} mt_config;
+
+void mt_config_defaults(mt_config *config);
+
+/* Applies a file, or failing that the shipped config of that name, after those it extends. */
+mt_status mt_config_load(mt_config *config, const char *path_or_name, mt_error *err);
+/* Applies INI text that extends nothing; `name` stands for the file in messages. */
+mt_status mt_config_parse(mt_config *config, const char *name, const char *text, mt_error *err);
+/* Sets "section.key" from `value`; `origin` says who asked, such as "--data". */
+mt_status mt_config_set(mt_config *config, const char *key, const char *value, const char *origin,
+                        mt_error *err);
+/* Applies "section.key=value" as given to --set. */
+mt_status mt_config_assign(mt_config *config, const char *assignment, mt_error *err);
+
+/* Checks the rules that span several keys. Call it after the last change. */
+mt_status mt_config_check(const mt_config *config, mt_error *err);
+/* Where "section.key" got its value. */
+const char *mt_config_origin(const mt_config *config, const char *key);
+
+typedef enum {
+    MT_CONFIG_ALL,
+    MT_CONFIG_RESULT /* only keys that decide the trained weights, and no paths */
+} mt_config_scope;
+/* Appends INI text that reads back to the same values. */
+void mt_config_write(const mt_config *config, mt_config_scope scope, mt_text *out);
+
+/* Calls `changed` for each MT_CONFIG_RESULT key whose values differ, until one call fails. */
+typedef mt_status (*mt_config_change_fn)(void *context, const char *key, const char *before,
+                                         const char *after, mt_error *err);
+mt_status mt_config_compare(const mt_config *before, const mt_config *after,
+                            mt_config_change_fn changed, void *context, mt_error *err);
+
+#endif

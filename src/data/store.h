@@ -1,0 +1,62 @@
+/* store.h: the images and objects of one split, in flat arrays.
+ * Ownership: a store owns its arrays; mt_store_free releases them.
+ * Threads: read-only after loading, so every worker and loader shares the one copy. */
+#ifndef MT_DATA_STORE_H
+#define MT_DATA_STORE_H
+
+#include "base/error.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct {
+    int64_t id; /* as in the annotations, and in results files */
+    char *name;
+} mt_class;
+
+typedef struct {
+    /* As annotated, in doubles because metrics must match pycocotools: x, y, width, height. */
+    double box[4];
+    double area;
+    int32_t class_index;
+    bool crowd;      /* COCO's iscrowd or VOC's difficult: not trained on, ignored by metrics */
+    bool id_is_zero; /* pycocotools scores a match with annotation 0 as a miss */
+} mt_object;
+
+typedef struct {
+    int64_t id;
+    uint32_t file_name; /* offset into the store's `strings` */
+    int32_t width, height;
+    uint32_t first_object, object_count; /* in file order */
+} mt_image_record;
+
+typedef struct {
+    char *split;             /* its name, such as "val" */
+    char *image_folder;      /* file names are relative to it; NULL for the built-in set */
+    mt_class *classes;       /* by rising id */
+    mt_image_record *images; /* by rising id */
+    mt_object *objects;
+    char *strings;
+    size_t class_count, image_count, object_count, string_bytes;
+} mt_store;
+
+/* Accepts NULL. */
+void mt_store_free(mt_store *store);
+
+size_t mt_store_bytes(const mt_store *store);
+/* A hash of the classes, image names, sizes and objects; where the files lie does not count. */
+uint64_t mt_store_fingerprint(const mt_store *store);
+const char *mt_store_file_name(const mt_store *store, size_t image);
+
+/* The index of that id, or -1. */
+ptrdiff_t mt_store_find_image(const mt_store *store, int64_t id);
+ptrdiff_t mt_store_find_class(const mt_store *store, int64_t id);
+
+/* For each of a model's classes, the index of the store's class of the same name, or -1. Warns of
+ * objects whose class the model lacks; it is an input error if the two have objects and classes
+ * but share no name. */
+mt_status mt_store_match_classes(const mt_store *store, const mt_class *classes, size_t count,
+                                 int32_t *store_index, const mt_log *log, mt_error *err);
+
+#endif

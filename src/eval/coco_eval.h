@@ -1,0 +1,28 @@
+/* coco_eval.h: COCO box metrics, equal to pycocotools'.
+ * Ownership: inputs are borrowed for the call; free the result with mt_metrics_free.
+ * Threads: works on `threads` threads inside the call; their number does not change the result. */
+#ifndef MT_EVAL_COCO_EVAL_H
+#define MT_EVAL_COCO_EVAL_H
+
+#include "data/store.h"
+#include "mtrain/metrics.h"
+
+enum { MT_COCO_MAX_DETECTIONS = 100 };
+
+typedef struct {
+    double box[4]; /* x, y, width, height */
+    double score;
+    uint32_t image, class_index; /* indices in the truth store */
+} mt_detection;
+
+typedef struct {
+    int max_detections; /* per image and class */
+    int threads;
+    const mt_log *log;
+} mt_coco_options;
+
+/* Detections may come in any order; within an image, their order breaks ties of score. */
+mt_status mt_coco_evaluate(const mt_store *truth, const mt_detection *detections, size_t count,
+                           const mt_coco_options *options, mt_metrics *metrics, mt_error *err);
+
+#endif

@@ -1,0 +1,56 @@
+/* batch_layout.h: one micro-batch as a single block of memory, which loaders fill and graphs read.
+ * One block means one upload. */
+#ifndef MT_MATH_BATCH_LAYOUT_H
+#define MT_MATH_BATCH_LAYOUT_H
+
+#include "math/inline.h"
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Pixels are 8.8 fixed point: rounding a resized image to 8 bits would move the results away from
+ * torchvision's, which resizes in floating point. */
+enum { MT_PIXEL_ONE = 256, MT_PIXEL_WHITE = 255 * MT_PIXEL_ONE };
+
+typedef struct {
+    int32_t height, width;                   /* after resizing, before padding */
+    int32_t original_height, original_width; /* as annotated */
+    uint64_t position; /* the sample's number since training began; keys its random numbers */
+} mt_image_info;
+
+typedef struct {
+    int images;
+    int height, width; /* padded */
+    int truth_capacity;
+} mt_batch_shape;
+
+/* Byte offsets. Unused boxes and labels are zero; pixels outside an image are unspecified. */
+typedef struct {
+    size_t infos;        /* mt_image_info [images] */
+    size_t truth_counts; /* int32 [images] */
+    size_t truth_labels; /* int32 [images, truth_capacity], from 1; 0 is the background */
+    size_t truth_boxes;  /* float [images, truth_capacity, 4]: x1 y1 x2 y2 in resized pixels */
+    size_t pixels;       /* uint16 [images, height, width, 3], RGB */
+    size_t bytes;
+} mt_batch_layout;
+
+MT_INLINE size_t mt_batch_align(size_t offset)
+{
+    return (offset + 255) / 256 * 256;
+}
+
+MT_INLINE mt_batch_layout mt_batch_layout_of(mt_batch_shape shape)
+{
+    const size_t images = (size_t)shape.images, truths = images * (size_t)shape.truth_capacity;
+    mt_batch_layout at;
+    at.infos = 0;
+    at.truth_counts = mt_batch_align(images * sizeof(mt_image_info));
+    at.truth_labels = mt_batch_align(at.truth_counts + images * sizeof(int32_t));
+    at.truth_boxes = mt_batch_align(at.truth_labels + truths * sizeof(int32_t));
+    at.pixels = mt_batch_align(at.truth_boxes + truths * 4 * sizeof(float));
+    at.bytes =
+        at.pixels + images * (size_t)shape.height * (size_t)shape.width * 3 * sizeof(uint16_t);
+    return at;
+}
+
+#endif
