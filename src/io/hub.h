@@ -4,12 +4,11 @@
 #define MT_IO_HUB_H
 
 #include "base/file.h"
-
-#include <stdatomic.h>
+#include "base/stop.h"
 
 /* `model` is "OWNER/NAME". Gives the path of its model.safetensors, downloading and checking it
- * first unless it is cached. Returns MT_STOPPED soon after `*stop` (may be NULL) turns non-zero. */
-mt_status mt_hub_fetch(const char *model, const mt_log *log, const atomic_int *stop,
-                       char path[MT_PATH_MAX], mt_error *err);
+ * first unless it is cached. Returns MT_STOPPED soon after `stop` asks. */
+mt_status mt_hub_fetch(const char *model, const mt_log *log, mt_stop stop, char path[MT_PATH_MAX],
+                       mt_error *err);
 
 #endif

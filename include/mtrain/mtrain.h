@@ -1,0 +1,65 @@
+/* mtrain.h: train a detector, evaluate it, or score a results file.
+ * Zero an options struct and set what you need: a zero or NULL field means its default.
+ * Ownership: options are borrowed for the call. After MT_OK, free `metrics` with mt_metrics_free.
+ * Threads: each call blocks, and starts and joins threads of its own. Calls share no state. */
+#ifndef MTRAIN_MTRAIN_H
+#define MTRAIN_MTRAIN_H
+
+#include "mtrain/metrics.h"
+#include "mtrain/status.h"
+
+#include <stdbool.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+const char *mt_version(void);
+
+/* What training and evaluation have in common. */
+typedef struct {
+    const char *config;           /* a path or the name of a shipped config */
+    const char *const *overrides; /* "section.key=value", ended by NULL */
+    const char *data;             /* overrides data.path */
+    const char *weights;          /* a file, "hf:OWNER/NAME" or "none"; overrides model.weights */
+    const char *gpus;             /* such as "0,1" */
+    int cpus;                     /* CPU replicas */
+    mt_log log;
+    /* Polled from any thread, with log.user. Once it is true the call returns MT_STOPPED soon;
+     * training finishes its step and saves first. */
+    bool (*should_stop)(void *user);
+} mt_job;
+
+typedef struct {
+    mt_job job;      /* needs `config`, unless it resumes the run in `out` */
+    const char *out; /* the run's folder; by default runs/<name of the config> */
+    bool resume;     /* go on from the folder's last checkpoint */
+    bool overwrite;  /* replace a run that the folder holds */
+} mt_train_options;
+
+/* `metrics` gets the validation result of the final weights; its `images` is 0 without one. */
+mt_status mt_train(const mt_train_options *options, mt_metrics *metrics, mt_error *err);
+
+typedef struct {
+    mt_job job;          /* needs `weights`; and `config` if they are not an mtrain checkpoint */
+    const char *split;   /* by default val, else test, else the only one */
+    const char *results; /* if set, the detections are written to this COCO results file */
+} mt_evaluate_options;
+
+mt_status mt_evaluate(const mt_evaluate_options *options, mt_metrics *metrics, mt_error *err);
+
+typedef struct {
+    const char *truth;   /* a COCO annotation file or a data set's folder */
+    const char *split;   /* of that folder */
+    const char *results; /* a COCO results file */
+    int max_detections;  /* per image and class; by default 100 */
+    mt_log log;
+} mt_score_options;
+
+mt_status mt_score(const mt_score_options *options, mt_metrics *metrics, mt_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
