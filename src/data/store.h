@@ -43,12 +43,16 @@ typedef struct {
 
 /* Accepts NULL. */
 void mt_store_free(mt_store *store);
+/* Frees what the store holds, and not the struct. */
+void mt_store_clear(mt_store *store);
 
 size_t mt_store_bytes(const mt_store *store);
 /* A hash of the classes, image names, sizes and objects; where the files lie does not count. */
 uint64_t mt_store_fingerprint(const mt_store *store);
 const char *mt_store_file_name(const mt_store *store, size_t image);
 
+/* For qsort and bsearch over anything that starts with an int64_t id. */
+int mt_compare_ids(const void *a, const void *b);
 /* The index of that id, or -1. */
 ptrdiff_t mt_store_find_image(const mt_store *store, int64_t id);
 ptrdiff_t mt_store_find_class(const mt_store *store, int64_t id);

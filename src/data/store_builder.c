@@ -1,0 +1,147 @@
+#include "data/store_builder.h"
+
+#include "base/memory.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static mt_status check_limit(size_t count, size_t limit, const char *what, mt_error *err)
+{
+    if (count < limit) return MT_OK;
+    return mt_fail(err, MT_ERR_INPUT, "more than the limit of %zu %s", limit, what);
+}
+
+mt_status mt_builder_add_class(mt_builder *builder, int64_t id, const char *name, mt_error *err)
+{
+    mt_store *store = &builder->store;
+    MT_TRY(check_limit(store->class_count, MT_MAX_CLASSES, "classes", err));
+    MT_TRY(mt_reserve(&store->classes, &builder->class_capacity, store->class_count + 1,
+                      sizeof *store->classes, err));
+    char *copy = mt_strdup(name, err);
+    if (!copy) return MT_ERR_MEMORY;
+    store->classes[store->class_count++] = (mt_class){id, copy};
+    return MT_OK;
+}
+
+mt_status mt_builder_add_image(mt_builder *builder, int64_t id, const char *file_name, int width,
+                               int height, mt_error *err)
+{
+    mt_store *store = &builder->store;
+    const size_t size = strlen(file_name) + 1, end = store->string_bytes + size;
+    MT_TRY(check_limit(store->image_count, MT_MAX_IMAGES, "images", err));
+    MT_TRY(check_limit(end, UINT32_MAX, "bytes of file names", err));
+    MT_TRY(mt_reserve(&store->strings, &builder->string_capacity, end, 1, err));
+    MT_TRY(mt_reserve(&store->images, &builder->image_capacity, store->image_count + 1,
+                      sizeof *store->images, err));
+    store->images[store->image_count++] = (mt_image_record){
+        .id = id, .file_name = (uint32_t)store->string_bytes, .width = width, .height = height};
+    memcpy(store->strings + store->string_bytes, file_name, size);
+    store->string_bytes = end;
+    return MT_OK;
+}
+
+mt_status mt_builder_add_object(mt_builder *builder, int64_t image_id, int64_t class_id,
+                                const mt_object *object, mt_error *err)
+{
+    mt_store *store = &builder->store;
+    const size_t count = store->object_count;
+    MT_TRY(check_limit(count, MT_MAX_OBJECTS, "objects", err));
+    MT_TRY(mt_reserve(&store->objects, &builder->object_capacity, count + 1, sizeof *object, err));
+    MT_TRY(mt_reserve(&builder->links, &builder->link_capacity, count + 1, sizeof *builder->links,
+                      err));
+    builder->links[count] = (mt_object_link){image_id, class_id};
+    store->objects[store->object_count++] = *object;
+    return MT_OK;
+}
+
+static mt_status sort_by_id(mt_store *store, mt_error *err)
+{
+    if (store->class_count)
+        qsort(store->classes, store->class_count, sizeof *store->classes, mt_compare_ids);
+    if (store->image_count)
+        qsort(store->images, store->image_count, sizeof *store->images, mt_compare_ids);
+    for (size_t i = 1; i < store->class_count; i++)
+        if (store->classes[i - 1].id == store->classes[i].id)
+            return mt_fail(err, MT_ERR_INPUT, "categories \"%s\" and \"%s\" both have id %" PRId64,
+                           store->classes[i - 1].name, store->classes[i].name,
+                           store->classes[i].id);
+    for (size_t i = 1; i < store->image_count; i++)
+        if (store->images[i - 1].id == store->images[i].id)
+            return mt_fail(err, MT_ERR_INPUT, "images \"%s\" and \"%s\" both have id %" PRId64,
+                           mt_store_file_name(store, i - 1), mt_store_file_name(store, i),
+                           store->images[i].id);
+    return MT_OK;
+}
+
+/* Gives each object its class, and leaves its image's index in `places`. */
+static mt_status follow_links(mt_builder *builder, uint32_t *places, mt_error *err)
+{
+    mt_store *store = &builder->store;
+    for (size_t i = 0; i < store->object_count; i++) {
+        const mt_object_link link = builder->links[i];
+        const ptrdiff_t image = mt_store_find_image(store, link.image_id);
+        const ptrdiff_t class_index = mt_store_find_class(store, link.class_id);
+        if (image < 0)
+            return mt_fail(err, MT_ERR_INPUT,
+                           "annotations[%zu]: image_id %" PRId64 " is not among the images", i,
+                           link.image_id);
+        if (class_index < 0)
+            return mt_fail(err, MT_ERR_INPUT,
+                           "annotations[%zu]: category_id %" PRId64 " is not among the categories",
+                           i, link.class_id);
+        store->objects[i].class_index = (int32_t)class_index;
+        store->images[image].object_count++;
+        places[i] = (uint32_t)image;
+    }
+    return MT_OK;
+}
+
+/* A stable counting sort by image, in place so that the objects never exist twice. */
+static void group_by_image(mt_store *store, uint32_t *places)
+{
+    uint32_t end = 0;
+    for (size_t i = 0; i < store->image_count; i++)
+        store->images[i].first_object = end += store->images[i].object_count;
+    for (size_t i = store->object_count; i-- > 0;)
+        places[i] = --store->images[places[i]].first_object;
+    for (size_t i = 0; i < store->object_count; i++)
+        while (places[i] != i) {
+            const uint32_t place = places[i];
+            const mt_object displaced = store->objects[place];
+            store->objects[place] = store->objects[i];
+            store->objects[i] = displaced;
+            places[i] = places[place];
+            places[place] = place;
+        }
+}
+
+mt_status mt_builder_finish(mt_builder *builder, const char *split, const char *image_folder,
+                            mt_store **out, mt_error *err)
+{
+    mt_store *store = &builder->store;
+    *out = NULL;
+    MT_TRY(sort_by_id(store, err));
+    uint32_t *places = mt_alloc(store->object_count, sizeof *places, err);
+    const mt_status status = places ? follow_links(builder, places, err) : MT_ERR_MEMORY;
+    if (status == MT_OK) group_by_image(store, places);
+    free(places);
+    MT_TRY(status);
+
+    /* Even an empty store has arrays, so that `objects + first_object` is always defined. */
+    MT_TRY(mt_reserve(&store->objects, &builder->object_capacity, 1, sizeof *store->objects, err));
+    if (!(store->split = mt_strdup(split, err))) return MT_ERR_MEMORY;
+    if (image_folder && !(store->image_folder = mt_strdup(image_folder, err))) return MT_ERR_MEMORY;
+    if (!(*out = mt_alloc(1, sizeof **out, err))) return MT_ERR_MEMORY;
+    **out = *store;
+    *store = (mt_store){0};
+    mt_builder_free(builder);
+    return MT_OK;
+}
+
+void mt_builder_free(mt_builder *builder)
+{
+    mt_store_clear(&builder->store);
+    free(builder->links);
+    *builder = (mt_builder){0};
+}

@@ -1,0 +1,34 @@
+/* store_builder.h: collects classes, images and objects in any order and makes a store of them.
+ * Ownership: a zeroed builder is empty. Strings are copied. Call mt_builder_free in every case.
+ * Threads: one thread per builder. */
+#ifndef MT_DATA_STORE_BUILDER_H
+#define MT_DATA_STORE_BUILDER_H
+
+#include "data/store.h"
+
+enum { MT_MAX_CLASSES = 100000, MT_MAX_IMAGES = 100000000, MT_MAX_OBJECTS = 1000000000 };
+
+typedef struct {
+    int64_t image_id, class_id;
+} mt_object_link;
+
+typedef struct {
+    mt_store store;        /* in the order added */
+    mt_object_link *links; /* one per object */
+    size_t class_capacity, image_capacity, object_capacity, link_capacity, string_capacity;
+} mt_builder;
+
+mt_status mt_builder_add_class(mt_builder *builder, int64_t id, const char *name, mt_error *err);
+mt_status mt_builder_add_image(mt_builder *builder, int64_t id, const char *file_name, int width,
+                               int height, mt_error *err);
+/* The object's class_index is filled in at the finish. */
+mt_status mt_builder_add_object(mt_builder *builder, int64_t image_id, int64_t class_id,
+                                const mt_object *object, mt_error *err);
+
+/* Sorts by id and groups the objects by image. An id that repeats, or that an object names and
+ * nothing has, is an input error. `image_folder` may be NULL. */
+mt_status mt_builder_finish(mt_builder *builder, const char *split, const char *image_folder,
+                            mt_store **out, mt_error *err);
+void mt_builder_free(mt_builder *builder);
+
+#endif
