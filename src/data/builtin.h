@@ -1,0 +1,19 @@
+/* builtin.h: a small data set of coloured shapes, generated from a fixed seed.
+ * Its store has no image folder: the pictures are rendered when they are needed.
+ * Ownership: the caller frees the store with mt_store_free.
+ * Threads: no shared state. */
+#ifndef MT_DATA_BUILTIN_H
+#define MT_DATA_BUILTIN_H
+
+#include "base/config.h"
+#include "data/image.h"
+#include "data/store.h"
+
+/* `split` is "train" or "val". */
+mt_status mt_builtin_store(const mt_data_config *data, const char *split, mt_store **out,
+                           mt_error *err);
+
+/* The picture of image `index` of such a store. */
+mt_status mt_builtin_render(const mt_store *store, size_t index, mt_image *image, mt_error *err);
+
+#endif

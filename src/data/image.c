@@ -1,0 +1,174 @@
+#include "data/image.h"
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "data/image_codec.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+mt_status mt_image_reshape(mt_image *image, int width, int height, mt_error *err)
+{
+    MT_TRY(
+        mt_reserve(&image->pixels, &image->capacity, (size_t)width * (size_t)height * 3, 1, err));
+    image->width = width;
+    image->height = height;
+    return MT_OK;
+}
+
+void mt_image_free(mt_image *image)
+{
+    free(image->pixels);
+    *image = (mt_image){0};
+}
+
+mt_status mt_image_check_size(const mt_image_header *header, mt_error *err)
+{
+    if ((int64_t)header->width * header->height <= MT_IMAGE_MAX_PIXELS) return MT_OK;
+    return mt_fail(err, MT_ERR_INPUT, "the image is %dx%d; the limit is %d pixels", header->width,
+                   header->height, MT_IMAGE_MAX_PIXELS);
+}
+
+static size_t tiff_number(const uint8_t *tiff, size_t at, size_t bytes)
+{
+    const bool big_endian = tiff[0] == 'M';
+    size_t value = 0;
+    for (size_t i = 0; i < bytes; i++)
+        value = value << 8 | tiff[at + (big_endian ? i : bytes - 1 - i)];
+    return value;
+}
+
+int mt_exif_orientation(const uint8_t *tiff, size_t size)
+{
+    enum { ORIENTATION_TAG = 0x112, TYPE_LONG = 4, ENTRY_BYTES = 12 };
+    if (size < 8 || (memcmp(tiff, "II", 2) != 0 && memcmp(tiff, "MM", 2) != 0)) return 1;
+    const size_t directory = tiff_number(tiff, 4, 4);
+    if (directory > size - 2) return 1;
+
+    size_t entries = tiff_number(tiff, directory, 2);
+    for (size_t at = directory + 2; entries > 0 && at + ENTRY_BYTES <= size;
+         entries--, at += ENTRY_BYTES) {
+        if (tiff_number(tiff, at, 2) != ORIENTATION_TAG) continue;
+        const size_t bytes = tiff_number(tiff, at + 2, 2) == TYPE_LONG ? 4 : 2;
+        const size_t value = tiff_number(tiff, at + 8, bytes);
+        return value >= 1 && value <= 8 ? (int)value : 1;
+    }
+    return 1;
+}
+
+/* Names a format that we do not decode from a file's first bytes, or gives NULL. */
+static const char *foreign_format(const char *start)
+{
+    static const struct {
+        const char *name;
+        size_t offset;
+        const char *magic;
+        size_t length;
+    } formats[] = {
+        {"a WebP image", 8, "WEBP", 4},        {"a BMP image", 0, "BM", 2},
+        {"a TIFF image", 0, "II*\0", 4},       {"a TIFF image", 0, "MM\0*", 4},
+        {"a GIF image", 0, "GIF8", 4},         {"an AVIF image", 4, "ftypavi", 7},
+        {"a HEIF image", 4, "ftyphei", 7},     {"a HEIF image", 4, "ftypmif", 7},
+        {"a JPEG 2000 image", 4, "jP  ", 4},   {"a JPEG XL image", 4, "JXL ", 4},
+        {"a JPEG XL image", 0, "\xFF\x0A", 2}, {"a Git LFS pointer", 0, "version https://", 16},
+    };
+    for (size_t i = 0; i < MT_COUNT(formats); i++)
+        if (memcmp(start + formats[i].offset, formats[i].magic, formats[i].length) == 0)
+            return formats[i].name;
+    return NULL;
+}
+
+static mt_status read_stream(FILE *file, mt_image_header *header, mt_image *image, mt_error *err)
+{
+    char start[16] = {0};
+    const ssize_t got = pread(fileno(file), start, sizeof start, 0);
+    if (got < 0) return mt_fail(err, MT_ERR_INPUT, "cannot read: %s", mt_reason(errno).text);
+    if (got == 0) return mt_fail(err, MT_ERR_INPUT, "the file is empty");
+
+    if (memcmp(start, "\xFF\xD8", 2) == 0) return mt_jpeg_read(file, header, image, err);
+    if (memcmp(start, "\x89PNG", 4) == 0) return mt_png_read(file, header, image, err);
+    const char *format = foreign_format(start);
+    if (!format) return mt_fail(err, MT_ERR_INPUT, "is not a JPEG or PNG image");
+    return mt_fail(err, MT_ERR_INPUT, "is %s; mtrain decodes only JPEG and PNG", format);
+}
+
+static mt_status read_path(const char *path, mt_image_header *header, mt_image *image,
+                           mt_error *err)
+{
+    int fd;
+    uint64_t size;
+    MT_TRY(mt_open_input(path, &fd, &size, err));
+    FILE *file = fdopen(fd, "rb");
+    if (!file) {
+        close(fd);
+        return mt_fail(err, MT_ERR_MEMORY, "%s: out of host memory", path);
+    }
+    const mt_status status = read_stream(file, header, image, err);
+    fclose(file);
+    if (status != MT_OK) mt_error_prefix(err, "%s", path);
+    return status;
+}
+
+mt_status mt_image_probe(const char *path, mt_image_header *header, mt_error *err)
+{
+    return read_path(path, header, NULL, err);
+}
+
+mt_status mt_image_decode(const char *path, mt_image_header *header, mt_image *image, mt_error *err)
+{
+    return read_path(path, header, image, err);
+}
+
+static bool swaps_axes(int orientation)
+{
+    return orientation >= 5;
+}
+
+int mt_image_orientation_for(const mt_image_header *header, int width, int height)
+{
+    const bool as_stored = header->width == width && header->height == height;
+    const bool as_swapped = header->width == height && header->height == width;
+    if (swaps_axes(header->orientation) ? as_swapped : as_stored) return header->orientation;
+    return as_stored ? 1 : 0;
+}
+
+/* `to` already has the upright size. */
+static void turn(const mt_image *from, int orientation, mt_image *to)
+{
+    /* Which corner of the stored image is the upright image's top left. */
+    const bool right = orientation == 2 || orientation == 3 || orientation >= 7;
+    const bool bottom =
+        orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+    const ptrdiff_t row = (ptrdiff_t)from->width * 3;
+    const uint8_t *corner =
+        from->pixels + (right ? row - 3 : 0) + (bottom ? row * (from->height - 1) : 0);
+    const ptrdiff_t across = right ? -3 : 3, down = bottom ? -row : row;
+    const ptrdiff_t step_x = swaps_axes(orientation) ? down : across;
+    const ptrdiff_t step_y = swaps_axes(orientation) ? across : down;
+
+    uint8_t *out = to->pixels;
+    for (int y = 0; y < to->height; y++)
+        for (int x = 0; x < to->width; x++, out += 3)
+            memcpy(out, corner + y * step_y + x * step_x, 3);
+}
+
+mt_status mt_image_load(const char *path, int width, int height, mt_image *image, mt_image *spare,
+                        mt_error *err)
+{
+    mt_image_header header;
+    MT_TRY(mt_image_decode(path, &header, image, err));
+    const int orientation = mt_image_orientation_for(&header, width, height);
+    if (orientation == 0)
+        return mt_fail(err, MT_ERR_INPUT, "%s: the image is %dx%d, but its annotations say %dx%d",
+                       path, header.width, header.height, width, height);
+    if (orientation == 1) return MT_OK;
+
+    MT_TRY(mt_image_reshape(spare, width, height, err));
+    turn(image, orientation, spare);
+    const mt_image stored = *image;
+    *image = *spare;
+    *spare = stored;
+    return MT_OK;
+}

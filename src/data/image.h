@@ -1,0 +1,45 @@
+/* image.h: JPEG and PNG files as 8-bit RGB, with the pixels that Pillow gives.
+ * The content of a file decides its decoder, never its name. Messages start with the path.
+ * Ownership: a zeroed mt_image is empty. It keeps its memory from one picture to the next;
+ *   mt_image_free releases it.
+ * Threads: no shared state; one thread per mt_image. */
+#ifndef MT_DATA_IMAGE_H
+#define MT_DATA_IMAGE_H
+
+#include "base/error.h"
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { MT_IMAGE_MAX_PIXELS = 1 << 28 };
+
+typedef struct {
+    int width, height; /* stored */
+    int orientation;   /* EXIF 1..8 */
+    int bit_depth;     /* per sample, in the file */
+} mt_image_header;
+
+typedef struct {
+    int width, height;
+    uint8_t *pixels; /* [height, width, 3] */
+    size_t capacity;
+} mt_image;
+
+/* Reads the headers alone, so damage further on is not seen. */
+mt_status mt_image_probe(const char *path, mt_image_header *header, mt_error *err);
+/* The pixels as stored, whatever the orientation. A file that lacks some of them is an error. */
+mt_status mt_image_decode(const char *path, mt_image_header *header, mt_image *image,
+                          mt_error *err);
+
+/* The orientation that gives an image annotated as `width` by `height`: the file's own if its
+ * upright size is that, else 1 if its stored size is, else 0. */
+int mt_image_orientation_for(const mt_image_header *header, int width, int height);
+/* Decodes and applies that orientation; any other size is an input error. `spare` is scratch. */
+mt_status mt_image_load(const char *path, int width, int height, mt_image *image, mt_image *spare,
+                        mt_error *err);
+
+/* Sets the size; the pixels are then unspecified. */
+mt_status mt_image_reshape(mt_image *image, int width, int height, mt_error *err);
+void mt_image_free(mt_image *image);
+
+#endif

@@ -1,0 +1,89 @@
+#include "data/image_codec.h"
+
+#include <png.h>
+
+/* libpng's own limit is below the metadata that some editors write. */
+enum { MAX_CHUNK_BYTES = 256 << 20 };
+
+typedef struct {
+    png_structp png;
+    png_infop info;
+    FILE *file;
+    mt_error *err;
+} decoder;
+
+static void on_error(png_structp png, png_const_charp cause)
+{
+    const decoder *self = png_get_error_ptr(png);
+    if (feof(self->file))
+        mt_error_set(self->err, MT_ERR_INPUT, "the PNG file is cut short");
+    else
+        mt_error_set(self->err, MT_ERR_INPUT, "cannot decode the PNG file: %s", cause);
+    png_longjmp(png, 1);
+}
+
+/* libpng's warnings are about metadata, never about lost pixels. */
+static void on_warning(png_structp png, png_const_charp cause)
+{
+    (void)png;
+    (void)cause;
+}
+
+static mt_status read_header(const decoder *self, mt_image_header *header)
+{
+    png_structp png = self->png;
+    png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX); /* ours has a clearer message */
+    png_set_chunk_malloc_max(png, MAX_CHUNK_BYTES);
+    /* Skip text, profiles and all other metadata but the orientation. */
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT, (png_const_bytep) "eXIf", 1);
+    png_read_info(png, self->info);
+
+    png_bytep exif = NULL;
+    png_uint_32 exif_size = 0;
+    png_get_eXIf_1(png, self->info, &exif_size, &exif);
+    *header = (mt_image_header){
+        .width = (int)png_get_image_width(png, self->info),
+        .height = (int)png_get_image_height(png, self->info),
+        .orientation = mt_exif_orientation(exif, exif_size),
+        .bit_depth = png_get_bit_depth(png, self->info),
+    };
+    return mt_image_check_size(header, self->err);
+}
+
+static mt_status read_pixels(const decoder *self, const mt_image_header *header, mt_image *image)
+{
+    png_structp png = self->png;
+    MT_TRY(mt_image_reshape(image, header->width, header->height, self->err));
+    png_set_expand(png);
+    png_set_strip_16(png);
+    png_set_strip_alpha(png);
+    png_set_gray_to_rgb(png);
+    const int passes = png_set_interlace_handling(png);
+    png_read_update_info(png, self->info);
+
+    for (int pass = 0; pass < passes; pass++)
+        for (int y = 0; y < image->height; y++)
+            png_read_row(png, image->pixels + (size_t)y * (size_t)image->width * 3, NULL);
+    return MT_OK;
+}
+
+static mt_status read_guarded(const decoder *self, mt_image_header *header, mt_image *image)
+{
+    if (setjmp(png_jmpbuf(self->png))) return self->err->status;
+    png_init_io(self->png, self->file);
+    MT_TRY(read_header(self, header));
+    return image ? read_pixels(self, header, image) : MT_OK;
+}
+
+mt_status mt_png_read(FILE *file, mt_image_header *header, mt_image *image, mt_error *err)
+{
+    decoder self = {.file = file, .err = err};
+    self.png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &self, on_error, on_warning);
+    self.info = png_create_info_struct(self.png);
+    const mt_status status =
+        self.info ? read_guarded(&self, header, image)
+                  : mt_fail(err, MT_ERR_MEMORY, "out of host memory for the PNG decoder");
+    png_destroy_read_struct(&self.png, &self.info, NULL);
+    return status;
+}
