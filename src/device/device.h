@@ -1,0 +1,86 @@
+/* device.h: the interface that every back end implements.
+ * Work goes to a stream and may run later; events are the only order between streams. Waiting for
+ * an event that has not been recorded yet does nothing, so threads hand events over on the host.
+ * Ownership: a device owns its streams and library handles. Memory, events and kernels are the
+ *   caller's to release, before closing the device.
+ * Threads: a device belongs to the thread that opened it. Others may only name it as a peer, with
+ *   its memory and events. */
+#ifndef MT_DEVICE_DEVICE_H
+#define MT_DEVICE_DEVICE_H
+
+#include "ops/op.h"
+
+typedef struct mt_device mt_device;
+typedef struct mt_event mt_event;
+typedef struct mt_kernel mt_kernel;
+
+typedef enum {
+    MT_STREAM_COMPUTE,
+    MT_STREAM_UPLOAD, /* batches, beside compute */
+    MT_STREAM_REDUCE, /* gradients from peers, beside compute */
+    MT_STREAM_COUNT
+} mt_stream;
+
+/* Device addresses for one launch; NULL for an absent operand. */
+typedef struct {
+    const void *in[MT_MAX_INPUTS];
+    void *out[MT_MAX_OUTPUTS];
+    void *workspace; /* its contents are unspecified before and after */
+} mt_operands;
+
+typedef struct {
+    int index;   /* which of the back end's devices */
+    int threads; /* for a CPU replica */
+} mt_device_options;
+
+enum { MT_DEVICE_ALIGNMENT = 256 };
+
+typedef struct {
+    int image_channels; /* what the first convolution wants its input padded to */
+    size_t copy_bytes;  /* the best size for one copy from a peer */
+    bool (*supports)(int index, mt_dtype dtype);
+
+    /* Host memory that uploads and downloads may use. Any thread may call these two. */
+    mt_status (*allocate_host)(size_t bytes, void **out, mt_error *err);
+    void (*release_host)(void *memory);
+
+    mt_status (*open)(const mt_device_options *options, mt_device **out, mt_error *err);
+    void (*close)(mt_device *device);
+
+    /* Zeroed, and aligned to MT_DEVICE_ALIGNMENT. Releasing waits for the device; NULL is fine. */
+    mt_status (*allocate)(mt_device *device, size_t bytes, void **out, mt_error *err);
+    void (*release)(mt_device *device, void *memory);
+
+    mt_status (*upload)(mt_device *device, mt_stream stream, void *to, const void *host,
+                        size_t bytes, mt_error *err);
+    mt_status (*download)(mt_device *device, mt_stream stream, void *host, const void *from,
+                          size_t bytes, mt_error *err);
+    mt_status (*copy_from_peer)(mt_device *device, mt_stream stream, void *to,
+                                const mt_device *peer, const void *from, size_t bytes,
+                                mt_error *err);
+
+    mt_status (*create_event)(mt_device *device, mt_event **out, mt_error *err);
+    void (*destroy_event)(mt_device *device, mt_event *event);
+    mt_status (*record)(mt_device *device, mt_stream stream, mt_event *event, mt_error *err);
+    /* Holds back later work of `stream`; the event may be a peer's. */
+    mt_status (*wait)(mt_device *device, mt_stream stream, const mt_event *event, mt_error *err);
+    /* Blocks the host until the stream is idle. */
+    mt_status (*synchronize)(mt_device *device, mt_stream stream, mt_error *err);
+
+    /* Does all that can be done ahead for an inferred op, which is copied. */
+    mt_status (*prepare)(mt_device *device, const mt_op *op, mt_kernel **out,
+                         size_t *workspace_bytes, mt_error *err);
+    mt_status (*launch)(mt_device *device, mt_stream stream, mt_kernel *kernel,
+                        const mt_operands *operands, mt_error *err);
+    /* Accepts NULL. */
+    void (*discard)(mt_device *device, mt_kernel *kernel);
+} mt_backend;
+
+/* The first member of each back end's own device struct. */
+struct mt_device {
+    const mt_backend *backend;
+    char name[32];         /* "cpu 0" */
+    char description[160]; /* the hardware and library behind it */
+};
+
+#endif

@@ -1,0 +1,1 @@
+mtrain_layer(ops PUBLIC mt_base)

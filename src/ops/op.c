@@ -1,0 +1,365 @@
+#include "ops/op.h"
+
+#include "math/update.h"
+
+/* Each shape rule fills the outputs and returns whether the inputs fit. */
+typedef bool (*shape_rule)(mt_op *op);
+
+static bool absent_or(mt_tensor optional, mt_tensor expected)
+{
+    return optional.dtype == MT_ABSENT || mt_same_tensor(optional, expected);
+}
+
+static int window_positions(int length, int size, int stride, int pad)
+{
+    return length + 2 * pad < size ? 0 : (length + 2 * pad - size) / stride + 1;
+}
+
+static mt_tensor counts_for(mt_tensor list)
+{
+    return mt_vector(MT_I32, list.n);
+}
+
+int mt_level_count(const mt_tensor *levels)
+{
+    int count = 0;
+    while (count < MT_MAX_LEVELS && levels[count].dtype != MT_ABSENT)
+        count++;
+    return count;
+}
+
+static bool normalize_shape(mt_op *op)
+{
+    op->out[0] = mt_with_dtype(op->in[MT_NORMALIZE_PIXELS], op->normalize.dtype);
+    op->out[0].c = op->normalize.channels;
+    return op->in[MT_NORMALIZE_PIXELS].c == 3 && op->normalize.channels >= 3;
+}
+
+static bool fold_shape(mt_op *op)
+{
+    const mt_tensor filter = op->fold.filter, first = op->in[MT_FOLD_WEIGHTS];
+    op->out[MT_FOLD_OUT_FILTER] = filter;
+    op->out[MT_FOLD_OUT_BIAS] = op->out[MT_FOLD_OUT_SCALE] = mt_vector(MT_F32, filter.n);
+    return first.n + op->in[MT_FOLD_WEIGHTS + 1].n <= filter.n && first.h == filter.h &&
+           first.w == filter.w && first.c <= filter.c;
+}
+
+static mt_tensor conv_result(mt_tensor x, mt_tensor filter, const mt_conv_attributes *conv)
+{
+    return (mt_tensor){x.dtype, x.n, window_positions(x.h, filter.h, conv->stride, conv->pad),
+                       window_positions(x.w, filter.w, conv->stride, conv->pad), filter.n};
+}
+
+static bool conv_shape(mt_op *op)
+{
+    const mt_tensor x = op->in[MT_CONV_X], filter = op->in[MT_CONV_FILTER];
+    op->out[0] = conv_result(x, filter, &op->conv);
+    if (op->conv.float_output) op->out[0].dtype = MT_F32;
+    return x.c == filter.c && x.dtype == filter.dtype && mt_elements(op->out[0]) > 0 &&
+           absent_or(op->in[MT_CONV_BIAS], mt_vector(MT_F32, filter.n)) &&
+           absent_or(op->in[MT_CONV_ADDEND], op->out[0]);
+}
+
+static bool data_grad_shape(mt_op *op)
+{
+    op->out[0] = op->conv.x;
+    return mt_same_tensor(op->in[MT_DATA_GRAD_DY],
+                          conv_result(op->conv.x, op->in[MT_DATA_GRAD_FILTER], &op->conv)) &&
+           absent_or(op->in[MT_DATA_GRAD_ADDEND], op->conv.x);
+}
+
+static bool filter_grad_shape(mt_op *op)
+{
+    op->out[MT_FILTER_GRAD_OUT_FILTER] = mt_with_dtype(op->conv.filter, MT_F32);
+    if (op->conv.bias_gradient)
+        op->out[MT_FILTER_GRAD_OUT_BIAS] = mt_vector(MT_F32, op->conv.filter.n);
+    return mt_same_tensor(op->in[MT_FILTER_GRAD_DY],
+                          conv_result(op->in[MT_FILTER_GRAD_X], op->conv.filter, &op->conv));
+}
+
+static bool norm_shape(mt_op *op)
+{
+    const mt_tensor x = op->in[MT_NORM_X], channels = mt_vector(MT_F32, x.c);
+    op->out[MT_NORM_OUT_Y] = x;
+    op->out[MT_NORM_OUT_MEAN] = op->out[MT_NORM_OUT_VARIANCE] = channels;
+    op->out[MT_NORM_OUT_INVERSE_SPREAD] = channels;
+    return mt_same_tensor(op->in[MT_NORM_GAMMA], channels) && absent_or(op->in[MT_NORM_ADDEND], x);
+}
+
+static bool norm_grad_shape(mt_op *op)
+{
+    const mt_tensor x = op->in[MT_NORM_GRAD_X];
+    op->out[MT_NORM_GRAD_OUT_X] = x;
+    op->out[MT_NORM_GRAD_OUT_GAMMA] = op->out[MT_NORM_GRAD_OUT_BETA] = mt_vector(MT_F32, x.c);
+    return mt_same_tensor(op->in[MT_NORM_GRAD_DY], x);
+}
+
+static bool elementwise_shape(mt_op *op)
+{
+    op->out[0] = op->in[0];
+    return op->kind == MT_OP_RELU || mt_same_tensor(op->in[0], op->in[1]);
+}
+
+static mt_tensor pooled(mt_tensor x, const mt_pool_attributes *pool)
+{
+    x.h = window_positions(x.h, pool->size, pool->stride, pool->pad);
+    x.w = window_positions(x.w, pool->size, pool->stride, pool->pad);
+    return x;
+}
+
+static bool pool_shape(mt_op *op)
+{
+    op->out[0] = pooled(op->in[0], &op->pool);
+    return 2 * op->pool.pad <= op->pool.size && mt_elements(op->out[0]) > 0;
+}
+
+static bool pool_grad_shape(mt_op *op)
+{
+    op->out[0] = op->in[MT_GRAD_FORWARD];
+    return mt_same_tensor(op->in[MT_GRAD_DY], pooled(op->out[0], &op->pool));
+}
+
+static bool upsample_shape(mt_op *op)
+{
+    const mt_tensor x = op->in[0];
+    op->out[0] = (mt_tensor){x.dtype, x.n, 2 * x.h, 2 * x.w, x.c};
+    return true;
+}
+
+static bool upsample_grad_shape(mt_op *op)
+{
+    const mt_tensor dy = op->in[MT_GRAD_DY];
+    op->out[0] = (mt_tensor){dy.dtype, dy.n, dy.h / 2, dy.w / 2, dy.c};
+    return dy.h % 2 == 0 && dy.w % 2 == 0;
+}
+
+static bool anchors_shape(mt_op *op)
+{
+    const mt_anchor_attributes *grid = &op->anchors;
+    if (grid->levels > MT_MAX_LEVELS || grid->anchors > MT_MAX_ANCHORS) return false;
+    int total = 0;
+    for (int l = 0; l < grid->levels; l++)
+        total += grid->level[l].height * grid->level[l].width * grid->anchors;
+    op->out[0] = mt_list(MT_F32, 1, total, 4);
+    return true;
+}
+
+static bool proposals_shape(mt_op *op)
+{
+    const mt_tensor *levels = &op->in[MT_PROPOSALS_LEVELS];
+    int anchors = 0;
+    for (int l = 0; l < mt_level_count(levels); l++) {
+        if (levels[l].dtype != MT_F32 || levels[l].c < 5 * op->proposals.anchors) return false;
+        anchors += levels[l].h * levels[l].w * op->proposals.anchors;
+    }
+    op->out[MT_PROPOSALS_OUT_BOXES] = mt_list(MT_F32, levels[0].n, op->proposals.post_nms, 4);
+    op->out[MT_PROPOSALS_OUT_LOGITS] = mt_list(MT_F32, levels[0].n, op->proposals.post_nms, 1);
+    op->out[MT_PROPOSALS_OUT_COUNTS] = counts_for(levels[0]);
+    return op->in[MT_PROPOSALS_ANCHORS].h == anchors;
+}
+
+static bool append_shape(mt_op *op)
+{
+    const mt_tensor boxes = op->in[MT_PAIR_BOXES], truth = op->in[MT_PAIR_TRUTH];
+    op->out[MT_LIST_OUT_ITEMS] = mt_list(MT_F32, truth.n, boxes.h + truth.h, 4);
+    op->out[MT_LIST_OUT_COUNTS] = counts_for(truth);
+    return boxes.n == truth.n;
+}
+
+static bool match_shape(mt_op *op)
+{
+    const mt_tensor boxes = op->in[MT_PAIR_BOXES], truth = op->in[MT_PAIR_TRUTH];
+    op->out[0] = mt_list(MT_I32, truth.n, boxes.h, 1);
+    return boxes.n == 1 || boxes.n == truth.n;
+}
+
+static bool sample_shape(mt_op *op)
+{
+    const mt_tensor matches = op->in[MT_SAMPLE_MATCHES];
+    op->out[MT_LIST_OUT_ITEMS] = mt_list(MT_I32, matches.n, op->sample.samples, 1);
+    op->out[MT_LIST_OUT_COUNTS] = counts_for(matches);
+    return op->sample.positives <= op->sample.samples;
+}
+
+static bool targets_shape(mt_op *op)
+{
+    const mt_tensor picks = op->in[MT_TARGETS_PICKS];
+    op->out[MT_TARGETS_OUT_BOXES] = mt_list(MT_F32, picks.n, picks.h, 4);
+    op->out[MT_TARGETS_OUT_LABELS] = picks;
+    op->out[MT_TARGETS_OUT_DELTAS] = op->out[MT_TARGETS_OUT_BOXES];
+    return op->in[MT_TARGETS_MATCHES].h == op->in[MT_TARGETS_BOXES].h;
+}
+
+/* One size x size window per item of `list`, from levels that agree in all but their size. */
+static bool windows_shape(mt_op *op, mt_tensor list, const mt_tensor *levels, int size)
+{
+    op->out[0] = (mt_tensor){levels[0].dtype, list.n * list.h, size, size, levels[0].c};
+    for (int l = 0; l < mt_level_count(levels); l++)
+        if (levels[l].dtype != levels[0].dtype || levels[l].n != list.n ||
+            levels[l].c != levels[0].c)
+            return false;
+    return levels[0].dtype != MT_ABSENT;
+}
+
+static bool level_grads_shape(mt_op *op, const mt_tensor *levels, const mt_tensor *addends)
+{
+    for (int l = 0; l < mt_level_count(levels); l++) {
+        op->out[l] = levels[l];
+        if (!absent_or(addends[l], levels[l])) return false;
+    }
+    return true;
+}
+
+static bool patches_shape(mt_op *op)
+{
+    return op->patches.size % 2 == 1 && windows_shape(op, op->in[MT_PATCHES_PICKS],
+                                                      &op->in[MT_PATCHES_LEVELS], op->patches.size);
+}
+
+static bool patches_grad_shape(mt_op *op)
+{
+    return level_grads_shape(op, op->patches.levels, &op->in[MT_PATCHES_LEVELS]);
+}
+
+static bool roi_shape(mt_op *op)
+{
+    return op->roi.size <= MT_MAX_POOL_SIZE && op->roi.samples <= MT_MAX_POOL_SAMPLES &&
+           windows_shape(op, op->in[MT_ROI_BOXES], &op->in[MT_ROI_LEVELS], op->roi.size);
+}
+
+static bool roi_grad_shape(mt_op *op)
+{
+    return level_grads_shape(op, op->roi.levels, &op->in[MT_ROI_LEVELS]);
+}
+
+static bool scores_fit(mt_tensor scores, mt_tensor list, int logits)
+{
+    return scores.dtype == MT_F32 && mt_rows(scores) == mt_rows(list) && scores.c >= 5 * logits;
+}
+
+static bool loss_shape(mt_op *op)
+{
+    op->out[MT_LOSS_OUT_TERMS] = mt_vector(MT_F32, 2);
+    op->out[MT_LOSS_OUT_GRADIENT] = mt_with_dtype(op->in[MT_LOSS_SCORES], op->loss.dtype);
+    return scores_fit(op->in[MT_LOSS_SCORES], op->in[MT_LOSS_LABELS], op->loss.logits);
+}
+
+static bool detections_shape(mt_op *op)
+{
+    const mt_tensor boxes = op->in[MT_DETECT_BOXES];
+    op->out[MT_DETECT_OUT_BOXES] = mt_list(MT_F32, boxes.n, op->detect.limit, 4);
+    op->out[MT_DETECT_OUT_SCORES] = mt_list(MT_F32, boxes.n, op->detect.limit, 1);
+    op->out[MT_DETECT_OUT_LABELS] = mt_list(MT_I32, boxes.n, op->detect.limit, 1);
+    op->out[MT_DETECT_OUT_COUNTS] = counts_for(boxes);
+    return scores_fit(op->in[MT_DETECT_SCORES], boxes, op->detect.classes);
+}
+
+static bool accumulate_shape(mt_op *op)
+{
+    const mt_tensor gradient = op->in[MT_ACCUMULATE_GRADIENT], sums = op->accumulate.sums;
+    op->out[MT_ACCUMULATE_OUT_SUMS] = sums;
+    op->out[MT_ACCUMULATE_OUT_FAULT] = mt_vector(MT_I32, 1);
+    return gradient.dtype == MT_F32 && op->accumulate.first_row + sums.n <= gradient.n &&
+           sums.h == gradient.h && sums.w == gradient.w && sums.c <= gradient.c;
+}
+
+static bool whole_chunks(const mt_op *op)
+{
+    const size_t length = mt_elements(op->in[MT_UPDATE_SUMS]);
+    return length % MT_CHUNK == 0 && mt_elements(op->in[MT_UPDATE_GROUPS]) == length / MT_GRANULE;
+}
+
+static bool squares_shape(mt_op *op)
+{
+    op->out[0] = mt_vector(MT_F64, (int)(mt_elements(op->in[MT_UPDATE_SUMS]) / MT_CHUNK));
+    return whole_chunks(op);
+}
+
+static bool update_shape(mt_op *op)
+{
+    const mt_tensor floats = mt_with_dtype(op->in[MT_UPDATE_SUMS], MT_F32);
+    op->out[MT_UPDATE_OUT_WEIGHTS] = op->out[MT_UPDATE_OUT_FIRST] = floats;
+    if (op->update.adamw) op->out[MT_UPDATE_OUT_SECOND] = floats;
+    return whole_chunks(op);
+}
+
+static const struct {
+    const char *name;
+    shape_rule shape;
+} ops[MT_OP_COUNT] = {
+    [MT_OP_NORMALIZE] = {"normalize", normalize_shape},
+    [MT_OP_FOLD] = {"fold", fold_shape},
+    [MT_OP_CONV] = {"conv", conv_shape},
+    [MT_OP_CONV_DATA_GRAD] = {"conv_data_grad", data_grad_shape},
+    [MT_OP_CONV_FILTER_GRAD] = {"conv_filter_grad", filter_grad_shape},
+    [MT_OP_BATCH_NORM] = {"batch_norm", norm_shape},
+    [MT_OP_BATCH_NORM_GRAD] = {"batch_norm_grad", norm_grad_shape},
+    [MT_OP_ADD] = {"add", elementwise_shape},
+    [MT_OP_RELU] = {"relu", elementwise_shape},
+    [MT_OP_RELU_GRAD] = {"relu_grad", elementwise_shape},
+    [MT_OP_MAX_POOL] = {"max_pool", pool_shape},
+    [MT_OP_MAX_POOL_GRAD] = {"max_pool_grad", pool_grad_shape},
+    [MT_OP_UPSAMPLE] = {"upsample", upsample_shape},
+    [MT_OP_UPSAMPLE_GRAD] = {"upsample_grad", upsample_grad_shape},
+    [MT_OP_ANCHORS] = {"anchors", anchors_shape},
+    [MT_OP_PROPOSALS] = {"proposals", proposals_shape},
+    [MT_OP_APPEND_BOXES] = {"append_boxes", append_shape},
+    [MT_OP_MATCH] = {"match", match_shape},
+    [MT_OP_SAMPLE] = {"sample", sample_shape},
+    [MT_OP_TARGETS] = {"targets", targets_shape},
+    [MT_OP_PATCHES] = {"patches", patches_shape},
+    [MT_OP_PATCHES_GRAD] = {"patches_grad", patches_grad_shape},
+    [MT_OP_ROI_ALIGN] = {"roi_align", roi_shape},
+    [MT_OP_ROI_ALIGN_GRAD] = {"roi_align_grad", roi_grad_shape},
+    [MT_OP_RPN_LOSS] = {"rpn_loss", loss_shape},
+    [MT_OP_BOX_LOSS] = {"box_loss", loss_shape},
+    [MT_OP_DETECTIONS] = {"detections", detections_shape},
+    [MT_OP_ACCUMULATE] = {"accumulate", accumulate_shape},
+    [MT_OP_CHUNK_SQUARES] = {"chunk_squares", squares_shape},
+    [MT_OP_UPDATE] = {"update", update_shape},
+};
+
+const char *mt_op_name(mt_op_kind kind)
+{
+    return ops[kind].name;
+}
+
+mt_status mt_op_infer(mt_op *op, mt_error *err)
+{
+    memset(op->out, 0, sizeof op->out);
+    if (ops[op->kind].shape(op)) return MT_OK;
+    const mt_tensor a = op->in[0], b = op->in[1];
+    return mt_fail(err, MT_ERR_INTERNAL,
+                   "%s: its operands do not fit together; the first are %dx%dx%dx%d and "
+                   "%dx%dx%dx%d",
+                   mt_op_name(op->kind), a.n, a.h, a.w, a.c, b.n, b.h, b.w, b.c);
+}
+
+bool mt_op_may_overwrite(const mt_op *op, int output, int input)
+{
+    switch (op->kind) {
+    case MT_OP_CONV: return input == MT_CONV_ADDEND;
+    case MT_OP_CONV_DATA_GRAD: return input == MT_DATA_GRAD_ADDEND;
+    case MT_OP_ADD: return true;
+    case MT_OP_RELU:
+    case MT_OP_RELU_GRAD: return input == 0;
+    case MT_OP_PATCHES_GRAD: return input == MT_PATCHES_LEVELS + output;
+    case MT_OP_ROI_ALIGN_GRAD: return input == MT_ROI_LEVELS + output;
+    default: return false;
+    }
+}
+
+double mt_op_flops(const mt_op *op)
+{
+    switch (op->kind) {
+    case MT_OP_CONV:
+        return 2.0 * (double)mt_rows(op->out[0]) * (double)mt_elements(op->in[MT_CONV_FILTER]);
+    case MT_OP_CONV_DATA_GRAD:
+        return 2.0 * (double)mt_rows(op->in[MT_DATA_GRAD_DY]) *
+               (double)mt_elements(op->in[MT_DATA_GRAD_FILTER]);
+    case MT_OP_CONV_FILTER_GRAD:
+        return 2.0 * (double)mt_rows(op->in[MT_FILTER_GRAD_DY]) *
+               (double)mt_elements(op->conv.filter);
+    default: return 0;
+    }
+}

@@ -1,0 +1,307 @@
+/* op.h: what each op computes. This is the contract that every back end implements.
+ *
+ * T is the compute type (fp32 or bf16). An operand marked "?" may be absent. No shape depends on
+ * data: a list has a fixed capacity and a count per image, i32 [n]; ops ignore inputs past the
+ * count and write zeros there unless stated. Ops write the whole of every output, break ties by
+ * index, and give the same bytes every time.
+ *
+ * An mt_op is plain data. */
+#ifndef MT_OPS_OP_H
+#define MT_OPS_OP_H
+
+#include "base/error.h"
+#include "math/boxes.h"
+#include "math/philox.h"
+#include "ops/tensor.h"
+
+enum {
+    MT_MAX_INPUTS = 8,
+    MT_MAX_OUTPUTS = 5,
+    MT_MAX_LEVELS = 5,
+    MT_MAX_ANCHORS = 8, /* per position */
+    MT_MAX_POOL_SIZE = 16,
+    MT_MAX_POOL_SAMPLES = 4,
+    MT_FILTER_PARTS = 2
+};
+
+typedef enum {
+    MT_OP_NORMALIZE,
+    MT_OP_FOLD,
+    MT_OP_CONV,
+    MT_OP_CONV_DATA_GRAD,
+    MT_OP_CONV_FILTER_GRAD,
+    MT_OP_BATCH_NORM,
+    MT_OP_BATCH_NORM_GRAD,
+    MT_OP_ADD,
+    MT_OP_RELU,
+    MT_OP_RELU_GRAD,
+    MT_OP_MAX_POOL,
+    MT_OP_MAX_POOL_GRAD,
+    MT_OP_UPSAMPLE,
+    MT_OP_UPSAMPLE_GRAD,
+    MT_OP_ANCHORS,
+    MT_OP_PROPOSALS,
+    MT_OP_APPEND_BOXES,
+    MT_OP_MATCH,
+    MT_OP_SAMPLE,
+    MT_OP_TARGETS,
+    MT_OP_PATCHES,
+    MT_OP_PATCHES_GRAD,
+    MT_OP_ROI_ALIGN,
+    MT_OP_ROI_ALIGN_GRAD,
+    MT_OP_RPN_LOSS,
+    MT_OP_BOX_LOSS,
+    MT_OP_DETECTIONS,
+    MT_OP_ACCUMULATE,
+    MT_OP_CHUNK_SQUARES,
+    MT_OP_UPDATE,
+    MT_OP_COUNT
+} mt_op_kind;
+
+/* NORMALIZE: pixels u16 [n,h,w,3], infos (mt_image_info [n], as u8) -> T [n,h,w,channels].
+ * (pixel / MT_PIXEL_WHITE - mean) / std inside each image; zero outside and in channels from 3. */
+enum { MT_NORMALIZE_PIXELS, MT_NORMALIZE_INFOS };
+typedef struct {
+    mt_dtype dtype;
+    int channels;
+    float mean[3], std[3];
+} mt_normalize_attributes;
+
+/* FOLD: master weights to a filter as convolutions read it. Each part has weights f32 [k,r,s,c]
+ * and biases? f32 [k]; the second part? follows the first's rows. A frozen norm? (gamma, beta,
+ * mean, variance) goes with one part and no biases: scale = gamma / sqrt(variance + eps)
+ * multiplies each row, and the bias is beta - mean * scale. Rows and channels are padded with
+ * zeros.
+ * -> filter, bias f32 [rows], scale f32 [rows] (1 without a norm and in the padding). */
+enum {
+    MT_FOLD_WEIGHTS,
+    MT_FOLD_BIASES = MT_FOLD_WEIGHTS + MT_FILTER_PARTS,
+    MT_FOLD_GAMMA = MT_FOLD_BIASES + MT_FILTER_PARTS,
+    MT_FOLD_BETA,
+    MT_FOLD_MEAN,
+    MT_FOLD_VARIANCE
+};
+enum { MT_FOLD_OUT_FILTER, MT_FOLD_OUT_BIAS, MT_FOLD_OUT_SCALE };
+typedef struct {
+    mt_tensor filter;
+    float eps;
+} mt_fold_attributes;
+
+/* CONV: x T, filter T [k,r,s,c], bias? f32 [k], addend? -> relu?(x * filter + bias + addend), in T
+ * or, with `float_output`, in f32. A filter as large as the unpadded input is a linear layer.
+ * CONV_DATA_GRAD: dy T, filter, addend? -> dx + addend, shaped as `x`.
+ * CONV_FILTER_GRAD: dy T, x -> dfilter f32 shaped as `filter`; dbias f32 [k] if `bias_gradient`.
+ * Only FOLD may change a filter that a convolution has read, so a back end may keep its own copy.
+ */
+enum { MT_CONV_X, MT_CONV_FILTER, MT_CONV_BIAS, MT_CONV_ADDEND };
+enum { MT_DATA_GRAD_DY, MT_DATA_GRAD_FILTER, MT_DATA_GRAD_ADDEND };
+enum { MT_FILTER_GRAD_DY, MT_FILTER_GRAD_X };
+enum { MT_FILTER_GRAD_OUT_FILTER, MT_FILTER_GRAD_OUT_BIAS };
+typedef struct {
+    int stride, pad;
+    bool relu, float_output; /* forward only */
+    bool bias_gradient;      /* this and the rest: gradients only */
+    mt_tensor x, filter;
+} mt_conv_attributes;
+
+/* BATCH_NORM: x T, gamma f32 [c], beta, addend? -> relu?(norm(x) + addend) with the statistics of
+ * x itself; and, f32 [c] each, the mean, the unbiased variance (0 for one value) and
+ * 1 / sqrt(biased variance + eps).
+ * BATCH_NORM_GRAD: dy T, x, gamma, mean, inverse spread -> dx T, dgamma f32, dbeta f32. */
+enum { MT_NORM_X, MT_NORM_GAMMA, MT_NORM_BETA, MT_NORM_ADDEND };
+enum { MT_NORM_OUT_Y, MT_NORM_OUT_MEAN, MT_NORM_OUT_VARIANCE, MT_NORM_OUT_INVERSE_SPREAD };
+enum {
+    MT_NORM_GRAD_DY,
+    MT_NORM_GRAD_X,
+    MT_NORM_GRAD_GAMMA,
+    MT_NORM_GRAD_MEAN,
+    MT_NORM_GRAD_INVERSE_SPREAD
+};
+enum { MT_NORM_GRAD_OUT_X, MT_NORM_GRAD_OUT_GAMMA, MT_NORM_GRAD_OUT_BETA };
+typedef struct {
+    float eps;
+    bool relu;
+} mt_norm_attributes;
+
+/* ADD: a, b -> a + b; for T, f32 and i64.
+ * RELU: x T -> max(x, 0), keeping NaN.
+ * RELU_GRAD: dy T, y (the forward result) -> dy where y > 0, else 0.
+ * MAX_POOL: x T -> the maximum of each window, padding left out; NaN wins.
+ * MAX_POOL_GRAD: dy T, x -> dx; each window's gradient goes to its first maximum.
+ * UPSAMPLE: x T -> [n,2h,2w,c], nearest. UPSAMPLE_GRAD: dy T -> dx. */
+enum { MT_GRAD_DY, MT_GRAD_FORWARD };
+typedef struct {
+    int size, stride, pad;
+} mt_pool_attributes;
+
+/* ANCHORS: -> f32 [1,total,1,4], ordered by level, y, x, anchor: each of a level's base boxes
+ * moved by (x * stride_x, y * stride_y). */
+typedef struct {
+    int levels, anchors;
+    struct {
+        int height, width, stride_y, stride_x;
+        mt_box base[MT_MAX_ANCHORS];
+    } level[MT_MAX_LEVELS];
+} mt_anchor_attributes;
+
+/* PROPOSALS: anchor boxes, infos, one f32 [n,h,w,c] per level holding `anchors` logits and then
+ * four deltas for each -> boxes f32 [n,post_nms,1,4], logits f32 [n,post_nms,1,1], counts.
+ * Per level: the `pre_nms` highest logits are decoded with unit weights, clipped to the image,
+ * dropped if a side is under `min_side`, and suppressed where IoU with a better kept box exceeds
+ * `nms_iou`. The best of all levels are kept, by falling logit. */
+enum { MT_PROPOSALS_ANCHORS, MT_PROPOSALS_INFOS, MT_PROPOSALS_LEVELS };
+enum { MT_PROPOSALS_OUT_BOXES, MT_PROPOSALS_OUT_LOGITS, MT_PROPOSALS_OUT_COUNTS };
+typedef struct {
+    int anchors, pre_nms, post_nms;
+    float nms_iou, min_side;
+} mt_proposal_attributes;
+
+/* APPEND_BOXES: boxes, counts, truth boxes, truth counts -> each image's boxes followed by its
+ * truth, counts.
+ * MATCH: the same inputs, but boxes may be [1,...] for all images and counts? absent -> i32
+ * [n,boxes,1,1]: the truth of highest IoU if that is >= positive_iou, MT_NEGATIVE if it is <
+ * negative_iou or there is no truth, else (and past the count) MT_IGNORED. With `keep_best`, boxes
+ * that tie some truth's highest IoU, if above 0, match their own best truth whatever the IoU. */
+enum { MT_PAIR_BOXES, MT_PAIR_COUNTS, MT_PAIR_TRUTH, MT_PAIR_TRUTH_COUNTS };
+enum { MT_LIST_OUT_ITEMS, MT_LIST_OUT_COUNTS };
+enum { MT_NEGATIVE = -1, MT_IGNORED = -2 };
+typedef struct {
+    float positive_iou, negative_iou;
+    bool keep_best;
+} mt_match_attributes;
+
+/* SAMPLE: matches, infos -> picks i32 [n,samples,1,1] (box indices, rising; -1 past the count),
+ * counts. Box i draws word i of the stream (seed, purpose, the image's position). Picked are the up
+ * to `positives` matched boxes of lowest draw, then negatives of lowest draw to fill up. */
+enum { MT_SAMPLE_MATCHES, MT_SAMPLE_INFOS };
+typedef struct {
+    int samples, positives;
+    uint64_t seed;
+    mt_random_purpose purpose;
+} mt_sample_attributes;
+
+/* TARGETS: picks, matches, boxes ([1,...] or [n,...]), truth boxes, truth labels i32 -> for each
+ * pick its box, its label i32 (the truth's; 0 for a negative; -1 for no pick) and its deltas f32
+ * [n,samples,1,4] to the truth (zeros unless matched). */
+enum {
+    MT_TARGETS_PICKS,
+    MT_TARGETS_MATCHES,
+    MT_TARGETS_BOXES,
+    MT_TARGETS_TRUTH,
+    MT_TARGETS_TRUTH_LABELS
+};
+enum { MT_TARGETS_OUT_BOXES, MT_TARGETS_OUT_LABELS, MT_TARGETS_OUT_DELTAS };
+typedef struct {
+    mt_delta_weights weights;
+} mt_target_attributes;
+
+/* PATCHES: picks of anchors, one T [n,h,w,c] per level -> T [n * samples,size,size,c]: the window
+ * centred on each pick's position; zero outside the map and for no pick.
+ * PATCHES_GRAD: picks, one addend? per level, dy T -> per level, gradient + addend. */
+enum { MT_PATCHES_PICKS, MT_PATCHES_LEVELS, MT_PATCHES_DY = MT_PATCHES_LEVELS + MT_MAX_LEVELS };
+typedef struct {
+    int anchors, size;
+    mt_tensor levels[MT_MAX_LEVELS]; /* gradient only */
+} mt_patch_attributes;
+
+/* ROI_ALIGN: boxes, counts, one T [n,h,w,c] per level, each at twice the stride of the one before
+ * -> T [n * boxes,size,size,c]: the mean of samples x samples bilinear samples per bin, from the
+ * level that suits the box, as torchvision's MultiScaleRoIAlign.
+ * ROI_ALIGN_GRAD: boxes, counts, one addend? per level, dy T -> per level, gradient + addend. */
+enum { MT_ROI_BOXES, MT_ROI_COUNTS, MT_ROI_LEVELS, MT_ROI_DY = MT_ROI_LEVELS + MT_MAX_LEVELS };
+typedef struct {
+    int size, samples, finest_stride;
+    mt_tensor levels[MT_MAX_LEVELS]; /* gradient only */
+} mt_roi_attributes;
+
+/* Both losses: scores f32 [n * samples,1,1,c] holding `logits` logits and then four deltas for
+ * each, labels, target deltas, picks (RPN only) -> f32 [2]: the class and box terms; and the
+ * gradient of their sum for the scores, in `dtype`. Both terms are divided by the number of labels
+ * >= 0 (or 1). The box term is smooth L1 over labels > 0.
+ * RPN_LOSS: binary cross-entropy of logit pick % logits against label > 0; that anchor's deltas.
+ * BOX_LOSS: softmax cross-entropy against the label; that label's deltas. */
+enum { MT_LOSS_SCORES, MT_LOSS_LABELS, MT_LOSS_DELTAS, MT_LOSS_PICKS };
+enum { MT_LOSS_OUT_TERMS, MT_LOSS_OUT_GRADIENT };
+typedef struct {
+    mt_dtype dtype;
+    int logits;
+    float beta;
+} mt_loss_attributes;
+
+/* DETECTIONS: scores as for BOX_LOSS, the boxes that they refine, counts, infos -> boxes f32
+ * [n,limit,1,4] in the original image's pixels, probabilities f32, labels i32, counts.
+ * Per class but 0: softmax above `score_threshold`, decoded, clipped, sides of at least `min_side`,
+ * NMS. The best of all classes are kept, by falling probability, then box, then class. */
+enum { MT_DETECT_SCORES, MT_DETECT_BOXES, MT_DETECT_COUNTS, MT_DETECT_INFOS };
+enum { MT_DETECT_OUT_BOXES, MT_DETECT_OUT_SCORES, MT_DETECT_OUT_LABELS, MT_DETECT_OUT_COUNTS };
+typedef struct {
+    int classes, limit;
+    mt_delta_weights weights;
+    float score_threshold, nms_iou, min_side;
+} mt_detect_attributes;
+
+/* ACCUMULATE: gradient f32 [k,r,s,c], row scale? f32 [k], controls (mt_pass_controls, as u8) ->
+ * `sums`, fault i32 [1]; both are also read. Takes rows from `first_row` and the leading channels,
+ * as many as `sums` has, times the row's scale, and adds them to the sums (i64 fixed point, or
+ * f32), or on the first pass replaces the sums. A term that is not finite or whose size exceeds
+ * `limit` counts as 0 and raises the fault to at least `tag`. */
+enum { MT_ACCUMULATE_GRADIENT, MT_ACCUMULATE_SCALE, MT_ACCUMULATE_CONTROLS };
+enum { MT_ACCUMULATE_OUT_SUMS, MT_ACCUMULATE_OUT_FAULT };
+typedef struct {
+    int32_t first_pass; /* of this device in this step */
+} mt_pass_controls;
+typedef struct {
+    mt_tensor sums;
+    int first_row, tag;
+    float limit;
+} mt_accumulate_attributes;
+
+/* Both take sums (i64 or f32; whole chunks) and groups u8, one per granule (math/update.h).
+ * CHUNK_SQUARES: -> f64 per chunk: the sum of squares of the stored numbers, statistics left out.
+ * UPDATE: also a rule (mt_update_rule, as u8) -> weights f32, first moments, and with `adamw`
+ * second moments; all are also read. The gradient is sum * mean_scale * clip_scale. A statistic
+ * moves to sum * mean_scale at its group's rate, and keeps its moments. */
+enum { MT_UPDATE_SUMS, MT_UPDATE_GROUPS, MT_UPDATE_RULE };
+enum { MT_UPDATE_OUT_WEIGHTS, MT_UPDATE_OUT_FIRST, MT_UPDATE_OUT_SECOND };
+typedef struct {
+    bool adamw;
+} mt_update_attributes;
+
+typedef struct {
+    mt_op_kind kind;
+    union {
+        mt_normalize_attributes normalize;
+        mt_fold_attributes fold;
+        mt_conv_attributes conv;
+        mt_norm_attributes norm;
+        mt_pool_attributes pool;
+        mt_anchor_attributes anchors;
+        mt_proposal_attributes proposals;
+        mt_match_attributes match;
+        mt_sample_attributes sample;
+        mt_target_attributes targets;
+        mt_patch_attributes patches;
+        mt_roi_attributes roi;
+        mt_loss_attributes loss;
+        mt_detect_attributes detect;
+        mt_accumulate_attributes accumulate;
+        mt_update_attributes update;
+    };
+    mt_tensor in[MT_MAX_INPUTS], out[MT_MAX_OUTPUTS];
+} mt_op;
+
+const char *mt_op_name(mt_op_kind kind);
+
+/* Fills op->out from the inputs and attributes, or says why they do not fit together. */
+mt_status mt_op_infer(mt_op *op, mt_error *err);
+
+/* Whether `output` may be given the same memory as `input`. Back ends handle both cases. */
+bool mt_op_may_overwrite(const mt_op *op, int output, int input);
+
+/* How many of the up to MT_MAX_LEVELS tensors from `levels` are present. */
+int mt_level_count(const mt_tensor *levels);
+
+/* Multiplications and additions of the convolution ops; 0 for the others. */
+double mt_op_flops(const mt_op *op);
+
+#endif
