@@ -1,0 +1,112 @@
+#include "base/config_keys.h"
+
+#include "base/ini.h"
+#include "base/memory.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Exact gradient sums have headroom for this many terms. */
+enum { MAX_MICRO_BATCHES = 4096 };
+
+/* Of a long origin the end is kept: it has the file's name and the line. */
+static void note_origin(mt_config *config, const mt_config_key *key, const char *origin)
+{
+    const size_t size = sizeof config->origins[0], length = strlen(origin);
+    char *note = config->origins[key - mt_config_keys];
+    memset(note, 0, size);
+    if (length < size)
+        memcpy(note, origin, length + 1);
+    else
+        snprintf(note, size, "...%s", origin + length - (size - sizeof "..."));
+}
+
+void mt_config_defaults(mt_config *config)
+{
+    memset(config, 0, sizeof *config);
+    for (size_t i = 0; i < mt_config_key_count; i++) {
+        const mt_config_key *key = &mt_config_keys[i];
+        mt_error ignored; /* a test reads every default back */
+        if (key->initial) mt_key_parse(key, key->initial, NULL, config, &ignored);
+        note_origin(config, key, "default");
+    }
+}
+
+mt_status mt_key_set(const mt_config_key *key, const char *text, const char *folder,
+                     const char *origin, mt_config *config, mt_error *err)
+{
+    MT_TRY(mt_key_parse(key, text, folder, config, err));
+    note_origin(config, key, origin);
+    if (key->replaces) {
+        const mt_config_key *replaced;
+        MT_TRY(mt_key_find(key->replaces, &replaced, err));
+        memset((char *)config + replaced->offset, 0, replaced->size);
+        note_origin(config, replaced, origin);
+    }
+    return MT_OK;
+}
+
+mt_status mt_config_set(mt_config *config, const char *key, const char *value, const char *origin,
+                        mt_error *err)
+{
+    const mt_config_key *found;
+    mt_status status = mt_key_find(key, &found, err);
+    if (status == MT_OK) status = mt_key_set(found, value, NULL, origin, config, err);
+    if (status != MT_OK) mt_error_prefix(err, "%s", origin);
+    return status;
+}
+
+mt_status mt_config_assign(mt_config *config, const char *assignment, mt_error *err)
+{
+    const size_t equals = strcspn(assignment, "=");
+    if (!assignment[equals])
+        return mt_fail(err, MT_ERR_INPUT, "--set %.200s: expected section.key=value", assignment);
+    char *copy = mt_strdup(assignment, err);
+    if (!copy) return MT_ERR_MEMORY;
+    copy[equals] = '\0';
+    const mt_status status =
+        mt_config_set(config, mt_ini_trim(copy), mt_ini_trim(copy + equals + 1), "--set", err);
+    free(copy);
+    return status;
+}
+
+const char *mt_config_origin(const mt_config *config, const char *key)
+{
+    const mt_config_key *found;
+    mt_error ignored;
+    if (mt_key_find(key, &found, &ignored) != MT_OK) return "unknown key";
+    return config->origins[found - mt_config_keys];
+}
+
+/* Fails unless `holds`; the message reads "<key> must <rule> <other>", with values and origins. */
+static mt_status require(const mt_config *config, bool holds, const char *key, double value,
+                         const char *rule, const char *other, double other_value, mt_error *err)
+{
+    if (holds) return MT_OK;
+    return mt_fail(err, MT_ERR_INPUT, "%s = %g (%s) must %s %s = %g (%s)", key, value,
+                   mt_config_origin(config, key), rule, other, other_value,
+                   mt_config_origin(config, other));
+}
+
+static mt_status check_sampling(const mt_config *config, const mt_sampling_config *sampling,
+                                const char *negative, const char *positive, mt_error *err)
+{
+    return require(config, sampling->negative_iou <= sampling->positive_iou, negative,
+                   sampling->negative_iou, "not exceed", positive, sampling->positive_iou, err);
+}
+
+mt_status mt_config_check(const mt_config *config, mt_error *err)
+{
+    const int batch = config->train.batch, micro = config->train.micro_batch;
+    char limit[64];
+    snprintf(limit, sizeof limit, "be at most %d times", MAX_MICRO_BATCHES);
+    MT_TRY(require(config, batch % micro == 0, "train.micro_batch", micro, "divide", "train.batch",
+                   batch, err));
+    MT_TRY(require(config, batch / micro <= MAX_MICRO_BATCHES, "train.batch", batch, limit,
+                   "train.micro_batch", micro, err));
+    MT_TRY(
+        check_sampling(config, &config->rpn.sampling, "rpn.negative_iou", "rpn.positive_iou", err));
+    return check_sampling(config, &config->roi.sampling, "roi.negative_iou", "roi.positive_iou",
+                          err);
+}

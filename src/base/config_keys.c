@@ -1,0 +1,157 @@
+#include "base/config_keys.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#define KEY_AT(name_, field, type_, initial_)                                                      \
+    .name = (name_), .type = MT_KEY_##type_, .offset = offsetof(mt_config, field),                 \
+    .size = sizeof(((mt_config *)0)->field), .initial = (initial_)
+#define KEY(field, type, initial) KEY_AT(#field, field, type, initial)
+#define SAMPLING(stage, field, type, initial)                                                      \
+    KEY_AT(#stage "." #field, stage.sampling.field, type, initial)
+
+#define RANGE(low, high) .min = (low), .max = (high)
+#define FRACTION RANGE(0, 1)
+#define NOT_NEGATIVE RANGE(0, INFINITY)
+#define POSITIVE NOT_NEGATIVE, .above = true
+#define CHANNELS(high) RANGE(8, high), .multiple = 8
+#define PIXELS RANGE(32, 16384)
+#define PROPOSALS RANGE(1, 16384)
+#define COUNT(low, high) .min_count = (low), .max_count = (high)
+#define CHOICES(...) .choices = ((const char *const[]){__VA_ARGS__, NULL})
+#define INCIDENTAL .incidental = true
+
+const mt_config_key mt_config_keys[] = {
+    {KEY(model.type, CHOICE, "faster_rcnn"), CHOICES("faster_rcnn")},
+    {KEY(model.backbone, CHOICE, "resnet50"),
+     CHOICES("resnet18", "resnet34", "resnet50", "resnet101")},
+    {KEY(model.width, INT, "64"), CHANNELS(512)},
+    {KEY(model.norm, CHOICE, "frozen"), CHOICES("frozen", "batch")},
+    {KEY(model.norm_eps, REAL, "1e-5"), FRACTION},
+    {KEY(model.norm_momentum, REAL, "0.1"), FRACTION},
+    {KEY(model.freeze, INT, "2"), RANGE(0, 5)},
+    {KEY(model.fpn_channels, INT, "256"), CHANNELS(2048)},
+    {KEY(model.weights, WEIGHTS, "none"), INCIDENTAL},
+
+    {KEY(rpn.sizes, NUMBERS, "32, 64, 128, 256, 512"), RANGE(1, 16384), COUNT(5, 5)},
+    {KEY(rpn.ratios, NUMBERS, "0.5, 1, 2"), RANGE(0.01, 100), COUNT(1, 8)},
+    {SAMPLING(rpn, positive_iou, REAL, "0.7"), FRACTION, .above = true},
+    {SAMPLING(rpn, negative_iou, REAL, "0.3"), FRACTION},
+    {SAMPLING(rpn, samples, INT, "256"), RANGE(1, 4096)},
+    {SAMPLING(rpn, positive_fraction, REAL, "0.5"), FRACTION, .above = true},
+    {KEY(rpn.pre_nms_train, INT, "2000"), PROPOSALS},
+    {KEY(rpn.post_nms_train, INT, "2000"), PROPOSALS},
+    {KEY(rpn.pre_nms_test, INT, "1000"), PROPOSALS},
+    {KEY(rpn.post_nms_test, INT, "1000"), PROPOSALS},
+    {KEY(rpn.nms_iou, REAL, "0.7"), FRACTION},
+
+    {KEY(roi.pool_size, INT, "7"), RANGE(1, 16)},
+    {KEY(roi.pool_samples, INT, "2"), RANGE(1, 4)},
+    {KEY(roi.channels, INT, "1024"), CHANNELS(8192)},
+    {SAMPLING(roi, positive_iou, REAL, "0.5"), FRACTION, .above = true},
+    {SAMPLING(roi, negative_iou, REAL, "0.5"), FRACTION},
+    {SAMPLING(roi, samples, INT, "512"), RANGE(1, 4096)},
+    {SAMPLING(roi, positive_fraction, REAL, "0.25"), FRACTION, .above = true},
+    {KEY(roi.score_threshold, REAL, "0.05"), FRACTION},
+    {KEY(roi.nms_iou, REAL, "0.5"), FRACTION},
+    {KEY(roi.detections, INT, "100"), RANGE(1, 4096)},
+
+    {KEY(data.path, PATH, ""), INCIDENTAL},
+    {KEY(data.train_split, NAME, ""), INCIDENTAL},
+    {KEY(data.val_split, NAME, ""), INCIDENTAL},
+    {KEY(data.min_size, NUMBERS, "800"), PIXELS, .multiple = 1, COUNT(1, MT_LIST_MAX),
+     .word = "auto"},
+    {KEY(data.max_size, INT, "1333"), PIXELS},
+    {KEY(data.resize, CHOICE, "bilinear"), CHOICES("bilinear", "antialias")},
+    {KEY(data.flip, REAL, "0.5"), FRACTION},
+    {KEY(data.flip_vertical, REAL, "0"), FRACTION},
+    {KEY(data.aspect_grouping, BOOL, "true")},
+    {KEY(data.pad_to, INT, "auto"), PIXELS, .multiple = 32, .word = "auto"},
+    {KEY(data.loaders, INT, "auto"), RANGE(0, 256), .word = "auto", INCIDENTAL},
+    {KEY(data.builtin_train, INT, "2000"), RANGE(1, 1e6)},
+    {KEY(data.builtin_val, INT, "200"), RANGE(1, 1e6), INCIDENTAL},
+    {KEY(data.builtin_size, INT, "128"), RANGE(32, 4096)},
+
+    {KEY(train.steps, INT, NULL), RANGE(1, 1e9), .replaces = "train.epochs"},
+    {KEY(train.epochs, REAL, "12"), RANGE(0, 1e6), .above = true, .replaces = "train.steps"},
+    {KEY(train.batch, INT, "8"), RANGE(1, 65536)},
+    {KEY(train.micro_batch, INT, "1"), RANGE(1, 1024)},
+    {KEY(train.seed, SEED, "0")},
+    {KEY(train.precision, CHOICE, "auto"), CHOICES("auto", "fp32", "bf16", "fp16")},
+    {KEY(train.accumulate, CHOICE, "exact"), CHOICES("exact", "fp32")},
+    {KEY(train.threads, INT, "1"), RANGE(1, 1024)},
+    {KEY(train.bucket_mb, REAL, "25"), RANGE(0, 65536), .above = true, INCIDENTAL},
+    {KEY(train.optimizer, CHOICE, "sgd"), CHOICES("sgd", "adamw")},
+    {KEY(train.lr, REAL, "0.01"), NOT_NEGATIVE},
+    {KEY(train.momentum, REAL, "0.9"), FRACTION, .below = true},
+    {KEY(train.beta2, REAL, "0.999"), FRACTION, .below = true},
+    {KEY(train.eps, REAL, "1e-8"), FRACTION, .above = true},
+    {KEY(train.weight_decay, REAL, "1e-4"), NOT_NEGATIVE},
+    {KEY(train.bias_lr_factor, REAL, "1"), NOT_NEGATIVE},
+    {KEY(train.bias_decay_factor, REAL, "1"), NOT_NEGATIVE},
+    {KEY(train.norm_decay_factor, REAL, "1"), NOT_NEGATIVE},
+    {KEY(train.backbone_lr_factor, REAL, "1"), NOT_NEGATIVE},
+    {KEY(train.clip_norm, REAL, "0"), NOT_NEGATIVE},
+    {KEY(train.schedule, CHOICE, "step"), CHOICES("constant", "step", "cosine")},
+    {KEY(train.warmup, SPAN, "0"), NOT_NEGATIVE},
+    {KEY(train.warmup_factor, REAL, "0.001"), FRACTION},
+    {KEY(train.drops, SPANS, "none"), POSITIVE, COUNT(0, MT_LIST_MAX), .word = "none"},
+    {KEY(train.drop_factor, REAL, "0.1"), FRACTION},
+    {KEY(train.final_factor, REAL, "0"), FRACTION},
+
+    {KEY(eval.every, SPAN, "1 epoch"), POSITIVE, .word = "never", INCIDENTAL},
+    {KEY(eval.min_size, INT, "auto"), PIXELS, .word = "auto"},
+
+    {KEY(checkpoint.every, SPAN, "1 epoch"), POSITIVE, .word = "never", INCIDENTAL},
+};
+const size_t mt_config_key_count = MT_COUNT(mt_config_keys);
+
+_Static_assert(MT_COUNT(mt_config_keys) <= MT_CONFIG_MAX_KEYS, "each key needs an origin");
+_Static_assert(sizeof(mt_precision) == sizeof(int), "choices are stored as int");
+
+static const char *after_section(const char *name)
+{
+    const char *dot = strchr(name, '.');
+    return dot ? dot + 1 : name;
+}
+
+/* Lower is nearer. Slips of typing rank first, then the right key in the wrong section, then
+ * names of which one holds the other (batch_size for batch). */
+static size_t remoteness(const char *typed, const char *name)
+{
+    const char *typed_key = after_section(typed), *key = after_section(name);
+    const size_t whole = mt_edit_distance(typed, name), part = mt_edit_distance(typed_key, key);
+    const bool nested = strcasestr(typed_key, key) || strcasestr(key, typed_key);
+    const size_t rank = part == 0 ? 0 : part <= 2 && part < strlen(key) ? 1 : nested ? 2 : 3;
+    return rank * 1000 + whole;
+}
+
+mt_status mt_key_find(const char *name, const mt_config_key **key, mt_error *err)
+{
+    for (*key = mt_config_keys; *key < mt_config_keys + mt_config_key_count; ++*key)
+        if (strcasecmp(name, (*key)->name) == 0) return MT_OK;
+    *key = NULL;
+
+    const char *nearest = mt_config_keys[0].name;
+    for (size_t i = 1; i < mt_config_key_count; i++)
+        if (remoteness(name, mt_config_keys[i].name) < remoteness(name, nearest))
+            nearest = mt_config_keys[i].name;
+    return mt_fail(err, MT_ERR_INPUT, "unknown key '%.100s'; did you mean %s?", name, nearest);
+}
+
+mt_status mt_key_check_section(const char *section, mt_error *err)
+{
+    char nearest[MT_NAME_MAX] = "";
+    for (size_t i = 0; i < mt_config_key_count; i++) {
+        const char *name = mt_config_keys[i].name;
+        char known[MT_NAME_MAX];
+        snprintf(known, sizeof known, "%.*s", (int)strcspn(name, "."), name);
+        if (strcasecmp(section, known) == 0) return MT_OK;
+        if (i == 0 || mt_edit_distance(section, known) < mt_edit_distance(section, nearest))
+            memcpy(nearest, known, sizeof known);
+    }
+    return mt_fail(err, MT_ERR_INPUT, "unknown section [%.100s]; did you mean [%s]?", section,
+                   nearest);
+}
