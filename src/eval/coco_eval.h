@@ -16,7 +16,7 @@ typedef struct {
 } mt_detection;
 
 typedef struct {
-    int max_detections; /* per image and class */
+    int max_detections; /* per image and class; 0 means MT_COCO_MAX_DETECTIONS */
     int threads;
     const mt_log *log;
 } mt_coco_options;

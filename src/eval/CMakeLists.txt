@@ -1,0 +1,1 @@
+mtrain_layer(eval PUBLIC mt_data)

@@ -1,0 +1,205 @@
+#include "eval/results.h"
+
+#include "base/file.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+typedef enum { IMAGE_ID, CATEGORY_ID, BBOX, SCORE, FIELD_COUNT } field;
+static const char *const field_names[FIELD_COUNT] = {"image_id", "category_id", "bbox", "score"};
+
+enum { LIST_DEPTH, DETECTION_DEPTH, FIELD_DEPTH, BOX_DEPTH };
+
+typedef struct {
+    size_t count, first; /* `first` is a detection's number */
+} tally;
+
+typedef struct {
+    const mt_store *truth;
+    mt_detection *detections;
+    size_t count, capacity;
+
+    size_t number; /* of the detection being read, from 1 */
+    mt_detection detection;
+    int64_t category;
+    field field;
+    unsigned fields_seen;
+    int box_values;
+
+    tally unknown_category, negative_size;
+    int64_t first_unknown_category;
+} results_reader;
+
+/* True the first time. */
+static bool note(tally *t, size_t number)
+{
+    if (t->count++ == 0) t->first = number;
+    return t->count == 1;
+}
+
+static mt_status wrong_value(const results_reader *r, const mt_json_event *event,
+                             const char *expected, mt_error *err)
+{
+    const int shown = event->length < 40 ? (int)event->length : 40;
+    const char *quote = event->kind == MT_JSON_STRING ? "\"" : "";
+    return mt_fail(err, MT_ERR_INPUT, "detection %zu: \"%s\" must be %s%s%s%.*s%s", r->number,
+                   field_names[r->field], expected, shown || *quote ? ", not " : "", quote, shown,
+                   event->text, quote);
+}
+
+static mt_status read_box_part(results_reader *r, const mt_json_event *event, mt_error *err)
+{
+    bool valid;
+    if (event->depth == BOX_DEPTH) {
+        valid = r->box_values < 4 && mt_json_double(event, &r->detection.box[r->box_values++]);
+    } else {
+        valid = event->kind == MT_JSON_ARRAY_BEGIN ||
+                (event->kind == MT_JSON_ARRAY_END && r->box_values == 4);
+        r->box_values = 0;
+    }
+    return valid ? MT_OK : wrong_value(r, event, "four finite numbers [x, y, width, height]", err);
+}
+
+static mt_status read_value(results_reader *r, const mt_json_event *event, mt_error *err)
+{
+    if (r->field == BBOX) return read_box_part(r, event, err);
+    if (r->field == SCORE)
+        return mt_json_double(event, &r->detection.score)
+                   ? MT_OK
+                   : wrong_value(r, event, "a finite number", err);
+
+    int64_t id;
+    if (!mt_json_integer(event, &id)) return wrong_value(r, event, "a whole number", err);
+    if (r->field == CATEGORY_ID) {
+        r->category = id;
+        return MT_OK;
+    }
+    const ptrdiff_t image = mt_store_find_image(r->truth, id);
+    if (image < 0)
+        return mt_fail(err, MT_ERR_INPUT,
+                       "detection %zu: the ground truth has no image with id %" PRId64, r->number,
+                       id);
+    r->detection.image = (uint32_t)image;
+    return MT_OK;
+}
+
+static void read_key(results_reader *r, mt_json_event *event)
+{
+    for (r->field = 0; r->field < FIELD_COUNT; r->field++)
+        if (mt_json_equals(event, field_names[r->field])) break;
+    event->skip = r->field == FIELD_COUNT;
+    r->fields_seen |= 1u << r->field;
+}
+
+static mt_status finish_detection(results_reader *r, mt_error *err)
+{
+    for (field f = 0; f < FIELD_COUNT; f++)
+        if (!(r->fields_seen & (1u << f)))
+            return mt_fail(err, MT_ERR_INPUT, "detection %zu has no \"%s\"", r->number,
+                           field_names[f]);
+    const ptrdiff_t class_index = mt_store_find_class(r->truth, r->category);
+    if (class_index < 0) {
+        if (note(&r->unknown_category, r->number)) r->first_unknown_category = r->category;
+        return MT_OK;
+    }
+    if (r->detection.box[2] < 0 || r->detection.box[3] < 0) note(&r->negative_size, r->number);
+    r->detection.class_index = (uint32_t)class_index;
+    MT_TRY(mt_reserve(&r->detections, &r->capacity, r->count + 1, sizeof *r->detections, err));
+    r->detections[r->count++] = r->detection;
+    return MT_OK;
+}
+
+static mt_status on_event(void *context, mt_json_event *event, mt_error *err)
+{
+    results_reader *r = context;
+    if (event->depth == LIST_DEPTH) {
+        if (event->kind == MT_JSON_ARRAY_BEGIN || event->kind == MT_JSON_ARRAY_END) return MT_OK;
+        return mt_fail(err, MT_ERR_INPUT,
+                       "not a COCO results file, which is a list of detections: "
+                       "[{\"image_id\", \"category_id\", \"bbox\", \"score\"}, ...]");
+    }
+    if (event->depth == DETECTION_DEPTH) {
+        if (event->kind == MT_JSON_OBJECT_END) return finish_detection(r, err);
+        r->number++;
+        r->fields_seen = 0;
+        if (event->kind == MT_JSON_OBJECT_BEGIN) return MT_OK;
+        return mt_fail(err, MT_ERR_INPUT, "detection %zu is not a JSON object", r->number);
+    }
+    if (event->kind != MT_JSON_KEY) return read_value(r, event, err);
+    read_key(r, event);
+    return MT_OK;
+}
+
+static void warn(const results_reader *r, const char *path, const mt_log *log)
+{
+    if (r->unknown_category.count)
+        mt_warn(log,
+                "%s: left out %zu of %zu detections, whose category the ground truth lacks "
+                "(first: detection %zu, category_id %" PRId64 ")",
+                path, r->unknown_category.count, r->number, r->unknown_category.first,
+                r->first_unknown_category);
+    if (r->negative_size.count)
+        mt_warn(log,
+                "%s: a negative width or height, which matches nothing, in %zu of %zu detections "
+                "(first: detection %zu)",
+                path, r->negative_size.count, r->number, r->negative_size.first);
+}
+
+mt_status mt_results_read(const char *path, const mt_store *truth, const mt_log *log,
+                          mt_detection **detections, size_t *count, mt_error *err)
+{
+    results_reader reader = {.truth = truth};
+    const mt_status status = mt_json_parse_file(path, on_event, &reader, err);
+    if (status == MT_OK)
+        warn(&reader, path, log);
+    else
+        free(reader.detections);
+    *detections = status == MT_OK ? reader.detections : NULL;
+    *count = status == MT_OK ? reader.count : 0;
+    return status;
+}
+
+static void append_detection(mt_text *text, const mt_store *truth, const mt_detection *d)
+{
+    mt_text_printf(text, "{\"image_id\":%" PRId64 ",\"category_id\":%" PRId64 ",\"bbox\":",
+                   truth->images[d->image].id, truth->classes[d->class_index].id);
+    for (int i = 0; i < 4; i++) {
+        mt_text_append(text, i ? "," : "[", 1);
+        mt_text_json_number(text, d->box[i]);
+    }
+    mt_text_printf(text, "],\"score\":");
+    mt_text_json_number(text, d->score);
+    mt_text_append(text, "}", 1);
+}
+
+static mt_status flush(mt_writer *writer, mt_text *text, mt_error *err)
+{
+    MT_TRY(mt_text_check(text, err));
+    const size_t length = text->length;
+    text->length = 0;
+    return mt_writer_write(writer, text->data, length, err);
+}
+
+mt_status mt_results_write(const char *path, const mt_store *truth, const mt_detection *detections,
+                           size_t count, mt_error *err)
+{
+    enum { FLUSH_BYTES = 1 << 18 };
+    mt_writer writer;
+    MT_TRY(mt_writer_open(&writer, path, err));
+    mt_status status = MT_OK;
+    mt_text text = {0};
+    mt_text_append(&text, "[", 1);
+    for (size_t i = 0; i < count && status == MT_OK; i++) {
+        mt_text_printf(&text, i ? ",\n" : "\n");
+        append_detection(&text, truth, &detections[i]);
+        if (text.length >= FLUSH_BYTES) status = flush(&writer, &text, err);
+    }
+    mt_text_printf(&text, "\n]\n");
+    if (status == MT_OK) status = flush(&writer, &text, err);
+    mt_text_free(&text);
+    return mt_writer_close(&writer, status, err);
+}

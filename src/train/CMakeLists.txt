@@ -1,0 +1,1 @@
+mtrain_layer(train PUBLIC mt_eval)

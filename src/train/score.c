@@ -1,0 +1,30 @@
+#include "mtrain/mtrain.h"
+
+#include "base/team.h"
+#include "data/dataset.h"
+#include "eval/results.h"
+
+#include <stdlib.h>
+
+mt_status mt_score(const mt_score_options *options, mt_metrics *metrics, mt_error *err)
+{
+    *metrics = (mt_metrics){0};
+    if (!options->truth || !options->results)
+        return mt_fail(err, MT_ERR_INPUT, "scoring needs the ground truth and a results file");
+    if (options->max_detections < 0)
+        return mt_fail(err, MT_ERR_INPUT, "max_detections is %d; it must be positive",
+                       options->max_detections);
+
+    const mt_log *log = &options->log;
+    mt_store *truth;
+    MT_TRY(mt_dataset_read_truth(options->truth, options->split ? options->split : "", log, &truth,
+                                 err));
+    mt_detection *detections;
+    size_t count;
+    mt_status status = mt_results_read(options->results, truth, log, &detections, &count, err);
+    const mt_coco_options coco = {options->max_detections, mt_core_count(), log};
+    if (status == MT_OK) status = mt_coco_evaluate(truth, detections, count, &coco, metrics, err);
+    free(detections);
+    mt_store_free(truth);
+    return status;
+}
