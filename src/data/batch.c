@@ -1,0 +1,138 @@
+#include "data/batch.h"
+
+#include "base/memory.h"
+#include "data/builtin.h"
+
+#include <math.h>
+#include <string.h>
+
+mt_size mt_size_union(mt_size a, mt_size b)
+{
+    return (mt_size){a.width > b.width ? a.width : b.width,
+                     a.height > b.height ? a.height : b.height};
+}
+
+mt_size mt_size_padded(mt_size size, int multiple)
+{
+    return (mt_size){(int)mt_round_up((size_t)size.width, (size_t)multiple),
+                     (int)mt_round_up((size_t)size.height, (size_t)multiple)};
+}
+
+static bool has_area(const float box[4])
+{
+    return box[2] > box[0] && box[3] > box[1];
+}
+
+/* Gives x1 y1 x2 y2 clipped to the image, and whether the object is one to train on. */
+static bool trainable_box(const mt_image_record *image, const mt_object *object, float box[4])
+{
+    const double limits[2] = {image->width, image->height};
+    for (int axis = 0; axis < 2; axis++) {
+        const double low = object->box[axis], high = low + object->box[axis + 2];
+        box[axis] = (float)fmin(fmax(low, 0), limits[axis]);
+        box[axis + 2] = (float)fmin(fmax(high, 0), limits[axis]);
+    }
+    return !object->crowd && has_area(box);
+}
+
+int mt_truth_capacity(const mt_store *store)
+{
+    int most = 1;
+    for (size_t i = 0; i < store->image_count; i++) {
+        const mt_image_record *image = &store->images[i];
+        int count = 0;
+        float box[4];
+        for (uint32_t k = 0; k < image->object_count; k++)
+            count += trainable_box(image, &store->objects[image->first_object + k], box);
+        if (count > most) most = count;
+    }
+    return most;
+}
+
+/* Flips and then scales, in float, as torchvision does. */
+static void transform_axis(float box[4], int axis, int from, int to, bool flip)
+{
+    const float ratio = (float)to / (float)from;
+    const float low = flip ? (float)from - box[axis + 2] : box[axis];
+    const float high = flip ? (float)from - box[axis] : box[axis + 2];
+    box[axis] = low * ratio;
+    box[axis + 2] = fminf(high * ratio, (float)to);
+}
+
+static int32_t write_truth(const mt_store *store, const mt_sample *sample, int32_t *labels,
+                           float (*boxes)[4])
+{
+    const mt_image_record *image = &store->images[sample->image];
+    const mt_transform *to = &sample->transform;
+    int32_t count = 0;
+    for (uint32_t k = 0; k < image->object_count; k++) {
+        const mt_object *object = &store->objects[image->first_object + k];
+        float box[4];
+        if (!trainable_box(image, object, box)) continue;
+        transform_axis(box, 0, image->width, to->size.width, to->flip_x);
+        transform_axis(box, 1, image->height, to->size.height, to->flip_y);
+        if (!has_area(box)) continue; /* a sliver lost to rounding */
+        memcpy(boxes[count], box, sizeof box);
+        labels[count++] = object->class_index + 1;
+    }
+    return count;
+}
+
+static mt_status load_picture(mt_workspace *workspace, const mt_store *store, size_t index,
+                              mt_error *err)
+{
+    if (!store->image_folder) return mt_builtin_render(store, index, &workspace->image, err);
+    const char *name = mt_store_file_name(store, index);
+    char path[MT_PATH_MAX];
+    MT_TRY(name[0] == '/' ? mt_path(path, err, "%s", name)
+                          : mt_path(path, err, "%s/%s", store->image_folder, name));
+    return mt_image_load(path, store->images[index].width, store->images[index].height,
+                         &workspace->image, &workspace->spare, err);
+}
+
+/* Graphs ignore the padding, but with it zeroed a block has nothing left of an earlier one. */
+static void clear_padding(uint16_t *pixels, mt_size used, mt_batch_shape shape)
+{
+    const size_t stride = (size_t)shape.width * 3;
+    for (int y = 0; y < shape.height; y++, pixels += stride) {
+        const size_t filled = y < used.height ? (size_t)used.width * 3 : 0;
+        memset(pixels + filled, 0, (stride - filled) * sizeof *pixels);
+    }
+}
+
+void mt_batch_clear(mt_batch_shape shape, void *block)
+{
+    memset(block, 0, mt_batch_layout_of(shape).pixels);
+}
+
+mt_status mt_batch_fill(mt_workspace *workspace, const mt_store *store, const mt_sample *sample,
+                        mt_batch_shape shape, int index, void *block, mt_error *err)
+{
+    const mt_batch_layout at = mt_batch_layout_of(shape);
+    const mt_image_record *image = &store->images[sample->image];
+    const mt_size size = sample->transform.size;
+    char *bytes = block;
+
+    ((mt_image_info *)(bytes + at.infos))[index] =
+        (mt_image_info){size.height, size.width, image->height, image->width, sample->position};
+    if (shape.truth_capacity > 0) {
+        const size_t first = (size_t)index * (size_t)shape.truth_capacity;
+        ((int32_t *)(bytes + at.truth_counts))[index] =
+            write_truth(store, sample, (int32_t *)(bytes + at.truth_labels) + first,
+                        (float(*)[4])(bytes + at.truth_boxes) + first);
+    }
+
+    const size_t stride = (size_t)shape.width * 3;
+    uint16_t *pixels = (uint16_t *)(bytes + at.pixels) + (size_t)index * shape.height * stride;
+    clear_padding(pixels, size, shape);
+    MT_TRY(load_picture(workspace, store, sample->image, err));
+    return mt_resize(&workspace->resizer, &workspace->image, &sample->transform, pixels, stride,
+                     err);
+}
+
+void mt_workspace_free(mt_workspace *workspace)
+{
+    mt_image_free(&workspace->image);
+    mt_image_free(&workspace->spare);
+    mt_resizer_free(&workspace->resizer);
+}

@@ -1,0 +1,31 @@
+/* batch.h: puts a sample's pixels and boxes into a micro-batch's block.
+ * Ownership: a zeroed mt_workspace is ready. It keeps its buffers until mt_workspace_free.
+ * Threads: one thread per workspace. Threads may fill different images of one block at once. */
+#ifndef MT_DATA_BATCH_H
+#define MT_DATA_BATCH_H
+
+#include "data/sampler.h"
+#include "math/batch_layout.h"
+
+enum { MT_EVALUATION_PAD = 32 };
+
+typedef struct {
+    mt_image image, spare;
+    mt_resizer resizer;
+} mt_workspace;
+
+/* The most objects that any image has to train on; at least 1. */
+int mt_truth_capacity(const mt_store *store);
+
+/* The smallest size that holds both. */
+mt_size mt_size_union(mt_size a, mt_size b);
+mt_size mt_size_padded(mt_size size, int multiple);
+
+/* Once for each micro-batch, before its images are filled. */
+void mt_batch_clear(mt_batch_shape shape, void *block);
+/* Fills image `index` of the block. A shape with no truth capacity gets no boxes. */
+mt_status mt_batch_fill(mt_workspace *workspace, const mt_store *store, const mt_sample *sample,
+                        mt_batch_shape shape, int index, void *block, mt_error *err);
+void mt_workspace_free(mt_workspace *workspace);
+
+#endif

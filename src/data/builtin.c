@@ -1,0 +1,68 @@
+#include "data/builtin.h"
+
+#include "data/scene.h"
+#include "data/store_builder.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static mt_scene scene_of(const char *split, size_t index, int size)
+{
+    const uint64_t first = strcmp(split, "train") == 0 ? 0 : UINT64_C(1) << 32;
+    return mt_scene_make(first + index, size);
+}
+
+static mt_status add_scene(mt_builder *builder, const char *split, int index, int size,
+                           mt_error *err)
+{
+    const mt_scene scene = scene_of(split, (size_t)index, size);
+    const int id = index + 1;
+    char name[32];
+    snprintf(name, sizeof name, "%s-%05d", split, id);
+    MT_TRY(mt_builder_add_image(builder, id, name, scene.width, scene.height, err));
+    for (int i = 0; i < scene.shape_count; i++) {
+        const mt_scene_shape *shape = &scene.shapes[i];
+        const double side = shape->side;
+        const mt_object object = {.box = {shape->x, shape->y, side, side}, .area = side * side};
+        MT_TRY(mt_builder_add_object(builder, id, shape->kind + 1, &object, err));
+    }
+    return MT_OK;
+}
+
+static mt_status build(mt_builder *builder, const char *split, int count, int size, mt_store **out,
+                       mt_error *err)
+{
+    static const char *const names[MT_SHAPE_KINDS] = {"circle", "square", "triangle"};
+    for (int kind = 0; kind < MT_SHAPE_KINDS; kind++)
+        MT_TRY(mt_builder_add_class(builder, kind + 1, names[kind], err));
+    for (int index = 0; index < count; index++)
+        MT_TRY(add_scene(builder, split, index, size, err));
+    return mt_builder_finish(builder, split, NULL, out, err);
+}
+
+mt_status mt_builtin_store(const mt_data_config *data, const char *split, mt_store **out,
+                           mt_error *err)
+{
+    *out = NULL;
+    const bool train = strcmp(split, "train") == 0;
+    if (!train && strcmp(split, "val") != 0)
+        return mt_fail(err, MT_ERR_INPUT,
+                       "the built-in data set has no split \"%s\"; it has train and val", split);
+    mt_builder builder = {0};
+    const mt_status status = build(&builder, split, train ? data->builtin_train : data->builtin_val,
+                                   data->builtin_size, out, err);
+    mt_builder_free(&builder);
+    return status;
+}
+
+mt_status mt_builtin_render(const mt_store *store, size_t index, mt_image *image, mt_error *err)
+{
+    const mt_image_record *record = &store->images[index];
+    const mt_scene scene = scene_of(
+        store->split, index, record->width > record->height ? record->width : record->height);
+    if (scene.width != record->width || scene.height != record->height)
+        return mt_fail(err, MT_ERR_INTERNAL, "the split \"%s\" has no image folder", store->split);
+    MT_TRY(mt_image_reshape(image, scene.width, scene.height, err));
+    mt_scene_draw(&scene, image->pixels);
+    return MT_OK;
+}

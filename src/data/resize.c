@@ -1,0 +1,246 @@
+#include "data/resize.h"
+
+#include "base/memory.h"
+#include "math/batch_layout.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int at_least_one(double side)
+{
+    return side < 1 ? 1 : (int)side;
+}
+
+/* The order of the operations is the originals': it decides which way a size like 799.99 falls. */
+mt_size mt_resized_size(mt_size original, int min_size, int max_size, mt_resize_kind kind)
+{
+    const double short_side = fmin(original.width, original.height);
+    const double long_side = fmax(original.width, original.height);
+    double new_short, new_long;
+    if (kind == MT_RESIZE_BILINEAR) {
+        const double scale = fmin(min_size / short_side, max_size / long_side);
+        new_short = short_side * scale;
+        new_long = long_side * scale;
+    } else {
+        const double unlimited = min_size / short_side * long_side;
+        const double shrink = unlimited > max_size ? max_size / unlimited : 1;
+        new_short = min_size * shrink + 0.5;
+        new_long = unlimited * shrink + 0.5;
+    }
+    const int a = at_least_one(new_short), b = at_least_one(new_long);
+    return original.width < original.height ? (mt_size){a, b} : (mt_size){b, a};
+}
+
+void mt_resizer_free(mt_resizer *resizer)
+{
+    free(resizer->memory);
+    *resizer = (mt_resizer){0};
+}
+
+/* Divides the resizer's memory into `count` buffers of the given sizes. */
+static mt_status carve(mt_resizer *resizer, size_t count, const size_t *bytes, void **buffers,
+                       mt_error *err)
+{
+    enum { ALIGNMENT = 64 };
+    size_t total = 0;
+    for (size_t i = 0; i < count; i++)
+        total += mt_round_up(bytes[i], ALIGNMENT);
+    MT_TRY(mt_reserve(&resizer->memory, &resizer->capacity, total, 1, err));
+    for (size_t i = 0, at = 0; i < count; at += mt_round_up(bytes[i++], ALIGNMENT))
+        buffers[i] = resizer->memory + at;
+    return MT_OK;
+}
+
+static int mirrored(int index, int count, bool flip)
+{
+    return flip ? count - 1 - index : index;
+}
+
+static const uint8_t *row_of(const mt_image *image, int y)
+{
+    return image->pixels + (size_t)y * (size_t)image->width * 3;
+}
+
+static void copy(const mt_image *image, const mt_transform *to, uint16_t *out, size_t stride)
+{
+    const size_t values = (size_t)image->width * 3;
+    for (int y = 0; y < image->height; y++, out += stride) {
+        const uint8_t *restrict row = row_of(image, mirrored(y, image->height, to->flip_y));
+        if (to->flip_x) {
+            for (size_t i = 0; i < values; i += 3)
+                for (size_t channel = 0; channel < 3; channel++)
+                    out[i + channel] = (uint16_t)(row[values - 3 - i + channel] * MT_PIXEL_ONE);
+        } else {
+            for (size_t i = 0; i < values; i++)
+                out[i] = (uint16_t)(row[i] * MT_PIXEL_ONE);
+        }
+    }
+}
+
+/* Plain bilinear, as torch.nn.functional.interpolate without align_corners. */
+
+typedef struct {
+    int first, second;
+    float weight; /* of the second */
+} blend;
+
+static blend blend_at(int index, int from, int to)
+{
+    /* Fused, as in PyTorch's vectorised CPU kernels and on GPUs. */
+    const float at = fmaxf(fmaf((float)from / (float)to, (float)index + 0.5F, -0.5F), 0);
+    const int first = (int)at < from ? (int)at : from - 1;
+    return (blend){first, first + 1 < from ? first + 1 : first, fminf(at - (float)first, 1)};
+}
+
+static void blend_rows(const uint8_t *restrict first, const uint8_t *restrict second, float weight,
+                       size_t values, float *restrict out)
+{
+    for (size_t i = 0; i < values; i++)
+        out[i] = (float)first[i] + weight * (float)(second[i] - first[i]);
+}
+
+/* A pixel is one vector, whose fourth lane is overwritten by the next: both rows need a spare. */
+static void blend_columns(const float *row, const blend *columns, size_t width, float *out)
+{
+    typedef float pixel __attribute__((vector_size(16)));
+    for (size_t x = 0; x < width; x++) {
+        pixel first, second;
+        memcpy(&first, row + (size_t)columns[x].first * 3, sizeof first);
+        memcpy(&second, row + (size_t)columns[x].second * 3, sizeof second);
+        const pixel mixed = first + columns[x].weight * (second - first);
+        memcpy(out + x * 3, &mixed, sizeof mixed);
+    }
+}
+
+static mt_status bilinear(mt_resizer *resizer, const mt_image *image, const mt_transform *to,
+                          uint16_t *out, size_t stride, mt_error *err)
+{
+    const int width = to->size.width, height = to->size.height;
+    const size_t in_values = (size_t)image->width * 3, out_values = (size_t)width * 3;
+    const size_t bytes[] = {(size_t)width * sizeof(blend), (in_values + 1) * sizeof(float),
+                            (out_values + 1) * sizeof(float)};
+    void *buffers[MT_COUNT(bytes)];
+    MT_TRY(carve(resizer, MT_COUNT(bytes), bytes, buffers, err));
+    blend *columns = buffers[0];
+    float *in_row = buffers[1], *out_row = buffers[2];
+
+    in_row[in_values] = 0;
+    for (int x = 0; x < width; x++)
+        columns[x] = blend_at(mirrored(x, width, to->flip_x), image->width, width);
+    for (int y = 0; y < height; y++, out += stride) {
+        const blend rows = blend_at(mirrored(y, height, to->flip_y), image->height, height);
+        blend_rows(row_of(image, rows.first), row_of(image, rows.second), rows.weight, in_values,
+                   in_row);
+        blend_columns(in_row, columns, (size_t)width, out_row);
+        for (size_t i = 0; i < out_values; i++)
+            out[i] = (uint16_t)(out_row[i] * MT_PIXEL_ONE + 0.5F);
+    }
+    return MT_OK;
+}
+
+/* Pillow's BILINEAR: a triangle filter that widens as the image shrinks, in fixed point, across
+ * and then down, rounded to 8 bits after each pass. */
+
+enum { WEIGHT_BITS = 22, WEIGHT_HALF = 1 << (WEIGHT_BITS - 1) };
+
+typedef struct {
+    int first, count;
+} span;
+
+static size_t most_taps(int from, int to)
+{
+    return (size_t)((from + to - 1) / to) * 2 + 1;
+}
+
+static double triangle(int source, double centre, double radius)
+{
+    return fmax(1 - fabs((source - centre + 0.5) * (1 / radius)), 0);
+}
+
+static span filter_at(int index, int from, int to, int32_t *weights)
+{
+    const double scale = (double)from / to, radius = fmax(scale, 1), centre = (index + 0.5) * scale;
+    const int first = (int)fmax(centre - radius + 0.5, 0);
+    const int count = (int)fmin(centre + radius + 0.5, from) - first;
+    double total = 0;
+    for (int i = 0; i < count; i++)
+        total += triangle(first + i, centre, radius);
+    for (int i = 0; i < count; i++)
+        weights[i] =
+            (int32_t)round(triangle(first + i, centre, radius) / total * (1 << WEIGHT_BITS));
+    return (span){first, count};
+}
+
+static uint8_t to_byte(int32_t sum)
+{
+    sum >>= WEIGHT_BITS;
+    return (uint8_t)(sum < 255 ? sum : 255);
+}
+
+static void filter_columns(const uint8_t *restrict row, const span *spans, const int32_t *weights,
+                           size_t taps, int width, uint8_t *restrict out)
+{
+    for (int x = 0; x < width; x++, weights += taps) {
+        const uint8_t *pixel = row + (size_t)spans[x].first * 3;
+        int32_t sums[3] = {WEIGHT_HALF, WEIGHT_HALF, WEIGHT_HALF};
+        for (int i = 0; i < spans[x].count; i++, pixel += 3)
+            for (int channel = 0; channel < 3; channel++)
+                sums[channel] += pixel[channel] * weights[i];
+        for (int channel = 0; channel < 3; channel++)
+            *out++ = to_byte(sums[channel]);
+    }
+}
+
+static void filter_rows(const uint8_t *restrict rows, int count, const int32_t *weights,
+                        size_t values, int32_t *restrict sums, uint16_t *restrict out)
+{
+    for (size_t i = 0; i < values; i++)
+        sums[i] = WEIGHT_HALF;
+    for (int row = 0; row < count; row++, rows += values)
+        for (size_t i = 0; i < values; i++)
+            sums[i] += rows[i] * weights[row];
+    for (size_t i = 0; i < values; i++)
+        out[i] = (uint16_t)(to_byte(sums[i]) * MT_PIXEL_ONE);
+}
+
+static mt_status antialias(mt_resizer *resizer, const mt_image *image, const mt_transform *to,
+                           uint16_t *out, size_t stride, mt_error *err)
+{
+    const int width = to->size.width, height = to->size.height;
+    const size_t taps = most_taps(image->width, width), values = (size_t)width * 3;
+    const size_t bytes[] = {(size_t)width * sizeof(span), (size_t)width * taps * sizeof(int32_t),
+                            most_taps(image->height, height) * sizeof(int32_t),
+                            values * sizeof(int32_t), values * (size_t)image->height};
+    void *buffers[MT_COUNT(bytes)];
+    MT_TRY(carve(resizer, MT_COUNT(bytes), bytes, buffers, err));
+    span *columns = buffers[0];
+    int32_t *column_weights = buffers[1], *row_weights = buffers[2], *sums = buffers[3];
+    uint8_t *narrowed = buffers[4];
+
+    for (int x = 0; x < width; x++)
+        columns[x] = filter_at(mirrored(x, width, to->flip_x), image->width, width,
+                               column_weights + (size_t)x * taps);
+    for (int y = 0; y < image->height; y++)
+        filter_columns(row_of(image, y), columns, column_weights, taps, width,
+                       narrowed + (size_t)y * values);
+    for (int y = 0; y < height; y++, out += stride) {
+        const span rows =
+            filter_at(mirrored(y, height, to->flip_y), image->height, height, row_weights);
+        filter_rows(narrowed + (size_t)rows.first * values, rows.count, row_weights, values, sums,
+                    out);
+    }
+    return MT_OK;
+}
+
+mt_status mt_resize(mt_resizer *resizer, const mt_image *image, const mt_transform *transform,
+                    uint16_t *out, size_t stride, mt_error *err)
+{
+    if (transform->size.width == image->width && transform->size.height == image->height) {
+        copy(image, transform, out, stride);
+        return MT_OK;
+    }
+    return transform->kind == MT_RESIZE_BILINEAR
+               ? bilinear(resizer, image, transform, out, stride, err)
+               : antialias(resizer, image, transform, out, stride, err);
+}

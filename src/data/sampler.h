@@ -1,0 +1,39 @@
+/* sampler.h: which image each training position gets, and how it is augmented.
+ * A sample is a function of the seed, store, config and position, so any can be had in any order.
+ * Ownership: a sampler borrows the store and the config.
+ * Threads: read-only after mt_sampler_init. */
+#ifndef MT_DATA_SAMPLER_H
+#define MT_DATA_SAMPLER_H
+
+#include "data/resize.h"
+#include "data/store.h"
+
+typedef struct {
+    uint32_t image; /* index in the store */
+    uint64_t position;
+    mt_transform transform;
+} mt_sample;
+
+/* A micro-batch draws from one group. Without aspect grouping every image is in the first. */
+typedef enum { MT_GROUP_LANDSCAPE, MT_GROUP_PORTRAIT, MT_GROUP_COUNT } mt_group;
+
+typedef struct {
+    const mt_store *store;
+    const mt_config *config;
+    uint32_t *members; /* image indices, group after group */
+    uint32_t group_size[MT_GROUP_COUNT];
+} mt_sampler;
+
+mt_group mt_group_of(const mt_config *config, const mt_image_record *image);
+/* The image's size after resizing to `min_size` under data.max_size. */
+mt_size mt_scaled_size(const mt_config *config, const mt_image_record *image, int min_size);
+
+/* The store needs at least one image. */
+mt_status mt_sampler_init(mt_sampler *sampler, const mt_store *store, const mt_config *config,
+                          mt_error *err);
+void mt_sampler_free(mt_sampler *sampler);
+
+mt_sample mt_training_sample(const mt_sampler *sampler, uint64_t position);
+mt_sample mt_evaluation_sample(const mt_store *store, const mt_config *config, uint32_t image);
+
+#endif
