@@ -2,9 +2,9 @@
 
 #include "base/file.h"
 #include "base/json.h"
-#include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "data/tally.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -15,10 +15,7 @@ static const char *const field_names[FIELD_COUNT] = {"image_id", "category_id", 
 enum { LIST_DEPTH, DETECTION_DEPTH, FIELD_DEPTH, BOX_DEPTH };
 
 typedef struct {
-    size_t count, first; /* `first` is a detection's number */
-} tally;
-
-typedef struct {
+    const char *path;
     const mt_store *truth;
     mt_detection *detections;
     size_t count, capacity;
@@ -30,16 +27,8 @@ typedef struct {
     unsigned fields_seen;
     int box_values;
 
-    tally unknown_category, negative_size;
-    int64_t first_unknown_category;
+    mt_tally unknown_category, negative_size;
 } results_reader;
-
-/* True the first time. */
-static bool note(tally *t, size_t number)
-{
-    if (t->count++ == 0) t->first = number;
-    return t->count == 1;
-}
 
 static mt_status wrong_value(const results_reader *r, const mt_json_event *event,
                              const char *expected, mt_error *err)
@@ -103,10 +92,12 @@ static mt_status finish_detection(results_reader *r, mt_error *err)
                            field_names[f]);
     const ptrdiff_t class_index = mt_store_find_class(r->truth, r->category);
     if (class_index < 0) {
-        if (note(&r->unknown_category, r->number)) r->first_unknown_category = r->category;
+        mt_tally_add(&r->unknown_category, "%s, detection %zu, category_id %" PRId64, r->path,
+                     r->number, r->category);
         return MT_OK;
     }
-    if (r->detection.box[2] < 0 || r->detection.box[3] < 0) note(&r->negative_size, r->number);
+    if (r->detection.box[2] < 0 || r->detection.box[3] < 0)
+        mt_tally_add(&r->negative_size, "%s, detection %zu", r->path, r->number);
     r->detection.class_index = (uint32_t)class_index;
     MT_TRY(mt_reserve(&r->detections, &r->capacity, r->count + 1, sizeof *r->detections, err));
     r->detections[r->count++] = r->detection;
@@ -134,33 +125,24 @@ static mt_status on_event(void *context, mt_json_event *event, mt_error *err)
     return MT_OK;
 }
 
-static void warn(const results_reader *r, const char *path, const mt_log *log)
-{
-    if (r->unknown_category.count)
-        mt_warn(log,
-                "%s: left out %zu of %zu detections, whose category the ground truth lacks "
-                "(first: detection %zu, category_id %" PRId64 ")",
-                path, r->unknown_category.count, r->number, r->unknown_category.first,
-                r->first_unknown_category);
-    if (r->negative_size.count)
-        mt_warn(log,
-                "%s: a negative width or height, which matches nothing, in %zu of %zu detections "
-                "(first: detection %zu)",
-                path, r->negative_size.count, r->number, r->negative_size.first);
-}
-
 mt_status mt_results_read(const char *path, const mt_store *truth, const mt_log *log,
                           mt_detection **detections, size_t *count, mt_error *err)
 {
-    results_reader reader = {.truth = truth};
-    const mt_status status = mt_json_parse_file(path, on_event, &reader, err);
-    if (status == MT_OK)
-        warn(&reader, path, log);
-    else
-        free(reader.detections);
-    *detections = status == MT_OK ? reader.detections : NULL;
-    *count = status == MT_OK ? reader.count : 0;
-    return status;
+    *detections = NULL;
+    *count = 0;
+    results_reader r = {.path = path, .truth = truth};
+    const mt_status status = mt_json_parse_file(path, on_event, &r, err);
+    if (status != MT_OK) {
+        free(r.detections);
+        return status;
+    }
+    mt_tally_warn(&r.unknown_category,
+                  "detections left out because the ground truth lacks their category", log);
+    mt_tally_warn(&r.negative_size, "detections of negative width or height, which match nothing",
+                  log);
+    *detections = r.detections;
+    *count = r.count;
+    return MT_OK;
 }
 
 static void append_detection(mt_text *text, const mt_store *truth, const mt_detection *d)

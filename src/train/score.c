@@ -1,10 +1,23 @@
 #include "mtrain/mtrain.h"
 
+#include "base/log.h"
 #include "base/team.h"
 #include "data/dataset.h"
 #include "eval/results.h"
 
 #include <stdlib.h>
+
+static void warn_of_annotation_zero(const mt_store *truth, const char *path, const mt_log *log)
+{
+    for (size_t i = 0; i < truth->object_count; i++)
+        if (truth->objects[i].id_is_zero && !truth->objects[i].crowd) {
+            mt_warn(log,
+                    "%s: an annotation has the id 0, so finding it counts as a miss, as in "
+                    "pycocotools; number annotations from 1 to avoid that",
+                    path);
+            return;
+        }
+}
 
 mt_status mt_score(const mt_score_options *options, mt_metrics *metrics, mt_error *err)
 {
@@ -19,6 +32,7 @@ mt_status mt_score(const mt_score_options *options, mt_metrics *metrics, mt_erro
     mt_store *truth;
     MT_TRY(mt_dataset_read_truth(options->truth, options->split ? options->split : "", log, &truth,
                                  err));
+    warn_of_annotation_zero(truth, options->truth, log);
     mt_detection *detections;
     size_t count;
     mt_status status = mt_results_read(options->results, truth, log, &detections, &count, err);

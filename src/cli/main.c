@@ -1,0 +1,135 @@
+#include "base/file.h"
+#include "cli/command.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { EXIT_DONE, EXIT_FAILED, EXIT_BAD_INPUT };
+
+/* The first is the default. */
+static const cli_command *const commands[] = {&cli_train_command, &cli_eval_command,
+                                              &cli_score_command};
+
+static void describe_program(mt_text *out)
+{
+    mt_text_printf(out, "mtrain trains object detectors.\n\n");
+    for (size_t i = 0; i < MT_COUNT(commands); i++)
+        mt_text_printf(out, "%-6s mtrain %s\n", i ? "" : "Usage:", commands[i]->usage);
+    mt_text_printf(out, "       mtrain --version\n\nCommands:\n");
+    for (size_t i = 0; i < MT_COUNT(commands); i++)
+        mt_text_printf(out, "  %-8s%s\n", commands[i]->name, commands[i]->summary);
+    mt_text_printf(out, "\n'mtrain COMMAND --help' lists a command's options.\n"
+                        "'mtrain --cfg demo.ini' trains a small model on built-in data.\n");
+}
+
+static void describe_command(const cli_command *command, mt_text *out)
+{
+    mt_text_printf(out, "%s.\n\nUsage: mtrain %s\n\nOptions:\n", command->summary, command->usage);
+    cli_describe_options(command->options, out);
+    mt_text_printf(out, "\nExample:\n  mtrain %s\n", command->example);
+}
+
+static bool is_help(const char *word)
+{
+    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
+}
+
+static const cli_command *find_command(const char *name, mt_error *err)
+{
+    cli_guess guess = {.typed = name};
+    for (size_t i = 0; i < MT_COUNT(commands); i++) {
+        if (strcmp(commands[i]->name, name) == 0) return commands[i];
+        cli_guess_offer(&guess, commands[i]->name);
+    }
+    cli_guess_offer(&guess, "--help");
+    cli_guess_offer(&guess, "--version");
+    cli_guess_fail(&guess, "command", err);
+    return NULL;
+}
+
+static mt_status run_command(const cli_command *command, char *const *words, cli_session *session,
+                             mt_error *err)
+{
+    for (char *const *word = words; *word; word++)
+        if (is_help(*word)) {
+            describe_command(command, &session->output);
+            return MT_OK;
+        }
+    cli_arguments arguments = {0};
+    mt_status status = cli_parse(command->options, words, &arguments, err);
+    if (status != MT_OK)
+        mt_text_printf(&session->advice, "See 'mtrain %s --help'.", command->name);
+    else if (command->stops_itself)
+        status = cli_signals_watch(&session->signals, session->terminal, err);
+    if (status == MT_OK) status = command->run(&arguments, session, err);
+    cli_signals_release(&session->signals);
+    cli_arguments_free(&arguments);
+    return status;
+}
+
+static mt_status dispatch(char *const *words, cli_session *session, mt_error *err)
+{
+    if (is_help(words[0])) {
+        describe_program(&session->output);
+        return MT_OK;
+    }
+    if (strcmp(words[0], "--version") == 0) {
+        mt_text_printf(&session->output, "mtrain %s\n", mt_version());
+        return MT_OK;
+    }
+    if (words[0][0] == '-') return run_command(commands[0], words, session, err);
+    const cli_command *command = find_command(words[0], err);
+    if (command) return run_command(command, words + 1, session, err);
+    mt_text_printf(&session->advice, "See 'mtrain --help'.");
+    return MT_ERR_INPUT;
+}
+
+static mt_status write_output(const mt_text *output, mt_error *err)
+{
+    MT_TRY(mt_text_check(output, err));
+    if (output->length == 0) return MT_OK;
+    MT_TRY(mt_write_all(STDOUT_FILENO, "standard output", output->data, output->length, err));
+    /* Network file systems report a failed write only now. */
+    if (close(STDOUT_FILENO) == 0) return MT_OK;
+    return mt_fail(err, MT_ERR_IO, "cannot write standard output: %s", mt_reason(errno).text);
+}
+
+static int run(cli_session *session)
+{
+    mt_error err;
+    mt_status status = dispatch(session->argv + 1, session, &err);
+    cli_terminal_end_tasks(session->terminal);
+    if (status == MT_OK) status = write_output(&session->output, &err);
+    if (status == MT_OK) return EXIT_DONE;
+
+    cli_terminal_message(session->terminal, status == MT_STOPPED ? CLI_NOTE : CLI_ERROR,
+                         err.message);
+    if (session->advice.length)
+        cli_terminal_message(session->terminal, CLI_NOTE, session->advice.data);
+    if (status == MT_STOPPED) return CLI_EXIT_SIGNAL_BASE + cli_signals_caught(&session->signals);
+    return status == MT_ERR_INPUT ? EXIT_BAD_INPUT : EXIT_FAILED;
+}
+
+int main(int argc, char **argv)
+{
+    /* A reader that goes away must not end a training run; a failed write is reported instead. */
+    signal(SIGPIPE, SIG_IGN);
+
+    cli_terminal terminal;
+    cli_terminal_open(&terminal);
+    cli_session session = {.argv = argv, .terminal = &terminal};
+    int exit_status = EXIT_BAD_INPUT;
+    if (argc > 1) {
+        exit_status = run(&session);
+    } else {
+        describe_program(&session.advice);
+        fputs(mt_text_string(&session.advice), stderr);
+    }
+    mt_text_free(&session.output);
+    mt_text_free(&session.advice);
+    cli_terminal_close(&terminal);
+    return exit_status;
+}
