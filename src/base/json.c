@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include "base/encoding.h"
 #include "base/file.h"
 #include "base/memory.h"
 
@@ -10,7 +11,7 @@
 #include <unistd.h>
 #include <yajl/yajl_parse.h>
 
-enum { CHUNK_BYTES = 1 << 18, NOT_SKIPPING = -1 };
+enum { CHUNK_BYTES = 1 << 18, MAX_UTF16_BYTES = 1 << 30, NOT_SKIPPING = -1 };
 
 typedef struct {
     yajl_handle yajl;
@@ -21,11 +22,15 @@ typedef struct {
     int depth;
     int skip_depth;      /* of the value being skipped */
     size_t line, column; /* of the next chunk's first byte */
+    size_t arrays;       /* begun so far */
+    size_t silent_bytes; /* fed since the last token */
 } json_parser;
 
 static int emit(void *context, mt_json_kind kind, const void *text, size_t length)
 {
     json_parser *p = context;
+    p->silent_bytes = 0;
+    p->arrays += kind == MT_JSON_ARRAY_BEGIN;
     const bool begins = kind == MT_JSON_OBJECT_BEGIN || kind == MT_JSON_ARRAY_BEGIN;
     if (kind == MT_JSON_OBJECT_END || kind == MT_JSON_ARRAY_END) p->depth--;
     const int depth = p->depth;
@@ -128,16 +133,75 @@ static mt_status report_failure(json_parser *p, const char *name)
     return p->status;
 }
 
-static mt_status feed(json_parser *p, const char *name, const char *bytes, size_t length)
+static mt_status feed_yajl(json_parser *p, const char *name, const char *bytes, size_t length)
 {
-    if (p->line == 1 && p->column == 1 && length >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0) {
-        bytes += 3;
-        length -= 3;
-    }
+    p->silent_bytes += length;
     const bool parsed = yajl_parse(p->yajl, (const unsigned char *)bytes, length) == yajl_status_ok;
     const size_t consumed = parsed ? length : yajl_get_bytes_consumed(p->yajl);
     move_past(p, bytes, consumed < length ? consumed : length);
-    return parsed ? MT_OK : report_failure(p, name);
+    /* yajl scans an unfinished token anew with each piece, which takes quadratic time. */
+    if (parsed && p->silent_bytes > MT_JSON_MAX_TOKEN_BYTES)
+        p->status =
+            mt_fail(p->err, MT_ERR_INPUT, "a single value is longer than the limit of %d MiB",
+                    MT_JSON_MAX_TOKEN_BYTES >> 20);
+    return parsed && p->status == MT_OK ? MT_OK : report_failure(p, name);
+}
+
+static bool is_digit(char c)
+{
+    return c >= '0' && c <= '9';
+}
+
+static const char *past_digits(const char *at, const char *end)
+{
+    while (at < end && is_digit(*at))
+        at++;
+    return at;
+}
+
+/* The start of the last number in a run of valid "12, 3.5, ...". Dropping what is before it leaves
+ * the text valid if and only if it was. */
+static const char *last_plain_number(const char *at, const char *end)
+{
+    for (const char *last = at;; at++) {
+        while (at < end && (*at == ' ' || *at == '\n' || *at == '\r' || *at == '\t'))
+            at++;
+        if (at == end || !is_digit(*at)) return last;
+        last = at;
+        at = *at == '0' ? at + 1 : past_digits(at, end);
+        if (end - at > 1 && *at == '.' && is_digit(at[1])) at = past_digits(at + 2, end);
+        if (at == end || *at != ',') return last;
+    }
+}
+
+static const char *end_of_string(const char *at, const char *end)
+{
+    for (; at < end && *at != '"'; at++)
+        at += *at == '\\' && end - at > 1;
+    return at;
+}
+
+/* Skipped polygons are most of a COCO file, and yajl would spend most of its time on them. So it
+ * gets the text one bracket at a time, and where that opens a skipped list, less the numbers. */
+static mt_status feed(json_parser *p, const char *name, const char *at, size_t length)
+{
+    const char *end = at + length;
+    if (p->line == 1 && p->column == 1 && length >= 3 && memcmp(at, "\xef\xbb\xbf", 3) == 0)
+        at += 3;
+    for (const char *search = at, *bracket;
+         (bracket = memchr(search, '[', (size_t)(end - search)));) {
+        const size_t arrays = p->arrays;
+        MT_TRY(feed_yajl(p, name, at, (size_t)(bracket + 1 - at)));
+        search = at = bracket + 1;
+        if (p->arrays == arrays) {
+            search = end_of_string(at, end);
+        } else if (p->skip_depth != NOT_SKIPPING) {
+            search = last_plain_number(at, end);
+            move_past(p, at, (size_t)(search - at));
+            at = search;
+        }
+    }
+    return feed_yajl(p, name, at, (size_t)(end - at));
 }
 
 static mt_status close_parser(json_parser *p, const char *name, mt_status status)
@@ -171,12 +235,29 @@ static mt_status feed_file(json_parser *p, const char *path, int fd)
     return status;
 }
 
+static mt_status parse_utf16_file(const char *path, mt_json_handler handler, void *context,
+                                  mt_error *err)
+{
+    char *text;
+    size_t length;
+    MT_TRY(mt_read_text(path, MAX_UTF16_BYTES, &text, &length, err));
+    const mt_status status = mt_json_parse_text(path, text, length, handler, context, err);
+    free(text);
+    return status;
+}
+
 mt_status mt_json_parse_file(const char *path, mt_json_handler handler, void *context,
                              mt_error *err)
 {
     int fd;
     uint64_t size;
     MT_TRY(mt_open_input(path, &fd, &size, err));
+    char start[2];
+    if (pread(fd, start, sizeof start, 0) == sizeof start &&
+        mt_utf16_flavour(start, sizeof start)) {
+        close(fd);
+        return parse_utf16_file(path, handler, context, err);
+    }
     json_parser parser;
     mt_status status = open_parser(&parser, handler, context, err);
     if (status == MT_OK) status = close_parser(&parser, path, feed_file(&parser, path, fd));
@@ -200,8 +281,25 @@ static bool copy_number(const mt_json_event *event, char digits[NUMBER_BYTES])
     return true;
 }
 
+/* Reads "12" or "12.5" of up to 15 digits. Both terms of the division are exact, so it rounds as
+ * strtod does, in a fraction of the time. */
+static bool short_decimal(const mt_json_event *event, double *value)
+{
+    if (event->kind != MT_JSON_NUMBER || event->length > 15) return false;
+    int64_t digits = 0, divisor = 0;
+    for (size_t i = 0; i < event->length; i++) {
+        const char c = event->text[i];
+        if (c != '.' && !is_digit(c)) return false;
+        if (c != '.') digits = digits * 10 + (c - '0');
+        divisor = c == '.' ? 1 : divisor * 10;
+    }
+    *value = divisor ? (double)digits / (double)divisor : (double)digits;
+    return true;
+}
+
 bool mt_json_double(const mt_json_event *event, double *value)
 {
+    if (short_decimal(event, value)) return true;
     char digits[NUMBER_BYTES], *end;
     if (!copy_number(event, digits)) return false;
     *value = strtod(digits, &end);

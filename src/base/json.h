@@ -10,7 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { MT_JSON_MAX_DEPTH = 128 };
+enum { MT_JSON_MAX_DEPTH = 128, MT_JSON_MAX_TOKEN_BYTES = 1 << 24 };
 
 typedef enum {
     MT_JSON_NULL,
@@ -36,6 +36,7 @@ typedef struct {
 /* A handler's MT_ERR_INPUT message gives the cause; the parser puts the place before it. */
 typedef mt_status (*mt_json_handler)(void *context, mt_json_event *event, mt_error *err);
 
+/* The file is UTF-8, or UTF-16, which is read whole. */
 mt_status mt_json_parse_file(const char *path, mt_json_handler handler, void *context,
                              mt_error *err);
 /* `name` stands for the file in messages. */

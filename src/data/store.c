@@ -1,5 +1,6 @@
 #include "data/store.h"
 
+#include "base/hash.h"
 #include "base/log.h"
 #include "base/memory.h"
 
@@ -34,27 +35,20 @@ size_t mt_store_bytes(const mt_store *store)
     return bytes;
 }
 
-/* FNV-1a. Fields are mixed one by one, since structs have padding. */
-static uint64_t mix(uint64_t hash, const void *bytes, size_t size)
-{
-    for (size_t i = 0; i < size; i++)
-        hash = (hash ^ ((const unsigned char *)bytes)[i]) * 0x100000001b3;
-    return hash;
-}
-
 static uint64_t mix_number(uint64_t hash, int64_t number)
 {
-    return mix(hash, &number, sizeof number);
+    return mt_hash_bytes(hash, &number, sizeof number);
 }
 
 static uint64_t mix_string(uint64_t hash, const char *string)
 {
-    return mix(hash, string, strlen(string) + 1);
+    return mt_hash_bytes(hash, string, strlen(string) + 1);
 }
 
+/* Fields are hashed one by one, since structs have padding. */
 uint64_t mt_store_fingerprint(const mt_store *store)
 {
-    uint64_t hash = mix_number(0xcbf29ce484222325, (int64_t)store->class_count);
+    uint64_t hash = mix_number(MT_HASH_START, (int64_t)store->class_count);
     for (size_t i = 0; i < store->class_count; i++)
         hash = mix_string(mix_number(hash, store->classes[i].id), store->classes[i].name);
     for (size_t i = 0; i < store->image_count; i++) {
@@ -65,7 +59,8 @@ uint64_t mt_store_fingerprint(const mt_store *store)
     }
     for (size_t i = 0; i < store->object_count; i++) {
         const mt_object *object = &store->objects[i];
-        hash = mix(mix(hash, object->box, sizeof object->box), &object->area, sizeof object->area);
+        hash = mt_hash_bytes(mt_hash_bytes(hash, object->box, sizeof object->box), &object->area,
+                             sizeof object->area);
         hash = mix_number(hash, (int64_t)object->class_index * 2 + object->crowd);
     }
     return hash;

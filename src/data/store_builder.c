@@ -55,6 +55,45 @@ mt_status mt_builder_add_object(mt_builder *builder, int64_t image_id, int64_t c
     return MT_OK;
 }
 
+mt_status mt_builder_add_named_object(mt_builder *builder, int64_t image_id, const char *class_name,
+                                      const mt_object *object, mt_error *err)
+{
+    const size_t offset = builder->class_names.length;
+    mt_text_append(&builder->class_names, class_name, strlen(class_name) + 1);
+    MT_TRY(mt_text_check(&builder->class_names, err));
+    return mt_builder_add_object(builder, image_id, (int64_t)offset, object, err);
+}
+
+static const char *class_name_of(const mt_builder *builder, uint32_t object)
+{
+    return builder->class_names.data + builder->links[object].class_id;
+}
+
+static int compare_class_names(const void *a, const void *b, void *builder)
+{
+    return strcmp(class_name_of(builder, *(const uint32_t *)a),
+                  class_name_of(builder, *(const uint32_t *)b));
+}
+
+/* `order` is scratch, one per object. */
+static mt_status number_named_classes(mt_builder *builder, uint32_t *order, mt_error *err)
+{
+    const mt_store *store = &builder->store;
+    if (!builder->class_names.length) return MT_OK;
+    for (uint32_t i = 0; i < store->object_count; i++)
+        order[i] = i;
+    qsort_r(order, store->object_count, sizeof *order, compare_class_names, builder);
+    const char *previous = NULL;
+    for (size_t i = 0; i < store->object_count; i++) {
+        const char *name = class_name_of(builder, order[i]);
+        if (!previous || strcmp(name, previous) != 0)
+            MT_TRY(mt_builder_add_class(builder, (int64_t)store->class_count + 1, name, err));
+        builder->links[order[i]].class_id = (int64_t)store->class_count;
+        previous = name;
+    }
+    return MT_OK;
+}
+
 static mt_status sort_by_id(mt_store *store, mt_error *err)
 {
     if (store->class_count)
@@ -121,9 +160,10 @@ mt_status mt_builder_finish(mt_builder *builder, const char *split, const char *
 {
     mt_store *store = &builder->store;
     *out = NULL;
-    MT_TRY(sort_by_id(store, err));
     uint32_t *places = mt_alloc(store->object_count, sizeof *places, err);
-    const mt_status status = places ? follow_links(builder, places, err) : MT_ERR_MEMORY;
+    mt_status status = places ? number_named_classes(builder, places, err) : MT_ERR_MEMORY;
+    if (status == MT_OK) status = sort_by_id(store, err);
+    if (status == MT_OK) status = follow_links(builder, places, err);
     if (status == MT_OK) group_by_image(store, places);
     free(places);
     MT_TRY(status);
@@ -143,5 +183,6 @@ void mt_builder_free(mt_builder *builder)
 {
     mt_store_clear(&builder->store);
     free(builder->links);
+    mt_text_free(&builder->class_names);
     *builder = (mt_builder){0};
 }

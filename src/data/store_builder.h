@@ -4,6 +4,7 @@
 #ifndef MT_DATA_STORE_BUILDER_H
 #define MT_DATA_STORE_BUILDER_H
 
+#include "base/text.h"
 #include "data/store.h"
 
 enum { MT_MAX_CLASSES = 100000, MT_MAX_IMAGES = 100000000, MT_MAX_OBJECTS = 1000000000 };
@@ -15,6 +16,7 @@ typedef struct {
 typedef struct {
     mt_store store;        /* in the order added */
     mt_object_link *links; /* one per object */
+    mt_text class_names;   /* of named objects, whose class_id is an offset into it */
     size_t class_capacity, image_capacity, object_capacity, link_capacity, string_capacity;
 } mt_builder;
 
@@ -24,6 +26,10 @@ mt_status mt_builder_add_image(mt_builder *builder, int64_t id, const char *file
 /* The object's class_index is filled in at the finish. */
 mt_status mt_builder_add_object(mt_builder *builder, int64_t image_id, int64_t class_id,
                                 const mt_object *object, mt_error *err);
+/* For formats with no class list, in place of the two calls that take class ids: at the finish the
+ * names are sorted and numbered from 1. */
+mt_status mt_builder_add_named_object(mt_builder *builder, int64_t image_id, const char *class_name,
+                                      const mt_object *object, mt_error *err);
 
 /* Sorts by id and groups the objects by image. An id that repeats, or that an object names and
  * nothing has, is an input error. `image_folder` may be NULL. */

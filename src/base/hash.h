@@ -1,0 +1,19 @@
+/* hash.h: FNV-1a, for fingerprints and for turning names into numbers. It resists no attacker.
+ * Threads: no shared state. */
+#ifndef MT_BASE_HASH_H
+#define MT_BASE_HASH_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define MT_HASH_START UINT64_C(0xcbf29ce484222325)
+
+/* Continues `hash`, which is MT_HASH_START at first. */
+static inline uint64_t mt_hash_bytes(uint64_t hash, const void *bytes, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        hash = (hash ^ ((const unsigned char *)bytes)[i]) * UINT64_C(0x100000001b3);
+    return hash;
+}
+
+#endif

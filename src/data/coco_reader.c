@@ -1,0 +1,252 @@
+#include "data/coco_reader.h"
+
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/memory.h"
+#include "data/names.h"
+#include "data/tally.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Depths of events in {"images": [{"id": 1, "bbox": [0]}]}. */
+enum { AT_ROOT, AT_SECTION, AT_RECORD, AT_FIELD, AT_BOX_NUMBER };
+
+typedef enum { IMAGES, ANNOTATIONS, CATEGORIES, SECTION_COUNT } section_id;
+typedef enum {
+    ID,
+    IMAGE_ID,
+    CATEGORY_ID,
+    BBOX,
+    AREA,
+    ISCROWD,
+    FILE_NAME,
+    WIDTH,
+    HEIGHT,
+    NAME,
+    FIELD_COUNT
+} field_id;
+
+#define BIT(index) (1U << (index))
+
+static const char *const field_names[FIELD_COUNT] = {"id",     "image_id", "category_id", "bbox",
+                                                     "area",   "iscrowd",  "file_name",   "width",
+                                                     "height", "name"};
+
+static const struct {
+    const char *name;
+    unsigned required, optional;
+} sections[SECTION_COUNT] = {{"images", BIT(ID), BIT(FILE_NAME) | BIT(WIDTH) | BIT(HEIGHT)},
+                             {"annotations", BIT(IMAGE_ID) | BIT(CATEGORY_ID) | BIT(BBOX),
+                              BIT(ID) | BIT(AREA) | BIT(ISCROWD)},
+                             {"categories", BIT(ID), BIT(NAME)}};
+
+typedef struct {
+    unsigned fields; /* those seen */
+    int64_t numbers[FIELD_COUNT];
+    mt_object object;
+    size_t box_numbers;
+} coco_record;
+
+typedef struct {
+    const char *path;
+    mt_builder *builder;
+    unsigned sections_seen;
+    section_id section;
+    size_t index; /* of the record in its section */
+    field_id field;
+    coco_record record;
+    char text[MT_PATH_MAX]; /* the record's file_name or name */
+    int64_t *annotation_ids;
+    size_t id_count, id_capacity;
+    mt_tally text_ids;
+} coco_parser;
+
+bool mt_coco_image_id(const mt_json_event *event, int64_t *id)
+{
+    if (mt_json_integer(event, id)) return true;
+    if (event->kind != MT_JSON_STRING) return false;
+    /* 53 bits survive tools that hold numbers as doubles. */
+    const uint64_t hash = mt_hash_bytes(MT_HASH_START, event->text, event->length);
+    *id = (int64_t)((hash ^ hash >> 53) & ((1ULL << 53) - 1));
+    return true;
+}
+
+static mt_status bad_value(const coco_parser *p, const mt_json_event *event, const char *expected,
+                           mt_error *err)
+{
+    return mt_fail(err, MT_ERR_INPUT, "%s must be %s%s%.*s", field_names[p->field], expected,
+                   event->length ? ", not " : "", event->length < 60 ? (int)event->length : 60,
+                   event->text);
+}
+
+static mt_status take_text(coco_parser *p, const mt_json_event *event, mt_error *err)
+{
+    if (event->kind != MT_JSON_STRING && event->kind != MT_JSON_NUMBER)
+        return bad_value(p, event, "a string", err);
+    if (event->length >= sizeof p->text || memchr(event->text, 0, event->length))
+        return bad_value(p, event, "text of at most 4095 bytes", err);
+    memcpy(p->text, event->text, event->length);
+    p->text[event->length] = '\0';
+    return MT_OK;
+}
+
+static mt_status take_id(coco_parser *p, const mt_json_event *event, mt_error *err)
+{
+    int64_t *id = &p->record.numbers[p->field];
+    if (mt_json_integer(event, id)) return MT_OK;
+    if (p->field == CATEGORY_ID || p->section == CATEGORIES || !mt_coco_image_id(event, id))
+        return bad_value(p, event, "a whole number of at most 64 bits", err);
+    if (p->section == IMAGES)
+        mt_tally_add(&p->text_ids, "%s: \"%.*s\"", p->path, (int)event->length, event->text);
+    return MT_OK;
+}
+
+static mt_status take_value(coco_parser *p, const mt_json_event *event, mt_error *err)
+{
+    coco_record *record = &p->record;
+    int64_t *number = &record->numbers[p->field];
+    if (event->kind == MT_JSON_NULL) return MT_OK;
+    record->fields |= BIT(p->field);
+    switch (p->field) {
+    case FILE_NAME:
+    case NAME: return take_text(p, event, err);
+    case BBOX:
+        if (event->kind == MT_JSON_ARRAY_BEGIN) record->box_numbers = 0;
+        if (event->kind == MT_JSON_ARRAY_BEGIN || record->box_numbers == 4) return MT_OK;
+        return bad_value(p, event, "four numbers: [x, y, width, height]", err);
+    case AREA:
+        if (mt_json_double(event, &record->object.area)) return MT_OK;
+        return bad_value(p, event, "a finite number", err);
+    case ISCROWD:
+        *number = event->kind == MT_JSON_TRUE;
+        if (*number || event->kind == MT_JSON_FALSE) return MT_OK;
+        if (mt_json_integer(event, number) && (*number == 0 || *number == 1)) return MT_OK;
+        return bad_value(p, event, "0 or 1", err);
+    case WIDTH:
+    case HEIGHT:
+        if (mt_json_integer(event, number) && *number >= 0 && *number <= INT32_MAX) return MT_OK;
+        return bad_value(p, event, "a whole number of pixels", err);
+    default: return take_id(p, event, err);
+    }
+}
+
+static mt_status take_box_number(coco_parser *p, const mt_json_event *event, mt_error *err)
+{
+    coco_record *record = &p->record;
+    if (record->box_numbers == 4)
+        return mt_fail(err, MT_ERR_INPUT, "bbox must be four numbers: [x, y, width, height]");
+    if (mt_json_double(event, &record->object.box[record->box_numbers++])) return MT_OK;
+    return bad_value(p, event, "made of finite numbers", err);
+}
+
+static void take_field_name(coco_parser *p, mt_json_event *event)
+{
+    const unsigned wanted = sections[p->section].required | sections[p->section].optional;
+    for (p->field = 0; p->field < FIELD_COUNT; p->field++)
+        if (wanted & BIT(p->field) && mt_json_equals(event, field_names[p->field])) return;
+    event->skip = true;
+}
+
+static mt_status add_annotation(coco_parser *p, mt_error *err)
+{
+    coco_record *record = &p->record;
+    mt_object *object = &record->object;
+    if (!(record->fields & BIT(AREA))) object->area = object->box[2] * object->box[3];
+    object->crowd = record->numbers[ISCROWD];
+    if (record->fields & BIT(ID)) {
+        object->id_is_zero = record->numbers[ID] == 0;
+        MT_TRY(
+            mt_reserve(&p->annotation_ids, &p->id_capacity, p->id_count + 1, sizeof(int64_t), err));
+        p->annotation_ids[p->id_count++] = record->numbers[ID];
+    }
+    return mt_builder_add_object(p->builder, record->numbers[IMAGE_ID],
+                                 record->numbers[CATEGORY_ID], object, err);
+}
+
+static mt_status end_record(coco_parser *p, mt_error *err)
+{
+    const int64_t *numbers = p->record.numbers;
+    const unsigned missing = sections[p->section].required & ~p->record.fields;
+    if (missing)
+        return mt_fail(err, MT_ERR_INPUT, "has no %s", field_names[__builtin_ctz(missing)]);
+    if (p->section == ANNOTATIONS) return add_annotation(p, err);
+    if (p->section == IMAGES)
+        return mt_builder_add_image(p->builder, numbers[ID], mt_forward_slashes(p->text),
+                                    (int)numbers[WIDTH], (int)numbers[HEIGHT], err);
+    if (!p->text[0]) snprintf(p->text, sizeof p->text, "%" PRId64, numbers[ID]);
+    return mt_builder_add_class(p->builder, numbers[ID], p->text, err);
+}
+
+static mt_status in_record(coco_parser *p, mt_json_event *event, mt_error *err)
+{
+    if (event->depth == AT_BOX_NUMBER) return take_box_number(p, event, err);
+    if (event->kind == MT_JSON_KEY) {
+        take_field_name(p, event);
+        return MT_OK;
+    }
+    if (event->depth == AT_FIELD) return take_value(p, event, err);
+    if (event->kind == MT_JSON_OBJECT_END) return end_record(p, err);
+    if (event->kind != MT_JSON_OBJECT_BEGIN) return mt_fail(err, MT_ERR_INPUT, "must be an object");
+    p->record = (coco_record){0};
+    p->text[0] = '\0';
+    return MT_OK;
+}
+
+static mt_status at_section(coco_parser *p, mt_json_event *event, mt_error *err)
+{
+    if (event->kind != MT_JSON_KEY) {
+        if (event->kind == MT_JSON_ARRAY_BEGIN || event->kind == MT_JSON_ARRAY_END) return MT_OK;
+        return mt_fail(err, MT_ERR_INPUT, "\"%s\" must be a list", sections[p->section].name);
+    }
+    for (p->section = 0; p->section < SECTION_COUNT; p->section++) {
+        if (!mt_json_equals(event, sections[p->section].name)) continue;
+        if (p->sections_seen & BIT(p->section))
+            return mt_fail(err, MT_ERR_INPUT, "\"%s\" appears twice", sections[p->section].name);
+        p->sections_seen |= BIT(p->section);
+        p->index = 0;
+        return MT_OK;
+    }
+    event->skip = true;
+    return MT_OK;
+}
+
+static mt_status on_event(void *context, mt_json_event *event, mt_error *err)
+{
+    coco_parser *p = context;
+    if (event->depth == AT_SECTION) return at_section(p, event, err);
+    if (event->depth == AT_ROOT) {
+        if (event->kind == MT_JSON_OBJECT_BEGIN) return MT_OK;
+        if (event->kind == MT_JSON_OBJECT_END && p->sections_seen & BIT(IMAGES)) return MT_OK;
+        return mt_fail(err, MT_ERR_INPUT,
+                       "not COCO annotations, which are an object with the lists \"images\", "
+                       "\"annotations\" and \"categories\"");
+    }
+    const mt_status status = in_record(p, event, err);
+    if (status != MT_OK) mt_error_prefix(err, "%s[%zu]", sections[p->section].name, p->index);
+    p->index += event->depth == AT_RECORD && event->kind == MT_JSON_OBJECT_END;
+    return status;
+}
+
+static void warn_of_repeated_ids(coco_parser *p, const mt_log *log)
+{
+    int64_t *ids = p->annotation_ids;
+    mt_tally repeats = {0};
+    if (ids) qsort(ids, p->id_count, sizeof *ids, mt_compare_ids);
+    for (size_t i = 1; ids && i < p->id_count; i++)
+        if (ids[i] == ids[i - 1]) mt_tally_add(&repeats, "%s: id %" PRId64, p->path, ids[i]);
+    mt_tally_warn(&repeats, "annotations that repeat an id, each kept on its own image", log);
+}
+
+mt_status mt_coco_parse(const char *path, mt_builder *builder, const mt_log *log, mt_error *err)
+{
+    coco_parser parser = {.path = path, .builder = builder};
+    const mt_status status = mt_json_parse_file(path, on_event, &parser, err);
+    if (status == MT_OK) {
+        warn_of_repeated_ids(&parser, log);
+        mt_tally_warn(&parser.text_ids, "image ids that are text, replaced by numbers", log);
+    }
+    free(parser.annotation_ids);
+    return status;
+}

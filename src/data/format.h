@@ -1,0 +1,49 @@
+/* format.h: what an annotation format provides. A new one needs a row in layout.c's table.
+ * Ownership: a zeroed mt_layout is empty. It owns its strings; call mt_layout_free in every case.
+ * Threads: no shared state. */
+#ifndef MT_DATA_FORMAT_H
+#define MT_DATA_FORMAT_H
+
+#include "data/names.h"
+#include "data/store.h"
+
+typedef struct mt_format mt_format;
+
+/* Where one split is. */
+typedef struct {
+    const mt_format *format;
+    char *name;
+    char *labels; /* the file or folder of annotations */
+    char *list;   /* a file that names the split's images, or NULL */
+} mt_split;
+
+typedef struct {
+    mt_split *splits;
+    size_t count, capacity;
+} mt_layout;
+
+struct mt_format {
+    const char *looks_for; /* for the message when nothing is found */
+    /* Adds the splits at `path`, a file or a folder; none if it is not of this format. */
+    mt_status (*find)(const char *path, mt_layout *layout, mt_error *err);
+    /* Opens no image. Sizes that the annotations lack are zero. The caller frees `*out`, even
+     * after a failure. */
+    mt_status (*read)(const mt_split *split, const mt_log *log, mt_store **out, mt_error *err);
+};
+
+extern const mt_format mt_coco_format, mt_voc_format;
+
+/* The name of a split that has none. */
+#define MT_UNNAMED_SPLIT "all"
+
+mt_status mt_layout_add(mt_layout *layout, const mt_format *format, const char *name,
+                        const char *labels, const char *list, mt_error *err);
+void mt_layout_free(mt_layout *layout);
+
+/* The folders that exist and may hold the images of a split whose annotations are in
+ * `label_folder`, the likeliest first. */
+mt_status mt_image_folders(const char *label_folder, const char *split, mt_names *folders,
+                           mt_error *err);
+bool mt_folder_has(const char *folder, const char *file_name);
+
+#endif

@@ -1,0 +1,181 @@
+#include "data/layout.h"
+
+#include "data/split_name.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Where a folder holds several formats, the first wins. */
+static const mt_format *const formats[] = {&mt_coco_format, &mt_voc_format};
+
+enum { SEARCH_DEPTH = 3 }; /* as in download/VOCtrainval/VOCdevkit/VOC2007 */
+
+static mt_status find_here(const char *path, mt_layout *layout, mt_error *err)
+{
+    for (size_t i = 0; i < MT_COUNT(formats) && !layout->count; i++)
+        MT_TRY(formats[i]->find(path, layout, err));
+    return MT_OK;
+}
+
+static void replace_layout(mt_layout *layout, mt_layout *by)
+{
+    mt_layout_free(layout);
+    *layout = *by;
+    *by = (mt_layout){0};
+}
+
+/* Joins a subfolder's name to its parent's. False for one that cannot be part of a data set. */
+static bool enter(char path[MT_PATH_MAX], const char *folder, const char *child)
+{
+    mt_error too_long;
+    return strcmp(child, "__MACOSX") != 0 &&
+           mt_path(path, &too_long, "%s/%s", folder, child) == MT_OK &&
+           access(path, R_OK | X_OK) == 0;
+}
+
+/* train/, valid/ and their like, each with annotations of its own. These replace `layout`. */
+static mt_status find_split_folders(const char *folder, const mt_names *children, mt_layout *layout,
+                                    mt_error *err)
+{
+    mt_layout all = {0};
+    mt_status status = MT_OK;
+    bool usual_name = false;
+    for (size_t i = 0; i < children->count && status == MT_OK; i++) {
+        const char *name = children->items[i];
+        char path[MT_PATH_MAX];
+        mt_layout one = {0};
+        if (enter(path, folder, name)) status = find_here(path, &one, err);
+        if (status == MT_OK && one.count == 1) {
+            usual_name |= mt_split_meaning_of(name).plain;
+            status = mt_layout_add(&all, one.splits->format, name, one.splits->labels,
+                                   one.splits->list, err);
+        }
+        mt_layout_free(&one);
+    }
+    if (usual_name && all.count > layout->count) replace_layout(layout, &all);
+    mt_layout_free(&all);
+    return status;
+}
+
+static mt_status search(const char *folder, int depth, mt_layout *layout, mt_error *err);
+
+/* The one data set somewhere below `folder`. */
+static mt_status find_below(const char *folder, const mt_names *children, int depth,
+                            mt_layout *layout, mt_error *err)
+{
+    mt_status status = MT_OK;
+    const char *first = NULL;
+    for (size_t i = 0; i < children->count && status == MT_OK; i++) {
+        char path[MT_PATH_MAX];
+        mt_layout found = {0};
+        if (enter(path, folder, children->items[i])) status = search(path, depth, &found, err);
+        if (status == MT_OK && found.count && first) {
+            status = mt_fail(err, MT_ERR_INPUT,
+                             "%s: holds several data sets, such as %s and %s; give the path of one",
+                             folder, first, children->items[i]);
+        } else if (found.count) {
+            first = children->items[i];
+            replace_layout(layout, &found);
+        }
+        mt_layout_free(&found);
+    }
+    return status;
+}
+
+static mt_status search(const char *folder, int depth, mt_layout *layout, mt_error *err)
+{
+    MT_TRY(find_here(folder, layout, err));
+    if (layout->count > 1 || depth == 0) return MT_OK;
+    /* Folders of splits outrank a single file beside them, which is often what they came from. */
+    mt_names children = {0};
+    mt_status status = mt_list_folder(folder, NULL, &children, err);
+    if (status == MT_OK) status = find_split_folders(folder, &children, layout, err);
+    if (status == MT_OK && !layout->count)
+        status = find_below(folder, &children, depth - 1, layout, err);
+    mt_names_free(&children);
+    return status;
+}
+
+mt_status mt_layout_find(const char *path, mt_layout *layout, mt_error *err)
+{
+    char root[MT_PATH_MAX];
+    MT_TRY(mt_path(root, err, "%s", path));
+    for (size_t length = strlen(root); length > 1 && root[length - 1] == '/';)
+        root[--length] = '\0';
+    if (access(root, R_OK) != 0)
+        return mt_fail(err, MT_ERR_INPUT, "%s: cannot open: %s", path, mt_reason(errno).text);
+    MT_TRY(mt_is_folder(root) ? search(root, SEARCH_DEPTH, layout, err)
+                              : find_here(root, layout, err));
+    if (layout->count) return MT_OK;
+
+    mt_error_set(err, MT_ERR_INPUT, "%s: no data set found; looked for", path);
+    for (size_t i = 0; i < MT_COUNT(formats); i++)
+        mt_error_set(err, MT_ERR_INPUT, "%s%s %s", err->message, i ? ", and for" : "",
+                     formats[i]->looks_for);
+    return MT_ERR_INPUT;
+}
+
+/* Ends the message in `err` with the names to choose from. */
+static mt_status offer_splits(const mt_layout *layout, mt_error *err)
+{
+    for (size_t i = 0; i < layout->count && strlen(err->message) < 1000; i++)
+        mt_error_set(err, MT_ERR_INPUT, "%s%s %s", err->message, i ? "," : "; the splits are",
+                     layout->splits[i].name);
+    return MT_ERR_INPUT;
+}
+
+/* Counts the splits of a kind, and gives the last. Plain names hide the others. */
+static size_t find_kind(const mt_layout *layout, mt_split_kind kind, const mt_split **split)
+{
+    size_t count = 0;
+    for (int plain = 1; plain >= 0 && !count; plain--)
+        for (size_t i = 0; i < layout->count; i++) {
+            const mt_split_meaning meaning = mt_split_meaning_of(layout->splits[i].name);
+            if (meaning.kind != kind || meaning.plain != plain) continue;
+            *split = &layout->splits[i];
+            count++;
+        }
+    return count;
+}
+
+static mt_status pick_by_name(const mt_layout *layout, const char *name, const mt_split **split,
+                              mt_error *err)
+{
+    for (size_t i = 0; i < layout->count; i++)
+        if (strcmp(layout->splits[i].name, name) == 0) {
+            *split = &layout->splits[i];
+            return MT_OK;
+        }
+    /* "val" finds "valid" or "val2017", but "val2014" does not. */
+    const mt_split_meaning meaning = mt_split_meaning_of(name);
+    if (meaning.plain && !strpbrk(name, "0123456789") &&
+        find_kind(layout, meaning.kind, split) == 1)
+        return MT_OK;
+    mt_error_set(err, MT_ERR_INPUT, "no split is called \"%s\"", name);
+    return offer_splits(layout, err);
+}
+
+mt_status mt_layout_pick(const mt_layout *layout, mt_split_role role, const char *name,
+                         const mt_split **split, mt_error *err)
+{
+    static const struct {
+        mt_split_kind first, second;
+        const char *purpose, *setting;
+    } roles[] = {
+        [MT_SPLIT_TRAIN] = {MT_NAMED_TRAIN, MT_NAMED_TRAINVAL, "training", "data.train_split"},
+        [MT_SPLIT_VAL] = {MT_NAMED_VAL, MT_NAMED_VAL, "validation", "data.val_split"},
+        [MT_SPLIT_EVAL] = {MT_NAMED_VAL, MT_NAMED_TEST, "evaluation", "--split"}};
+    *split = NULL;
+    if (name && *name) return pick_by_name(layout, name, split, err);
+    if (layout->count == 1) {
+        if (role != MT_SPLIT_VAL) *split = layout->splits;
+        return MT_OK;
+    }
+    size_t count = find_kind(layout, roles[role].first, split);
+    if (!count) count = find_kind(layout, roles[role].second, split);
+    if (count == 1 || (count == 0 && role == MT_SPLIT_VAL)) return MT_OK;
+    mt_error_set(err, MT_ERR_INPUT, "%s split is named as one for %s; choose with %s",
+                 count ? "more than one" : "no", roles[role].purpose, roles[role].setting);
+    return offer_splits(layout, err);
+}

@@ -1,0 +1,98 @@
+#include "data/names.h"
+
+#include "base/file.h"
+#include "base/memory.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+mt_status mt_names_add(mt_names *names, const char *name, size_t length, mt_error *err)
+{
+    MT_TRY(mt_reserve(&names->items, &names->capacity, names->count + 1, sizeof(char *), err));
+    char *copy = mt_alloc(length + 1, 1, err);
+    if (!copy) return MT_ERR_MEMORY;
+    names->items[names->count++] = memcpy(copy, name, length);
+    return MT_OK;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+void mt_names_sort(mt_names *names)
+{
+    if (names->count) qsort(names->items, names->count, sizeof(char *), compare_names);
+}
+
+void mt_names_free(mt_names *names)
+{
+    for (size_t i = 0; i < names->count; i++)
+        free(names->items[i]);
+    free(names->items);
+    *names = (mt_names){0};
+}
+
+static bool is_subfolder(DIR *folder, const struct dirent *entry)
+{
+    if (entry->d_type != DT_LNK && entry->d_type != DT_UNKNOWN) return entry->d_type == DT_DIR;
+    struct stat info;
+    return fstatat(dirfd(folder), entry->d_name, &info, 0) == 0 && S_ISDIR(info.st_mode);
+}
+
+static mt_status cannot_list(const char *folder, mt_error *err)
+{
+    return mt_fail(err, MT_ERR_INPUT, "%s: cannot list: %s", folder, mt_reason(errno).text);
+}
+
+mt_status mt_list_folder(const char *folder, const char *suffix, mt_names *names, mt_error *err)
+{
+    DIR *listing = opendir(folder);
+    if (!listing) return errno == ENOENT || errno == ENOTDIR ? MT_OK : cannot_list(folder, err);
+    mt_status status = MT_OK;
+    while (status == MT_OK) {
+        errno = 0;
+        const struct dirent *entry = readdir(listing);
+        if (!entry) {
+            if (errno) status = cannot_list(folder, err);
+            break;
+        }
+        const char *name = entry->d_name;
+        if (name[0] != '.' && (suffix ? mt_ends_with(name, suffix) : is_subfolder(listing, entry)))
+            status = mt_names_add(names, name, strlen(name), err);
+    }
+    closedir(listing);
+    mt_names_sort(names);
+    return status;
+}
+
+bool mt_starts_with(const char *name, const char *prefix)
+{
+    return strncasecmp(name, prefix, strlen(prefix)) == 0;
+}
+
+bool mt_ends_with(const char *name, const char *suffix)
+{
+    const size_t length = strlen(name), tail = strlen(suffix);
+    return length >= tail && strcasecmp(name + length - tail, suffix) == 0;
+}
+
+char *mt_trim(char *text)
+{
+    static const char space[] = " \t\r\n";
+    text += strspn(text, space);
+    for (size_t length = strlen(text); length && strchr(space, text[length - 1]);)
+        text[--length] = '\0';
+    return text;
+}
+
+char *mt_forward_slashes(char *path)
+{
+    for (char *at = path; (at = strchr(at, '\\'));)
+        *at = '/';
+    return path;
+}

@@ -1,0 +1,35 @@
+/* names.h: lists of names, such as the entries of a folder.
+ * Ownership: a zeroed list is empty. It owns its strings; call mt_names_free in every case.
+ * Threads: one thread per list. */
+#ifndef MT_DATA_NAMES_H
+#define MT_DATA_NAMES_H
+
+#include "base/error.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct {
+    char **items;
+    size_t count, capacity;
+} mt_names;
+
+mt_status mt_names_add(mt_names *names, const char *name, size_t length, mt_error *err);
+/* By bytes, so that the order is the same in every locale. */
+void mt_names_sort(mt_names *names);
+void mt_names_free(mt_names *names);
+
+/* The sorted entries of `folder` that end with `suffix`, or with NULL its subfolders. Hidden
+ * entries are left out. A folder that does not exist has none. */
+mt_status mt_list_folder(const char *folder, const char *suffix, mt_names *names, mt_error *err);
+
+/* Both ignore letter case. */
+bool mt_starts_with(const char *name, const char *prefix);
+bool mt_ends_with(const char *name, const char *suffix);
+
+/* Cuts the white space off both ends, in place. */
+char *mt_trim(char *text);
+/* Turns the backslashes of a Windows path into slashes, in place. */
+char *mt_forward_slashes(char *path);
+
+#endif

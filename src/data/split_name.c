@@ -1,0 +1,37 @@
+#include "data/split_name.h"
+
+#include "base/error.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <strings.h>
+
+static mt_split_kind kind_of_word(const char *word, size_t length)
+{
+    static const struct {
+        const char *word;
+        mt_split_kind kind;
+    } usual[] = {{"train", MT_NAMED_TRAIN},       {"training", MT_NAMED_TRAIN},
+                 {"trainval", MT_NAMED_TRAINVAL}, {"val", MT_NAMED_VAL},
+                 {"valid", MT_NAMED_VAL},         {"validation", MT_NAMED_VAL},
+                 {"test", MT_NAMED_TEST},         {"testing", MT_NAMED_TEST}};
+    for (size_t i = 0; i < MT_COUNT(usual); i++)
+        if (strlen(usual[i].word) == length && strncasecmp(word, usual[i].word, length) == 0)
+            return usual[i].kind;
+    return MT_NAMED_OTHER;
+}
+
+mt_split_meaning mt_split_meaning_of(const char *name)
+{
+    unsigned kinds = 0, words = 0;
+    while (*name) {
+        size_t length = 0;
+        while (isalpha((unsigned char)name[length]))
+            length++;
+        kinds |= kind_of_word(name, length);
+        words += length > 0;
+        name += length ? length : 1;
+    }
+    if (kinds > MT_NAMED_TEST) kinds = MT_NAMED_OTHER; /* such as "train_test" */
+    return (mt_split_meaning){(mt_split_kind)kinds, kinds && words == 1};
+}

@@ -1,0 +1,23 @@
+/* split_name.h: what a split is for, judged by its name.
+ * Threads: no shared state. */
+#ifndef MT_DATA_SPLIT_NAME_H
+#define MT_DATA_SPLIT_NAME_H
+
+#include <stdbool.h>
+
+typedef enum {
+    MT_NAMED_OTHER = 0,
+    MT_NAMED_TRAIN = 1,
+    MT_NAMED_VAL = 2,
+    MT_NAMED_TRAINVAL = MT_NAMED_TRAIN | MT_NAMED_VAL,
+    MT_NAMED_TEST = 4
+} mt_split_kind;
+
+typedef struct {
+    mt_split_kind kind;
+    bool plain; /* one usual word and perhaps a number: "val2017", but not "val_small" */
+} mt_split_meaning;
+
+mt_split_meaning mt_split_meaning_of(const char *name);
+
+#endif
