@@ -1,0 +1,393 @@
+"""The COCO and VOC readers and the search for layouts, through tests/tools/read_dataset.c."""
+
+import json
+import subprocess
+import sys
+import xml.etree.ElementTree as ET
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from pycocotools.coco import COCO
+
+BOX = [8, 10, 20, 30]
+BNDBOX = "<bndbox><xmin>9</xmin><ymin>11</ymin><xmax>28</xmax><ymax>40</ymax></bndbox>"
+
+
+@pytest.fixture
+def read(tool):
+    """read(role, path[, split]) gives the store, with its `warnings`."""
+
+    def run(*arguments, **options):
+        result = tool("read_dataset")(*arguments, **options)
+        store = json.loads(result.stdout)
+        return store and store | {"warnings": result.stderr.splitlines()}
+
+    return run
+
+
+@pytest.fixture
+def refused(tool):
+    return lambda *arguments: tool("read_dataset")(*arguments, status=2).stderr
+
+
+def coco(file_name="a.jpg", **annotation):
+    return {
+        "images": [{"id": 1, "file_name": file_name, "width": 64, "height": 48}],
+        "annotations": [{"id": 1, "image_id": 1, "category_id": 3, "bbox": BOX} | annotation],
+        "categories": [{"id": 3, "name": "cat"}],
+    }
+
+
+def voc(body=f"<name>cat</name>{BNDBOX}", file_name="a.jpg", size=(64, 48)):
+    return (
+        f"<annotation>\n<filename>{file_name}</filename>\n"
+        f"<size><width>{size[0]}</width><height>{size[1]}</height></size>\n"
+        f"<object>{body}</object>\n</annotation>\n"
+    )
+
+
+def write(root, files):
+    """`files` maps paths to content, or is a string of paths that get the usual content."""
+    if isinstance(files, str):
+        files = dict.fromkeys(files.split())
+    for name, content in files.items():
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if content is None:
+            content = {".json": coco(), ".xml": voc(), ".txt": "a\n"}.get(path.suffix)
+        if content is None:
+            Image.new("RGB", (64, 48)).save(path)
+        elif isinstance(content, bytes):
+            path.write_bytes(content)
+        else:
+            path.write_text(content if isinstance(content, str) else json.dumps(content))
+    return root
+
+
+def boxes(store):
+    return [[item["bbox"] for item in image["objects"]] for image in store["images"]]
+
+
+def assert_one_warning(store, *parts):
+    (warning,) = store["warnings"]
+    assert all(part in warning for part in parts), warning
+
+
+@pytest.mark.parametrize(
+    "role, folder, file",
+    [
+        ("train", "facade-coco", "train/_annotations.coco.json"),
+        ("val", "facade-coco", "valid/_annotations.coco.json"),
+        ("train", "export-roboflow/coco", "train/_annotations.coco.json"),
+        ("train", "export-datumaro/coco", "annotations/instances_train.json"),
+        ("eval", "export-datumaro/coco", "annotations/instances_val.json"),
+        ("val", "export-datumaro/roboflow-coco", "val/_annotations.coco.json"),
+        ("truth", "export-cvat/coco", "annotations/instances_default.json"),
+        ("truth", "coco-eval-100", "instances_val2014_100.json"),
+    ],
+)
+def test_real_coco_equals_pycocotools(read, shared_data, role, folder, file):
+    store, truth = read(role, shared_data(folder)), COCO(shared_data(folder) / file)
+    assert store["classes"] == [[i, truth.cats[i]["name"]] for i in sorted(truth.cats)]
+    assert store["images"] == [
+        {key: truth.imgs[i][key] for key in ("id", "width", "height", "file_name")}
+        | {
+            "objects": [
+                {key: item[key] for key in ("category_id", "iscrowd", "area", "bbox")}
+                for item in truth.imgToAnns[i]
+            ]
+        }
+        for i in sorted(truth.imgs)
+    ]
+
+
+@pytest.mark.parametrize(
+    "role, folder, split, labels, counts",
+    [
+        ("train", "bccd", "", "Annotations", (205, 2805)),
+        ("val", "bccd", "", "Annotations", (87, 1138)),
+        ("eval", "bccd", "test", "Annotations", (72, 945)),
+        ("truth", "export-cvat/voc", "", "Annotations", (100, 273)),
+        ("train", "export-datumaro/voc", "", "Annotations", (1, 2)),
+        ("train", "export-datumaro/roboflow-voc", "", "train", (2, 2)),
+    ],
+)
+def test_real_voc_equals_element_tree(read, shared_data, role, folder, split, labels, counts):
+    store = read(role, shared_data(folder), split)
+    assert (len(store["images"]), sum(map(len, boxes(store)))) == counts
+    assert not store["warnings"]
+    names = dict(store["classes"])
+    assert list(names.items()) == list(enumerate(sorted(names.values()), 1))
+    for image in store["images"]:
+        root = ET.parse(shared_data(folder) / labels / f"{Path(image['file_name']).stem}.xml")
+        expected = []
+        for item in root.findall("object"):
+            x1, y1, x2, y2 = (
+                float(item.findtext(f"bndbox/{tag}")) for tag in ("xmin", "ymin", "xmax", "ymax")
+            )
+            x1, y1 = max(x1 - 1, 0), max(y1 - 1, 0)
+            expected.append((item.findtext("name"), [x1, y1, x2 - x1, y2 - y1]))
+        assert [(names[o["category_id"]], o["bbox"]) for o in image["objects"]] == expected
+        assert image["width"] == int(root.findtext("size/width"))
+
+
+LAYOUTS = {
+    "annotations/instances_train2017.json annotations/instances_val2017.json "
+    "annotations/captions_val2017.json train2017/a.jpg val2017/a.jpg": ("train2017", "val2017"),
+    "annotations/train.json annotations/validation.json annotations/val_small.json "
+    "images/train/a.jpg images/validation/a.jpg": ("images/train", "images/validation"),
+    "my_train.json my_val.json images/a.jpg": ("images", "images"),
+    "train/labels.json train/data/a.jpg test/labels.json": ("train/data", None),
+    "result.json images/a.jpg": ("images", None),
+    "all.json train/_annotations.coco.json train/a.jpg valid/_annotations.coco.json valid/a.jpg": (
+        "train",
+        "valid",
+    ),
+    "Annotations/a.xml JPEGImages/a.png": ("JPEGImages", None),
+    "a.xml ._a.xml a.jpg unlabelled.jpg": (".", None),
+    "Train/a.xml Train/a.jpg Val/a.xml Val/a.JPG": ("Train", "Val"),
+    "annotations/train/a.xml images/train/a.jpg annotations/val/a.xml images/val/a.jpg": (
+        "images/train",
+        "images/val",
+    ),
+    "kit/07/Annotations/a.xml kit/07/JPEGImages/a.jpg kit/07/ImageSets/Main/trainval.txt "
+    "kit/07/ImageSets/Main/test.txt __MACOSX/a.xml": ("kit/07/JPEGImages", None),
+}
+
+
+@pytest.mark.parametrize("files", LAYOUTS, ids=range(len(LAYOUTS)))
+def test_layouts(read, tmp_path, files):
+    root = write(tmp_path / "set", files)
+    for role, folder in zip(("train", "val"), LAYOUTS[files], strict=True):
+        for path in f"{root}/", ".":
+            store = read(role, path, cwd=root)
+            if folder is None:
+                assert store is None
+            else:
+                assert (root / store["image_folder"]).resolve() == (root / folder).resolve()
+                assert boxes(store) == [[BOX]] and not store["warnings"]
+
+
+def test_splits_are_chosen_by_name(read, refused, tmp_path):
+    write(tmp_path, "train2014.json train2017.json valid.json test.json a.jpg")
+    assert read("eval", tmp_path)["split"] == read("eval", tmp_path, "val")["split"] == "valid"
+    assert read("train", tmp_path, "train2017")["split"] == "train2017"
+    assert "data.train_split" in refused("train", tmp_path)
+    assert "splits are test, train2014, train2017, valid" in refused("eval", tmp_path, "val2014")
+    (tmp_path / "valid.json").unlink()
+    assert read("eval", tmp_path)["split"] == "test"
+    assert read("val", tmp_path) is None
+    assert_one_warning(read("train", tmp_path / "test.json"), "training on split test")
+
+
+def test_paths_without_one_data_set(refused, tmp_path):
+    write(tmp_path, {"empty/notes.json": {"a": 1}, "empty/results.json": []})
+    message = refused("train", tmp_path / "empty")
+    assert "no data set found" in message and "COCO" in message and "VOC" in message
+    assert "No such file" in refused("train", tmp_path / "absent")
+    assert "such as one and two" in refused("train", write(tmp_path, "one/a.xml two/a.xml"))
+
+
+def test_a_damaged_validation_file_is_not_overlooked(refused, tmp_path):
+    write(tmp_path, {"train/_annotations.coco.json": None, "valid/_annotations.coco.json": ""})
+    assert "empty or cut short" in refused("val", tmp_path)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        dict(reversed(coco().items())),
+        coco(id="x", image_id="1", category_id=3.0, bbox=["8", "10.0", 2e1, 30]),
+        coco(area=None, iscrowd=False, segmentation={"counts": "[0[", "bbox": [1]}),
+        coco(file_name="C:\\Users\\me\\a.jpg"),
+        json.dumps(coco(), indent=2).replace("\n", "\r\n").encode("utf-8-sig"),
+        json.dumps(coco()).encode("utf-16"),
+    ],
+    ids=["order", "strings", "optional", "foreign path", "bom", "utf-16"],
+)
+def test_coco_spellings(read, tmp_path, content):
+    write(tmp_path, {"clean.json": coco(area=600, iscrowd=0), "x.json": content, "a.jpg": None})
+    store = read("train", tmp_path / "x.json")
+    assert store | {"split": "clean"} == read("train", tmp_path / "clean.json")
+
+
+def test_coco_ids_that_repeat_or_are_text(read, tmp_path):
+    data = coco(id=7, image_id="left")
+    data["images"] = [{"id": "left", "file_name": "l"}, {"id": 2**63 - 1, "file_name": "r"}]
+    data["annotations"] += coco(id=7, image_id=2**63 - 1, bbox=[1, 2, 3, 4])["annotations"]
+    store = read("truth", write(tmp_path, {"x.json": data}))
+    assert boxes(store) == [[BOX], [[1, 2, 3, 4]]]
+    assert store["images"][1]["id"] == 2**63 - 1
+    repeated, text = store["warnings"]
+    assert ": 1 (first: " in repeated and "x.json: id 7" in repeated and '"left"' in text
+
+
+@pytest.mark.parametrize(
+    "content, message",
+    [
+        (coco(image_id=9), "annotations[0]: image_id 9 is not among the images"),
+        (coco(category_id=9), "annotations[0]: category_id 9 is not among"),
+        (coco(category_id="cat"), "category_id must be a whole number"),
+        (coco(image_id=2**64), "image_id must be a whole number"),
+        (coco(bbox=None), "annotations[0]: has no bbox"),
+        (coco(bbox=[1, 2, 3]), "bbox must be four numbers"),
+        (coco(bbox=[1, 2, 3, 4, 5]), "bbox must be four numbers"),
+        (coco(bbox=[[1, 2, 3, 4]]), "bbox must be made of finite numbers"),
+        (coco(bbox=[1, 2, 3, float("nan")]), "not valid JSON"),
+        (coco(iscrowd=2), "iscrowd must be 0 or 1, not 2"),
+        (coco(iscrowd=1), "no box to train on"),
+        (coco(file_name="b.jpg"), "b.jpg: cannot open"),
+        (coco(file_name="x.json"), "image 1: "),
+        (coco() | {"images": coco()["images"] * 2}, "both have id 1"),
+        (coco() | {"categories": coco()["categories"] * 2}, "both have id 3"),
+        (coco() | {"categories": {}}, '"categories" must be a list'),
+        (coco() | {"images": [{"id": 1}, 2]}, "images[1]: must be an object"),
+        (coco() | {"images": [], "annotations": []}, "has no images"),
+        ([], "not COCO annotations"),
+        (json.dumps(coco())[:-9], "cut short"),
+    ],
+)
+def test_bad_coco(refused, tmp_path, content, message):
+    error = refused("train", write(tmp_path, {"x.json": content, "a.jpg": None}) / "x.json")
+    assert "x.json" in error and message in error
+
+
+def test_odd_boxes_stay_in_the_store_with_a_warning(read, tmp_path):
+    odd = [[8, 8, 0, 5], [30, 8, -6, 5], [60, 40, 20, 20]]
+    data = coco()
+    data["annotations"] += [coco(id=2 + i, bbox=box)["annotations"][0] for i, box in enumerate(odd)]
+    write(tmp_path, {"x.json": data, "a.jpg": None})
+    store = read("train", tmp_path)
+    assert boxes(store) == [[BOX, *odd]]
+    empty, clipped = store["warnings"]
+    assert "left out of training: 2 " in empty and "a.jpg, box [8, 8, 0, 5]" in empty
+    assert "clipped for training: 1 " in clipped
+    assert not read("eval", tmp_path)["warnings"]
+
+
+PART = "<part><name>ear</name><bndbox><xmin>1</xmin></bndbox></part>"
+NAMED = voc(f"<name>caf\u00e9 &amp; t</name>{BNDBOX}")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        NAMED.replace("<name>", "<difficult/><name>"),
+        NAMED.replace("</object>", f"<difficult>0</difficult>{PART}</object>"),
+        NAMED.replace(">9<", ">\n 9.0 <").replace("</name>", " </name>"),
+        NAMED.replace("a.jpg", "before_renaming.jpg"),
+        NAMED.replace("\n", "\r\n").encode("utf-8-sig"),
+        NAMED.encode("utf-16"),
+        f'\n<?xml version="1.0" encoding="utf-16"?>{NAMED}'.encode(),
+        f"<?xml version='1.0' encoding='windows-1252'?>{NAMED}".encode("cp1252"),
+    ],
+    ids=["empty tag", "part", "spaces", "stale name", "bom", "utf-16", "misdeclared", "cp1252"],
+)
+def test_voc_spellings(read, tmp_path, content):
+    store = read("train", write(tmp_path, {"a.xml": content, "a.jpg": None}))
+    assert store["classes"] == [[1, "caf\u00e9 & t"]] and not store["warnings"]
+    assert store["images"][0]["objects"] == [
+        {"category_id": 1, "iscrowd": 0, "area": 600, "bbox": BOX}
+    ]
+
+
+def test_voc_edges_difficult_objects_and_background(read, tmp_path):
+    files = {
+        "1.xml": voc(size=(0, 0)).replace(">9<", ">0<").replace(">11<", ">0<"),
+        "2.xml": voc(f"<name>ant</name><difficult>1</difficult>{BNDBOX}"),
+        "3.xml": voc("").replace("<object></object>", ""),
+        "a.jpg": None,
+    }
+    store = read("train", write(tmp_path, files))
+    assert boxes(store) == [[[0, 0, 28, 40]], [BOX], []]
+    assert store["classes"] == [[1, "ant"], [2, "cat"]]
+    assert store["images"][1]["objects"][0]["iscrowd"] == 1
+    assert [(i["id"], i["width"], i["height"]) for i in store["images"]] == [
+        (i, 64, 48) for i in (1, 2, 3)
+    ]
+    assert_one_warning(store, "no annotated size", ": 1 (", "a.jpg")
+
+
+@pytest.mark.parametrize(
+    "content, message",
+    [
+        (voc(BNDBOX), "a.xml:4: the object has no <name>"),
+        (voc(f"<name>cat</name>{PART}"), "a.xml:4: the object has no <xmin>"),
+        (voc(f"<name>cat</name>{BNDBOX * 2}"), "a.xml:4: the object has a second <xmin>"),
+        (voc().replace(">9<", ">9,5<"), 'a.xml:4: <xmin> must be a finite number, not "9,5"'),
+        (voc(size=(-1, 4)), "a.xml:3: <width> must be"),
+        (voc(size=(32, 48)), "a.jpg is 64x48, but is annotated as 32x48"),
+        (voc(file_name="x" * 5000), "a.xml:2: <filename> is longer than"),
+        (voc("<a>" * 200), "a.xml:4: nested deeper"),
+        (voc()[:-14], "cut short"),
+        (NAMED.encode("cp1252"), "a.xml:4: not valid XML (it is not UTF-8"),
+        ('<!DOCTYPE annotation [<!ENTITY e "ee">]>' + voc(), "entities are not supported"),
+        ("<annotations/>", "a.xml:1: not Pascal VOC XML"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_bad_voc(refused, tmp_path, content, message):
+    assert message in refused("train", write(tmp_path, {"a.xml": content, "a.jpg": None}))
+
+
+@pytest.fixture
+def listed(tmp_path):
+    write(tmp_path, "Annotations/a.xml Annotations/b.1.xml JPEGImages/a.jpg JPEGImages/b.1.jpg")
+    return lambda **lists: write(tmp_path, {f"ImageSets/Main/{k}.txt": v for k, v in lists.items()})
+
+
+@pytest.mark.parametrize(
+    "text", ["a.jpg \r\nb.1.jpg\r\n\r\n", "b.1\ra", "D:\\x\\a.JPG\nb.1", "a\nb.1".encode("utf-16")]
+)
+def test_voc_list_spellings(read, listed, text):
+    assert read("train", listed(train=text)) == read("train", listed(train="a\nb.1\n"))
+
+
+def test_voc_lists(read, refused, listed):
+    root = listed(train="a\nb.1\na\n", cat_train="a  1\nb.1 -1\n", small_train="a\n", val="")
+    assert_one_warning(read("train", root), "listed again", "train.txt: a")
+    assert "the splits are small_train, train, val\n" in refused("eval", root, "cat_train")
+    assert read("val", root) is None
+    assert 'val.txt: lists "c"' in refused("val", listed(val="c"))
+    write(root, "JPEGImages/c.png")
+    assert "taken as background: 1" in read("val", root)["warnings"][0]
+    (root / "ImageSets/Main/small_train.txt").unlink()
+    (root / "ImageSets/Main/cat_train.txt").unlink()
+    (root / "ImageSets/Main/train.txt").rename(root / "ImageSets/Main/trainval.txt")
+    assert_one_warning(read("val", listed(val="a")), "trainval", "too high")
+
+
+@pytest.mark.parametrize(
+    "annotated, used, warning",
+    [((20, 40), (20, 40), None), ((40, 20), (40, 20), "EXIF"), ((0, 0), (20, 40), "no annotated")],
+)
+def test_exif_orientation(read, tmp_path, annotated, used, warning):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (40, 20)).save(tmp_path / "a.jpg", exif=exif)
+    store = read("eval", write(tmp_path, {"a.xml": voc(size=annotated)}))
+    assert (store["images"][0]["width"], store["images"][0]["height"]) == used
+    if warning:
+        assert_one_warning(store, warning, ": 1 (", "a.jpg")
+    else:
+        assert not store["warnings"]
+
+
+def test_every_header_of_a_large_set_is_checked(read, refused, tmp_path):
+    Image.new("I;16", (64, 48)).save(tmp_path / "deep.png")
+    data = coco()
+    data["images"] = [data["images"][0] | {"id": i} for i in range(3000)]
+    for i in 1500, 2999:
+        data["images"][i]["file_name"] = "deep.png"
+    write(tmp_path, {"x.json": data, "a.jpg": None})
+    assert_one_warning(read("train", tmp_path), "16-bit", ": 2 (", "deep.png")
+    assert "image 1500: " in refused("train", write(tmp_path, {"deep.png": b""}))
+
+
+def test_the_benchmark_runs(tool, tmp_path):
+    script = Path(__file__).parents[2] / "bench" / "annotations.py"
+    build = tool("read_dataset").program.parents[1]
+    options = ["--build", build, "--cache", tmp_path, "--scale", "0.01", "--repeats", "1"]
+    result = subprocess.run([sys.executable, script, *options], capture_output=True, text=True)
+    assert "1,180 images, 8,600 polygons" in result.stdout, result.stderr
