@@ -82,10 +82,8 @@ static mt_status load_picture(mt_workspace *workspace, const mt_store *store, si
                               mt_error *err)
 {
     if (!store->image_folder) return mt_builtin_render(store, index, &workspace->image, err);
-    const char *name = mt_store_file_name(store, index);
     char path[MT_PATH_MAX];
-    MT_TRY(name[0] == '/' ? mt_path(path, err, "%s", name)
-                          : mt_path(path, err, "%s/%s", store->image_folder, name));
+    MT_TRY(mt_path(path, err, "%s/%s", store->image_folder, mt_store_file_name(store, index)));
     return mt_image_load(path, store->images[index].width, store->images[index].height,
                          &workspace->image, &workspace->spare, err);
 }

@@ -87,8 +87,8 @@ typedef struct {
 
 static blend blend_at(int index, int from, int to)
 {
-    /* Fused, as in PyTorch's vectorised CPU kernels and on GPUs. */
-    const float at = fmaxf(fmaf((float)from / (float)to, (float)index + 0.5F, -0.5F), 0);
+    /* In float like PyTorch, whose rounding shows at large coordinates. */
+    const float at = fmaxf((float)from / (float)to * ((float)index + 0.5F) - 0.5F, 0);
     const int first = (int)at < from ? (int)at : from - 1;
     return (blend){first, first + 1 < from ? first + 1 : first, fminf(at - (float)first, 1)};
 }

@@ -1,0 +1,5 @@
+add_library(mt_loader_fixtures STATIC fixtures.c)
+target_link_libraries(mt_loader_fixtures PUBLIC mt_test_support mt_data)
+
+mtrain_unit_tests(mt_loader_fixtures)
+mtrain_test_tool(image_tool mt_data)
