@@ -1,0 +1,214 @@
+/* Reads with pread: a mapped file that shrinks, or a failing network share, would raise SIGBUS. */
+#include "io/safetensors_format.h"
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "math/bf16.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+struct mt_safetensors {
+    char path[MT_PATH_MAX];
+    int fd;
+    uint64_t data_start;
+    mt_safetensors_header header;
+};
+
+static mt_status read_at(const mt_safetensors *file, uint64_t offset, void *buffer, size_t size,
+                         mt_error *err)
+{
+    for (size_t done = 0; done < size;) {
+        const ssize_t count =
+            pread(file->fd, (char *)buffer + done, size - done, (off_t)(offset + done));
+        if (count > 0)
+            done += (size_t)count;
+        else if (count == 0)
+            return mt_fail(err, MT_ERR_INPUT, "%s: the file is cut short before byte %" PRIu64,
+                           file->path, offset + done);
+        else if (errno != EINTR)
+            return mt_fail(err, MT_ERR_INPUT, "%s: cannot read: %s", file->path,
+                           mt_reason(errno).text);
+    }
+    return MT_OK;
+}
+
+/* What people have in place of a safetensors file, or NULL. */
+static const char *other_format(const char *start)
+{
+    static const char *const formats[][2] = {
+        {"PK\3\4", "a zip archive, such as a PyTorch .pth file; save its tensors with "
+                   "safetensors.torch.save_file"},
+        {"version https://git-lfs", "a Git LFS pointer; get the real file with 'git lfs pull'"},
+        {"<!doctype", "an HTML page; download the file itself, not the page about it"},
+        {"<html", "an HTML page; download the file itself, not the page about it"},
+        {"{\"", "JSON text"},
+        {"\x1f\x8b", "gzip data; unpack it first"}};
+    if (start[0] == '\x80' && start[1] >= 2 && start[1] <= 5)
+        return "a Python pickle, such as a .pkl or an old PyTorch .pth file; save its tensors with "
+               "safetensors.torch.save_file";
+    start += strspn(start, " \t\r\n");
+    for (size_t i = 0; i < MT_COUNT(formats); i++)
+        if (strncasecmp(start, formats[i][0], strlen(formats[i][0])) == 0) return formats[i][1];
+    return NULL;
+}
+
+static mt_status read_header_length(const mt_safetensors *file, uint64_t size, uint64_t *length,
+                                    mt_error *err)
+{
+    char start[64] = "";
+    MT_TRY(read_at(file, 0, start, size < sizeof start ? size : sizeof start - 1, err));
+    memcpy(length, start, sizeof *length);
+    const char *json = start + sizeof *length, *path = file->path;
+    const bool opens = json[strspn(json, " \t\r\n")] == '{';
+
+    /* A sound length can look like another format's signature, so the length is judged first. */
+    if (opens && *length <= MT_SAFETENSORS_MAX_HEADER) {
+        if (*length <= size - sizeof *length) return MT_OK;
+        return mt_fail(err, MT_ERR_INPUT,
+                       "%s: the file is cut short in its header, at byte %" PRIu64, path, size);
+    }
+    if (other_format(start))
+        return mt_fail(err, MT_ERR_INPUT, "%s: not a safetensors file but %s", path,
+                       other_format(start));
+    if (size <= sizeof *length)
+        return mt_fail(err, MT_ERR_INPUT, "%s: the file is %s", path, size ? "cut short" : "empty");
+    if (opens)
+        return mt_fail(err, MT_ERR_INPUT, "%s: the header has %s; the limit is %s", path,
+                       mt_bytes((double)*length).text, mt_bytes(MT_SAFETENSORS_MAX_HEADER).text);
+    return mt_fail(err, MT_ERR_INPUT, "%s: not a safetensors file: no header at byte 8", path);
+}
+
+static mt_status read_header(mt_safetensors *file, const char *path, mt_error *err)
+{
+    uint64_t size, length;
+    MT_TRY(mt_path(file->path, err, "%s", path));
+    MT_TRY(mt_open_input(path, &file->fd, &size, err));
+    MT_TRY(read_header_length(file, size, &length, err));
+    file->data_start = sizeof length + length;
+
+    char *json = mt_alloc(length, 1, err);
+    mt_status status = json ? read_at(file, sizeof length, json, length, err) : MT_ERR_MEMORY;
+    if (status == MT_OK)
+        status = mt_safetensors_header_parse(path, json, length, size - file->data_start,
+                                             &file->header, err);
+    free(json);
+    return status;
+}
+
+mt_status mt_safetensors_open(const char *path, mt_safetensors **out, mt_error *err)
+{
+    if (!(*out = mt_alloc(1, sizeof **out, err))) return MT_ERR_MEMORY;
+    (*out)->fd = -1;
+    const mt_status status = read_header(*out, path, err);
+    if (status != MT_OK) {
+        mt_safetensors_close(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
+void mt_safetensors_close(mt_safetensors *file)
+{
+    if (!file) return;
+    if (file->fd >= 0) close(file->fd);
+    mt_safetensors_header_free(&file->header);
+    free(file);
+}
+
+const char *mt_safetensors_path(const mt_safetensors *file)
+{
+    return file->path;
+}
+
+size_t mt_safetensors_count(const mt_safetensors *file)
+{
+    return file->header.tensor_count;
+}
+
+const mt_file_tensor *mt_safetensors_tensor(const mt_safetensors *file, size_t index)
+{
+    return &file->header.tensors[index].tensor;
+}
+
+static const void *find_name(const char *name, const void *items, size_t count, size_t size)
+{
+    return count ? bsearch(&name, items, count, size, mt_compare_names) : NULL;
+}
+
+ptrdiff_t mt_safetensors_find(const mt_safetensors *file, const char *name)
+{
+    const mt_safetensors_header *h = &file->header;
+    const mt_stored_tensor *found = find_name(name, h->tensors, h->tensor_count, sizeof *found);
+    return found ? found - h->tensors : -1;
+}
+
+const char *mt_safetensors_metadata(const mt_safetensors *file, const char *key)
+{
+    const mt_safetensors_header *h = &file->header;
+    const mt_metadata_entry *found = find_name(key, h->metadata, h->metadata_count, sizeof *found);
+    return found ? found->value : NULL;
+}
+
+static float from_f16(const void *bytes)
+{
+    uint16_t bits;
+    memcpy(&bits, bytes, sizeof bits);
+    const int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    const float magnitude = exponent == 31  ? (fraction ? NAN : INFINITY)
+                            : exponent == 0 ? fraction * 0x1p-24f
+                                            : (1024 + fraction) * 0x1p-25f * (1 << exponent);
+    return bits >> 15 ? -magnitude : magnitude;
+}
+
+static float from_bf16(const void *bytes)
+{
+    uint16_t bits;
+    memcpy(&bits, bytes, sizeof bits);
+    return mt_bf16_to_float(bits);
+}
+
+static float from_f64(const void *bytes)
+{
+    double value;
+    memcpy(&value, bytes, sizeof value);
+    return (float)value;
+}
+
+static mt_status read_converted(const mt_safetensors *file, uint64_t offset, size_t count,
+                                size_t width, float (*convert)(const void *), float *values,
+                                mt_error *err)
+{
+    char chunk[1 << 15];
+    for (size_t done = 0, now; done < count; done += now) {
+        now = count - done < sizeof chunk / width ? count - done : sizeof chunk / width;
+        MT_TRY(read_at(file, offset + done * width, chunk, now * width, err));
+        for (size_t i = 0; i < now; i++)
+            values[done + i] = convert(chunk + i * width);
+    }
+    return MT_OK;
+}
+
+mt_status mt_safetensors_read_floats(const mt_safetensors *file, size_t index, float *values,
+                                     mt_error *err)
+{
+    const mt_stored_tensor *stored = &file->header.tensors[index];
+    const char *dtype = stored->tensor.dtype;
+    const uint64_t offset = file->data_start + stored->begin;
+    const size_t count = mt_file_tensor_elements(&stored->tensor);
+    if (strcmp(dtype, "F32") == 0) return read_at(file, offset, values, count * 4, err);
+    if (strcmp(dtype, "F16") == 0)
+        return read_converted(file, offset, count, 2, from_f16, values, err);
+    if (strcmp(dtype, "BF16") == 0)
+        return read_converted(file, offset, count, 2, from_bf16, values, err);
+    if (strcmp(dtype, "F64") == 0)
+        return read_converted(file, offset, count, 8, from_f64, values, err);
+    return mt_fail(err, MT_ERR_INPUT, "%s: tensor '%.200s' is %s; expected F32, F16, BF16 or F64",
+                   file->path, stored->tensor.name, dtype);
+}
