@@ -56,14 +56,17 @@ static mt_status build_store(mt_builder *builder, const char *path, char **numbe
                              mt_store **store, mt_error *err)
 {
     MT_TRY(mt_builder_add_class(builder, 1, "thing", err));
-    MT_TRY(mt_builder_add_image(builder, 1, path, integer(numbers[0]), integer(numbers[1]), err));
+    MT_TRY(mt_builder_add_image(builder, 1, mt_path_name(path), integer(numbers[0]),
+                                integer(numbers[1]), err));
     for (numbers += 2; *numbers;) {
         mt_object object = {0};
         for (int i = 0; i < 4 && *numbers; i++)
             object.box[i] = strtod(*numbers++, NULL);
         MT_TRY(mt_builder_add_object(builder, 1, 1, &object, err));
     }
-    return mt_builder_finish(builder, "train", ".", store, err);
+    char folder[MT_PATH_MAX];
+    mt_path_parent(folder, path);
+    return mt_builder_finish(builder, "train", folder, store, err);
 }
 
 static mt_status write_batch(const mt_batch *batch, const char *out, mt_error *err)
