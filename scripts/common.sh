@@ -9,7 +9,7 @@ build_packages=(
     libdnnl-dev libjpeg-dev libpng-dev libyajl-dev libexpat1-dev libssl-dev
     'libcurl4-openssl-dev|libcurl4-gnutls-dev'
 )
-test_packages=(libcmocka-dev python3-venv)
+test_packages=(libcmocka-dev python3-venv openssl)
 venv=${XDG_CACHE_HOME:-$HOME/.cache}/mtrain/venv
 
 announce() {
