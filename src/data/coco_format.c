@@ -38,7 +38,7 @@ static mt_status sniff(void *is_coco, mt_json_event *event, mt_error *err)
     return mt_fail(err, MT_STOPPED, "seen enough");
 }
 
-static bool holds_boxes(const char *path)
+static bool holds_boxes(const char *path, mt_layout *layout)
 {
     static const char *const other_tasks[] = {"captions_", "person_keypoints_", "image_info_",
                                               "panoptic_", "stuff_"};
@@ -48,6 +48,7 @@ static bool holds_boxes(const char *path)
     bool is_coco = false;
     mt_error err;
     if (mt_json_parse_file(path, sniff, &is_coco, &err) == MT_STOPPED) return is_coco;
+    if (mt_ends_with(name, ".json")) layout->passed_over = err;
     /* A damaged file that is named like annotations gets its error when it is read. */
     return strcasestr(name, "annotation") || strcasestr(name, "instances") ||
            strcasestr(name, "coco") || mt_split_meaning_of(name).kind != MT_NAMED_OTHER;
@@ -60,7 +61,7 @@ static mt_status find_in_folder(const char *folder, mt_layout *layout, mt_error 
     for (size_t i = 0; i < files.count && status == MT_OK; i++) {
         char path[MT_PATH_MAX];
         status = mt_path(path, err, "%s/%s", folder, files.items[i]);
-        if (status == MT_OK && holds_boxes(path)) status = add_split(path, layout, err);
+        if (status == MT_OK && holds_boxes(path, layout)) status = add_split(path, layout, err);
     }
     mt_names_free(&files);
     return status;
@@ -70,8 +71,9 @@ static mt_status find_splits(const char *path, mt_layout *layout, mt_error *err)
 {
     static const char *const places[] = {"/annotations", "/Annotations", ""};
     if (!mt_is_folder(path))
-        return mt_ends_with(path, ".json") || holds_boxes(path) ? add_split(path, layout, err)
-                                                                : MT_OK;
+        return mt_ends_with(path, ".json") || holds_boxes(path, layout)
+                   ? add_split(path, layout, err)
+                   : MT_OK;
     for (size_t i = 0; i < MT_COUNT(places) && !layout->count; i++) {
         char folder[MT_PATH_MAX];
         MT_TRY(mt_path(folder, err, "%s%s", path, places[i]));

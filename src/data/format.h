@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
     mt_split *splits;
     size_t count, capacity;
+    mt_error passed_over; /* about a damaged file, for the message when nothing is found */
 } mt_layout;
 
 struct mt_format {

@@ -113,6 +113,9 @@ mt_status mt_layout_find(const char *path, mt_layout *layout, mt_error *err)
     for (size_t i = 0; i < MT_COUNT(formats); i++)
         mt_error_set(err, MT_ERR_INPUT, "%s%s %s", err->message, i ? ", and for" : "",
                      formats[i]->looks_for);
+    if (layout->passed_over.status != MT_OK)
+        mt_error_set(err, MT_ERR_INPUT, "%s; passed over %s", err->message,
+                     layout->passed_over.message);
     return MT_ERR_INPUT;
 }
 

@@ -185,6 +185,8 @@ def test_paths_without_one_data_set(refused, tmp_path):
     write(tmp_path, {"empty/notes.json": {"a": 1}, "empty/results.json": []})
     message = refused("train", tmp_path / "empty")
     assert "no data set found" in message and "COCO" in message and "VOC" in message
+    write(tmp_path, {"empty/mine.json": "// comment"})
+    assert "mine.json:1:" in refused("train", tmp_path / "empty")
     assert "No such file" in refused("train", tmp_path / "absent")
     assert "such as one and two" in refused("train", write(tmp_path, "one/a.xml two/a.xml"))
 
