@@ -9,8 +9,8 @@
     .name = (name_), .type = MT_KEY_##type_, .offset = offsetof(mt_config, field),                 \
     .size = sizeof(((mt_config *)0)->field), .initial = (initial_)
 #define KEY(field, type, initial) KEY_AT(#field, field, type, initial)
-#define SAMPLING(stage, field, type, initial)                                                      \
-    KEY_AT(#stage "." #field, stage.sampling.field, type, initial)
+#define RPN_SAMPLING(field, type, initial) KEY_AT("rpn." #field, rpn.sampling.field, type, initial)
+#define ROI_SAMPLING(field, type, initial) KEY_AT("roi." #field, roi.sampling.field, type, initial)
 
 #define RANGE(low, high) .min = (low), .max = (high)
 #define FRACTION RANGE(0, 1)
@@ -37,10 +37,10 @@ const mt_config_key mt_config_keys[] = {
 
     {KEY(rpn.sizes, NUMBERS, "32, 64, 128, 256, 512"), RANGE(1, 16384), COUNT(5, 5)},
     {KEY(rpn.ratios, NUMBERS, "0.5, 1, 2"), RANGE(0.01, 100), COUNT(1, 8)},
-    {SAMPLING(rpn, positive_iou, REAL, "0.7"), FRACTION, .above = true},
-    {SAMPLING(rpn, negative_iou, REAL, "0.3"), FRACTION},
-    {SAMPLING(rpn, samples, INT, "256"), RANGE(1, 4096)},
-    {SAMPLING(rpn, positive_fraction, REAL, "0.5"), FRACTION, .above = true},
+    {RPN_SAMPLING(positive_iou, REAL, "0.7"), FRACTION, .above = true},
+    {RPN_SAMPLING(negative_iou, REAL, "0.3"), FRACTION},
+    {RPN_SAMPLING(samples, INT, "256"), RANGE(1, 4096)},
+    {RPN_SAMPLING(positive_fraction, REAL, "0.5"), FRACTION, .above = true},
     {KEY(rpn.pre_nms_train, INT, "2000"), PROPOSALS},
     {KEY(rpn.post_nms_train, INT, "2000"), PROPOSALS},
     {KEY(rpn.pre_nms_test, INT, "1000"), PROPOSALS},
@@ -50,10 +50,10 @@ const mt_config_key mt_config_keys[] = {
     {KEY(roi.pool_size, INT, "7"), RANGE(1, 16)},
     {KEY(roi.pool_samples, INT, "2"), RANGE(1, 4)},
     {KEY(roi.channels, INT, "1024"), CHANNELS(8192)},
-    {SAMPLING(roi, positive_iou, REAL, "0.5"), FRACTION, .above = true},
-    {SAMPLING(roi, negative_iou, REAL, "0.5"), FRACTION},
-    {SAMPLING(roi, samples, INT, "512"), RANGE(1, 4096)},
-    {SAMPLING(roi, positive_fraction, REAL, "0.25"), FRACTION, .above = true},
+    {ROI_SAMPLING(positive_iou, REAL, "0.5"), FRACTION, .above = true},
+    {ROI_SAMPLING(negative_iou, REAL, "0.5"), FRACTION},
+    {ROI_SAMPLING(samples, INT, "512"), RANGE(1, 4096)},
+    {ROI_SAMPLING(positive_fraction, REAL, "0.25"), FRACTION, .above = true},
     {KEY(roi.score_threshold, REAL, "0.05"), FRACTION},
     {KEY(roi.nms_iou, REAL, "0.5"), FRACTION},
     {KEY(roi.detections, INT, "100"), RANGE(1, 4096)},

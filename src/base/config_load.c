@@ -116,7 +116,9 @@ static mt_status load_file(source *s, const char *path, mt_error *err)
     source file = *s;
     file.name = path;
     file.folder = folder;
-    const mt_status status = mt_ini_parse(path, text, apply_entry, &file, err);
+    const mt_status status = text[strspn(text, " \t\r\n")]
+                                 ? mt_ini_parse(path, text, apply_entry, &file, err)
+                                 : mt_fail(err, MT_ERR_INPUT, "%s: the config is empty", path);
     free(text);
     return status;
 }

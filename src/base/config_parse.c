@@ -233,6 +233,14 @@ static mt_status parse_string(const mt_config_key *key, const char *text, const 
     return mt_config_path(value, folder, text, err);
 }
 
+/* Pasted text may have no-break spaces between a list's items or before a unit. */
+static char *plain_spaces(char *text)
+{
+    for (char *at = text; (at = strstr(at, "\xc2\xa0"));)
+        memset(at, ' ', 2);
+    return mt_ini_trim(text);
+}
+
 mt_status mt_key_parse(const mt_config_key *key, const char *text, const char *folder,
                        mt_config *config, mt_error *err)
 {
@@ -248,7 +256,7 @@ mt_status mt_key_parse(const mt_config_key *key, const char *text, const char *f
     any_value value;
     memset(&value, 0, sizeof value);
     if ((size_t)snprintf(copy, sizeof copy, "%s", text) >= sizeof copy ||
-        !parse_value(key, mt_ini_trim(copy), &value))
+        !parse_value(key, plain_spaces(copy), &value))
         return refuse(key, text, err);
     memcpy(field, &value, key->size);
     return MT_OK;
