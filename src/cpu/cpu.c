@@ -1,0 +1,237 @@
+#include "cpu/cpu.h"
+
+#include "base/memory.h"
+#include "cpu/conv.h"
+#include "cpu/pages.h"
+
+#include <omp.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct {
+    mt_device base;
+    int threads;
+    mt_onednn library;
+    mt_packed_filters filters;
+} cpu_device;
+
+struct mt_kernel {
+    mt_op op;
+    mt_cpu_conv conv;
+};
+
+/* The convolutions, which have no entry, go to oneDNN. */
+static const struct {
+    mt_cpu_kernel_fn *run;
+    mt_cpu_workspace_fn *workspace;
+} own_kernels[MT_OP_COUNT] = {
+    [MT_OP_NORMALIZE] = {mt_cpu_normalize, NULL},
+    [MT_OP_FOLD] = {mt_cpu_fold, NULL},
+    [MT_OP_BATCH_NORM] = {mt_cpu_batch_norm, NULL},
+    [MT_OP_BATCH_NORM_GRAD] = {mt_cpu_batch_norm, NULL},
+    [MT_OP_ADD] = {mt_cpu_add, NULL},
+    [MT_OP_RELU] = {mt_cpu_relu, NULL},
+    [MT_OP_RELU_GRAD] = {mt_cpu_relu_grad, NULL},
+    [MT_OP_MAX_POOL] = {mt_cpu_max_pool, NULL},
+    [MT_OP_MAX_POOL_GRAD] = {mt_cpu_max_pool_grad, mt_cpu_max_pool_grad_workspace},
+    [MT_OP_UPSAMPLE] = {mt_cpu_upsample, NULL},
+    [MT_OP_UPSAMPLE_GRAD] = {mt_cpu_upsample_grad, NULL},
+    [MT_OP_ANCHORS] = {mt_cpu_anchors, NULL},
+    [MT_OP_PROPOSALS] = {mt_cpu_proposals, mt_cpu_proposals_workspace},
+    [MT_OP_APPEND_BOXES] = {mt_cpu_append_boxes, NULL},
+    [MT_OP_MATCH] = {mt_cpu_match, mt_cpu_match_workspace},
+    [MT_OP_SAMPLE] = {mt_cpu_sample, mt_cpu_sample_workspace},
+    [MT_OP_TARGETS] = {mt_cpu_targets, NULL},
+    [MT_OP_PATCHES] = {mt_cpu_patches, NULL},
+    [MT_OP_PATCHES_GRAD] = {mt_cpu_patches_grad, mt_cpu_patches_grad_workspace},
+    [MT_OP_ROI_ALIGN] = {mt_cpu_roi_align, NULL},
+    [MT_OP_ROI_ALIGN_GRAD] = {mt_cpu_roi_align_grad, mt_cpu_roi_align_grad_workspace},
+    [MT_OP_RPN_LOSS] = {mt_cpu_head_loss, NULL},
+    [MT_OP_BOX_LOSS] = {mt_cpu_head_loss, NULL},
+    [MT_OP_DETECTIONS] = {mt_cpu_detections, mt_cpu_detections_workspace},
+    [MT_OP_ACCUMULATE] = {mt_cpu_accumulate, NULL},
+    [MT_OP_CHUNK_SQUARES] = {mt_cpu_chunk_squares, NULL},
+    [MT_OP_UPDATE] = {mt_cpu_update, NULL},
+};
+
+void mt_cpu_parallel(const mt_cpu_call *call, size_t count, mt_cpu_range_fn body)
+{
+    const size_t threads = (size_t)call->threads;
+    if (threads == 1 || count == 1) {
+        body(call, 0, count, 0);
+        return;
+    }
+#pragma omp parallel for num_threads(call->threads) schedule(static, 1)
+    for (size_t thread = 0; thread < threads; thread++)
+        body(call, count * thread / threads, count * (thread + 1) / threads, (int)thread);
+}
+
+static bool cpu_supports(int index, mt_dtype dtype)
+{
+    (void)index;
+    return dtype == MT_F32 || (dtype == MT_BF16 && mt_onednn_has_bf16());
+}
+
+static void cpu_close(mt_device *device)
+{
+    cpu_device *cpu = (cpu_device *)device;
+    mt_packed_filters_clear(&cpu->filters);
+    mt_onednn_close(&cpu->library);
+    free(cpu);
+}
+
+static mt_status cpu_open(const mt_device_options *options, mt_device **out, mt_error *err)
+{
+    *out = NULL;
+    cpu_device *cpu = mt_alloc(1, sizeof *cpu, err);
+    if (!cpu) return MT_ERR_MEMORY;
+    cpu->base.backend = mt_cpu_backend();
+    cpu->threads = options->threads;
+    /* Both settings hold for this thread only. oneDNN splits its sums by the thread count. */
+    omp_set_dynamic(0);
+    omp_set_num_threads(options->threads);
+
+    char library[96];
+    mt_onednn_describe(library, sizeof library);
+    snprintf(cpu->base.name, sizeof cpu->base.name, "cpu %d", options->index);
+    snprintf(cpu->base.description, sizeof cpu->base.description, "%d thread%s, %s", cpu->threads,
+             cpu->threads == 1 ? "" : "s", library);
+
+    const mt_status status = mt_onednn_open(&cpu->library, err);
+    if (status == MT_OK)
+        *out = &cpu->base;
+    else
+        cpu_close(&cpu->base);
+    return status;
+}
+
+static mt_status cpu_allocate(mt_device *device, size_t bytes, void **out, mt_error *err)
+{
+    (void)device;
+    return mt_cpu_allocate(bytes, out, err);
+}
+
+static void cpu_release(mt_device *device, void *memory)
+{
+    /* Another filter may come to lie at the same address. */
+    if (memory) mt_packed_filters_clear(&((cpu_device *)device)->filters);
+    free(memory);
+}
+
+static mt_status cpu_copy(mt_device *device, mt_stream stream, void *to, const void *from,
+                          size_t bytes, mt_error *err)
+{
+    (void)device, (void)stream, (void)err;
+    if (bytes) memcpy(to, from, bytes);
+    return MT_OK;
+}
+
+static mt_status cpu_copy_from_peer(mt_device *device, mt_stream stream, void *to,
+                                    const mt_device *peer, const void *from, size_t bytes,
+                                    mt_error *err)
+{
+    (void)peer;
+    return cpu_copy(device, stream, to, from, bytes, err);
+}
+
+/* Work is complete when its call returns, so an event has nothing to hold: handing it over on the
+ * host is all the order there is. */
+static mt_status cpu_create_event(mt_device *device, mt_event **out, mt_error *err)
+{
+    (void)device, (void)err;
+    *out = NULL;
+    return MT_OK;
+}
+
+static void cpu_destroy_event(mt_device *device, mt_event *event)
+{
+    (void)device, (void)event;
+}
+
+static mt_status cpu_synchronize(mt_device *device, mt_stream stream, mt_error *err)
+{
+    (void)device, (void)stream, (void)err;
+    return MT_OK;
+}
+
+static mt_status cpu_record(mt_device *device, mt_stream stream, mt_event *event, mt_error *err)
+{
+    (void)event;
+    return cpu_synchronize(device, stream, err);
+}
+
+static mt_status cpu_wait(mt_device *device, mt_stream stream, const mt_event *event, mt_error *err)
+{
+    (void)event;
+    return cpu_synchronize(device, stream, err);
+}
+
+static void cpu_discard(mt_device *device, mt_kernel *kernel)
+{
+    (void)device;
+    if (kernel) mt_cpu_conv_discard(&kernel->conv);
+    free(kernel);
+}
+
+static mt_status cpu_prepare(mt_device *device, const mt_op *op, mt_kernel **out,
+                             size_t *workspace_bytes, mt_error *err)
+{
+    cpu_device *cpu = (cpu_device *)device;
+    mt_kernel *kernel = *out = mt_alloc(1, sizeof *kernel, err);
+    if (!kernel) return MT_ERR_MEMORY;
+    kernel->op = *op;
+
+    mt_cpu_workspace_fn *workspace = own_kernels[op->kind].workspace;
+    *workspace_bytes = workspace ? workspace(op, cpu->threads) : 0;
+    if (own_kernels[op->kind].run) return MT_OK;
+
+    const mt_status status =
+        mt_cpu_conv_prepare(&kernel->conv, &cpu->library, op, workspace_bytes, err);
+    if (status != MT_OK) {
+        cpu_discard(device, kernel);
+        *out = NULL;
+    }
+    return status;
+}
+
+static mt_status cpu_launch(mt_device *device, mt_stream stream, mt_kernel *kernel,
+                            const mt_operands *operands, mt_error *err)
+{
+    (void)stream;
+    cpu_device *cpu = (cpu_device *)device;
+    const mt_op_kind kind = kernel->op.kind;
+    const mt_cpu_call call = {&kernel->op, operands->in, operands->out, operands->workspace,
+                              cpu->threads};
+    if (!own_kernels[kind].run)
+        return mt_cpu_conv_launch(&kernel->conv, &cpu->library, &cpu->filters, &call, err);
+    if (kind == MT_OP_FOLD) mt_packed_filter_changed(&cpu->filters, call.out[MT_FOLD_OUT_FILTER]);
+    own_kernels[kind].run(&call);
+    return MT_OK;
+}
+
+const mt_backend *mt_cpu_backend(void)
+{
+    static const mt_backend backend = {
+        .image_channels = 4,
+        .copy_bytes = 128 << 10, /* a piece stays in the core's cache between copy and sum */
+        .supports = cpu_supports,
+        .allocate_host = mt_cpu_allocate,
+        .release_host = free,
+        .open = cpu_open,
+        .close = cpu_close,
+        .allocate = cpu_allocate,
+        .release = cpu_release,
+        .upload = cpu_copy,
+        .download = cpu_copy,
+        .copy_from_peer = cpu_copy_from_peer,
+        .create_event = cpu_create_event,
+        .destroy_event = cpu_destroy_event,
+        .record = cpu_record,
+        .wait = cpu_wait,
+        .synchronize = cpu_synchronize,
+        .prepare = cpu_prepare,
+        .launch = cpu_launch,
+        .discard = cpu_discard,
+    };
+    return &backend;
+}

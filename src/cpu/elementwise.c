@@ -1,0 +1,163 @@
+/* Ops that treat each number alone. */
+#include "cpu/kernels.h"
+#include "cpu/lanes.h"
+#include "math/batch_layout.h"
+
+MT_VECTORISED static void normalize_lines(const mt_cpu_call *call, size_t begin, size_t end,
+                                          int thread)
+{
+    (void)thread;
+    const mt_normalize_attributes colours = call->op->normalize;
+    const mt_tensor out = call->op->out[0];
+    const mt_image_info *infos = call->in[MT_NORMALIZE_INFOS];
+    const size_t line_length = (size_t)out.w * (size_t)out.c, size = mt_dtype_size(out.dtype);
+
+    for (size_t line = begin; line < end; line++) {
+        const mt_image_info info = infos[line / (size_t)out.h];
+        const uint16_t *pixels =
+            (const uint16_t *)call->in[MT_NORMALIZE_PIXELS] + line * (size_t)out.w * 3;
+        char *to = (char *)call->out[0] + line * line_length * size;
+        memset(to, 0, line_length * size);
+        if ((int)(line % (size_t)out.h) >= info.height) continue;
+        for (size_t x = 0; x < (size_t)info.width; x++)
+            for (size_t c = 0; c < 3; c++)
+                mt_store_one(to, out.dtype, x * (size_t)out.c + c,
+                             ((float)pixels[3 * x + c] / MT_PIXEL_WHITE - colours.mean[c]) /
+                                 colours.std[c]);
+    }
+}
+
+void mt_cpu_normalize(const mt_cpu_call *call)
+{
+    const mt_tensor out = call->op->out[0];
+    mt_cpu_parallel(call, (size_t)out.n * (size_t)out.h, normalize_lines);
+}
+
+MT_INLINE void scale_run(void *to, mt_dtype dtype, size_t at, const float *from, float scale,
+                         int count)
+{
+    float lanes[MT_LANES];
+    for (int i = 0; i < count; i++)
+        lanes[i] = from[i] * scale;
+    mt_store_lanes(to, dtype, at, lanes, count);
+}
+
+MT_VECTORISED static void fold_rows(const mt_cpu_call *call, size_t begin, size_t end, int thread)
+{
+    (void)thread;
+    const mt_op *op = call->op;
+    const mt_tensor filter = op->fold.filter;
+    const size_t taps = (size_t)filter.h * (size_t)filter.w, size = mt_dtype_size(filter.dtype);
+    const size_t channels = (size_t)op->in[MT_FOLD_WEIGHTS].c, padded = (size_t)filter.c;
+    const size_t first_rows = (size_t)op->in[MT_FOLD_WEIGHTS].n;
+    const float *gamma = call->in[MT_FOLD_GAMMA], *beta = call->in[MT_FOLD_BETA];
+    const float *mean = call->in[MT_FOLD_MEAN], *variance = call->in[MT_FOLD_VARIANCE];
+
+    for (size_t row = begin; row < end; row++) {
+        const int part = row >= first_rows;
+        const size_t k = part ? row - first_rows : row;
+        const bool padding = k >= (size_t)op->in[MT_FOLD_WEIGHTS + part].n;
+        const float *biases = call->in[MT_FOLD_BIASES + part];
+        float scale = 1, bias = biases && !padding ? biases[k] : 0;
+        if (gamma && !padding) {
+            scale = gamma[k] / sqrtf(variance[k] + op->fold.eps);
+            bias = beta[k] - mean[k] * scale;
+        }
+        ((float *)call->out[MT_FOLD_OUT_SCALE])[row] = scale;
+        ((float *)call->out[MT_FOLD_OUT_BIAS])[row] = bias;
+
+        char *to = (char *)call->out[MT_FOLD_OUT_FILTER] + row * taps * padded * size;
+        if (padding || channels < padded) memset(to, 0, taps * padded * size);
+        if (padding) continue;
+        const float *weights =
+            (const float *)call->in[MT_FOLD_WEIGHTS + part] + k * taps * channels;
+        for (size_t tap = 0; tap < taps; tap++)
+            for (size_t c = 0; c < channels; c += MT_LANES)
+                MT_ON_RUN(mt_run_length(c, channels), scale_run, to, filter.dtype, tap * padded + c,
+                          weights + tap * channels + c, scale);
+    }
+}
+
+void mt_cpu_fold(const mt_cpu_call *call)
+{
+    mt_cpu_parallel(call, (size_t)call->op->fold.filter.n, fold_rows);
+}
+
+MT_INLINE void add_run(const mt_cpu_call *call, mt_dtype dtype, size_t at, int count)
+{
+    float lanes[MT_LANES];
+    mt_load_lanes(lanes, call->in[0], dtype, at, count);
+    mt_add_lanes(lanes, 1, call->in[1], dtype, at, count);
+    mt_store_lanes(call->out[0], dtype, at, lanes, count);
+}
+
+MT_VECTORISED static void add_range(const mt_cpu_call *call, size_t begin, size_t end, int thread)
+{
+    (void)thread;
+    const mt_dtype dtype = call->op->out[0].dtype;
+    if (dtype == MT_I64) {
+        const uint64_t *a = call->in[0], *b = call->in[1];
+        uint64_t *sum = call->out[0];
+#pragma omp simd
+        for (size_t i = begin; i < end; i++)
+            sum[i] = a[i] + b[i];
+        return;
+    }
+    for (size_t at = begin; at < end; at += MT_LANES)
+        MT_ON_RUN(mt_run_length(at, end), add_run, call, dtype, at);
+}
+
+void mt_cpu_add(const mt_cpu_call *call)
+{
+    mt_cpu_parallel(call, mt_elements(call->op->out[0]), add_range);
+}
+
+MT_INLINE void relu_run(const mt_cpu_call *call, mt_dtype dtype, size_t at, int count)
+{
+    float lanes[MT_LANES];
+    mt_load_lanes(lanes, call->in[0], dtype, at, count);
+    for (int i = 0; i < count; i++)
+        lanes[i] = mt_at_least(lanes[i], 0);
+    mt_store_lanes(call->out[0], dtype, at, lanes, count);
+}
+
+MT_VECTORISED static void relu_range(const mt_cpu_call *call, size_t begin, size_t end, int thread)
+{
+    (void)thread;
+    for (size_t at = begin; at < end; at += MT_LANES)
+        MT_ON_RUN(mt_run_length(at, end), relu_run, call, call->op->out[0].dtype, at);
+}
+
+void mt_cpu_relu(const mt_cpu_call *call)
+{
+    mt_cpu_parallel(call, mt_elements(call->op->out[0]), relu_range);
+}
+
+MT_VECTORISED static void relu_grad_range(const mt_cpu_call *call, size_t begin, size_t end,
+                                          int thread)
+{
+    (void)thread;
+    if (call->op->out[0].dtype == MT_BF16) {
+        /* Read as integers, the positive bf16 numbers run from 1 to infinity's pattern. */
+        const uint16_t *dy = call->in[MT_GRAD_DY], *y = call->in[MT_GRAD_FORWARD];
+        uint16_t *dx = call->out[0];
+#pragma omp simd
+        for (size_t i = begin; i < end; i++) {
+            const uint16_t gradient = dy[i];
+            dx[i] = (uint16_t)(y[i] - 1) < 0x7f80 ? gradient : 0;
+        }
+    } else {
+        const float *dy = call->in[MT_GRAD_DY], *y = call->in[MT_GRAD_FORWARD];
+        float *dx = call->out[0];
+#pragma omp simd
+        for (size_t i = begin; i < end; i++) {
+            const float gradient = dy[i];
+            dx[i] = y[i] > 0 ? gradient : 0;
+        }
+    }
+}
+
+void mt_cpu_relu_grad(const mt_cpu_call *call)
+{
+    mt_cpu_parallel(call, mt_elements(call->op->out[0]), relu_grad_range);
+}

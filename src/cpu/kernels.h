@@ -1,0 +1,49 @@
+/* kernels.h: the CPU back end's own kernels, one per op of ops/op.h but the convolutions.
+ * Ownership: a kernel borrows its call.
+ * Threads: results do not depend on the number of threads. */
+#ifndef MT_CPU_KERNELS_H
+#define MT_CPU_KERNELS_H
+
+#include "device/device.h"
+
+/* Compiles a function once per instruction set and picks at load time. ThreadSanitizer is not yet
+ * running when the loader picks, so it gets the plain version. */
+#if defined(__x86_64__) && __GNUC__ >= 12 && !defined(__SANITIZE_THREAD__)
+#define MT_VECTORISED __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+#elif defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
+#define MT_VECTORISED __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define MT_VECTORISED
+#endif
+
+typedef struct {
+    const mt_op *op;
+    const void *const *in;
+    void *const *out;
+    void *workspace;
+    int threads;
+} mt_cpu_call;
+
+/* Does items begin..end-1 of a kernel, as thread number `thread`. */
+typedef void (*mt_cpu_range_fn)(const mt_cpu_call *call, size_t begin, size_t end, int thread);
+/* Splits `count` items evenly over the call's threads. */
+void mt_cpu_parallel(const mt_cpu_call *call, size_t count, mt_cpu_range_fn body);
+
+typedef void mt_cpu_kernel_fn(const mt_cpu_call *call);
+typedef size_t mt_cpu_workspace_fn(const mt_op *op, int threads);
+
+mt_cpu_kernel_fn mt_cpu_normalize, mt_cpu_fold, mt_cpu_add, mt_cpu_relu, mt_cpu_relu_grad;
+mt_cpu_kernel_fn mt_cpu_max_pool, mt_cpu_max_pool_grad, mt_cpu_upsample, mt_cpu_upsample_grad;
+mt_cpu_kernel_fn mt_cpu_batch_norm;
+mt_cpu_kernel_fn mt_cpu_anchors, mt_cpu_append_boxes, mt_cpu_match, mt_cpu_sample, mt_cpu_targets;
+mt_cpu_kernel_fn mt_cpu_proposals, mt_cpu_detections;
+mt_cpu_kernel_fn mt_cpu_patches, mt_cpu_patches_grad, mt_cpu_roi_align, mt_cpu_roi_align_grad;
+mt_cpu_kernel_fn mt_cpu_head_loss;
+mt_cpu_kernel_fn mt_cpu_accumulate, mt_cpu_chunk_squares, mt_cpu_update;
+
+mt_cpu_workspace_fn mt_cpu_max_pool_grad_workspace, mt_cpu_match_workspace;
+mt_cpu_workspace_fn mt_cpu_sample_workspace, mt_cpu_proposals_workspace;
+mt_cpu_workspace_fn mt_cpu_detections_workspace, mt_cpu_patches_grad_workspace;
+mt_cpu_workspace_fn mt_cpu_roi_align_grad_workspace;
+
+#endif

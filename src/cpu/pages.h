@@ -1,0 +1,11 @@
+/* pages.h: large zeroed buffers, on huge pages where the system has them. Release with free(). */
+#ifndef MT_CPU_PAGES_H
+#define MT_CPU_PAGES_H
+
+#include "base/error.h"
+
+#include <stddef.h>
+
+mt_status mt_cpu_allocate(size_t bytes, void **out, mt_error *err);
+
+#endif

@@ -1,0 +1,152 @@
+/* Max pooling and nearest upsampling. */
+#include "cpu/kernels.h"
+#include "cpu/lanes.h"
+
+/* The maxima of one window, and the cells of the image that hold them. */
+MT_INLINE void window_maxima(const void *input, mt_tensor x, mt_pool_attributes pool, size_t image,
+                             int out_y, int out_x, size_t channel, float *best, int *cells,
+                             int count)
+{
+    const int top = out_y * pool.stride - pool.pad, left = out_x * pool.stride - pool.pad;
+    const int first_y = mt_max_int(top, 0), first_x = mt_max_int(left, 0);
+    for (int i = 0; i < count; i++) {
+        best[i] = -INFINITY;
+        cells[i] = first_y * x.w + first_x;
+    }
+    for (int y = first_y; y < mt_min_int(top + pool.size, x.h); y++)
+        for (int column = first_x; column < mt_min_int(left + pool.size, x.w); column++) {
+            float lanes[MT_LANES];
+            mt_load_lanes(lanes, input, x.dtype, mt_position(x, image, y, column) + channel, count);
+            for (int i = 0; i < count; i++) {
+                const bool wins = (lanes[i] > best[i]) | (isnan(lanes[i]) != 0);
+                best[i] = wins ? lanes[i] : best[i];
+                cells[i] = wins ? y * x.w + column : cells[i];
+            }
+        }
+}
+
+MT_INLINE void pool_run(const mt_cpu_call *call, size_t image, int y, int x, size_t channel,
+                        int count)
+{
+    const mt_tensor out = call->op->out[0];
+    float best[MT_LANES];
+    int cells[MT_LANES];
+    window_maxima(call->in[0], call->op->in[0], call->op->pool, image, y, x, channel, best, cells,
+                  count);
+    mt_store_lanes(call->out[0], out.dtype, mt_position(out, image, y, x) + channel, best, count);
+}
+
+MT_VECTORISED static void pool_lines(const mt_cpu_call *call, size_t begin, size_t end, int thread)
+{
+    (void)thread;
+    const mt_tensor out = call->op->out[0];
+    for (size_t line = begin; line < end; line++)
+        for (int x = 0; x < out.w; x++)
+            for (size_t c = 0; c < (size_t)out.c; c += MT_LANES)
+                MT_ON_RUN(mt_run_length(c, (size_t)out.c), pool_run, call, line / (size_t)out.h,
+                          (int)(line % (size_t)out.h), x, c);
+}
+
+void mt_cpu_max_pool(const mt_cpu_call *call)
+{
+    const mt_tensor out = call->op->out[0];
+    mt_cpu_parallel(call, (size_t)out.n * (size_t)out.h, pool_lines);
+}
+
+/* Windows overlap, so each thread sums one run of channels of one image in floats. */
+size_t mt_cpu_max_pool_grad_workspace(const mt_op *op, int threads)
+{
+    return (size_t)threads * (size_t)op->out[0].h * (size_t)op->out[0].w * MT_LANES * sizeof(float);
+}
+
+MT_INLINE void pool_grad_run(const mt_cpu_call *call, float *sums, size_t image, size_t channel,
+                             int count)
+{
+    const mt_tensor x = call->op->out[0], dy = call->op->in[MT_GRAD_DY];
+    const size_t cell_count = (size_t)x.h * (size_t)x.w;
+    memset(sums, 0, cell_count * MT_LANES * sizeof *sums);
+    for (int y = 0; y < dy.h; y++)
+        for (int column = 0; column < dy.w; column++) {
+            float best[MT_LANES], gradient[MT_LANES];
+            int cells[MT_LANES];
+            window_maxima(call->in[MT_GRAD_FORWARD], x, call->op->pool, image, y, column, channel,
+                          best, cells, count);
+            mt_load_lanes(gradient, call->in[MT_GRAD_DY], dy.dtype,
+                          mt_position(dy, image, y, column) + channel, count);
+            for (int i = 0; i < count; i++)
+                sums[(size_t)cells[i] * MT_LANES + (size_t)i] += gradient[i];
+        }
+    for (size_t cell = 0; cell < cell_count; cell++)
+        mt_store_lanes(call->out[0], x.dtype, (image * cell_count + cell) * (size_t)x.c + channel,
+                       sums + cell * MT_LANES, count);
+}
+
+MT_VECTORISED static void pool_grad_runs(const mt_cpu_call *call, size_t begin, size_t end,
+                                         int thread)
+{
+    const size_t channels = (size_t)call->op->out[0].c, runs = mt_run_count(channels);
+    void *sums = (char *)call->workspace + mt_cpu_max_pool_grad_workspace(call->op, thread);
+    for (size_t item = begin; item < end; item++) {
+        const size_t channel = item % runs * MT_LANES;
+        MT_ON_RUN(mt_run_length(channel, channels), pool_grad_run, call, sums, item / runs,
+                  channel);
+    }
+}
+
+void mt_cpu_max_pool_grad(const mt_cpu_call *call)
+{
+    const mt_tensor x = call->op->out[0];
+    mt_cpu_parallel(call, (size_t)x.n * mt_run_count((size_t)x.c), pool_grad_runs);
+}
+
+static void upsample_lines(const mt_cpu_call *call, size_t begin, size_t end, int thread)
+{
+    (void)thread;
+    const mt_tensor x = call->op->in[0];
+    const size_t cell = (size_t)x.c * mt_dtype_size(x.dtype), width = (size_t)x.w;
+    for (size_t line = begin; line < end; line++) {
+        const char *from = (const char *)call->in[0] + line * width * cell;
+        char *to = (char *)call->out[0] + 4 * line * width * cell;
+        for (size_t column = 0; column < 2 * width; column++)
+            memcpy(to + column * cell, from + column / 2 * cell, cell);
+        memcpy(to + 2 * width * cell, to, 2 * width * cell);
+    }
+}
+
+void mt_cpu_upsample(const mt_cpu_call *call)
+{
+    const mt_tensor x = call->op->in[0];
+    mt_cpu_parallel(call, (size_t)x.n * (size_t)x.h, upsample_lines);
+}
+
+MT_INLINE void upsample_grad_run(const mt_cpu_call *call, size_t line, size_t column,
+                                 size_t channel, int count)
+{
+    const mt_tensor dx = call->op->out[0];
+    const size_t width = (size_t)dx.w, channels = (size_t)dx.c;
+    float sum[MT_LANES];
+    mt_fill_lanes(sum, 0, count);
+    for (size_t y = 2 * line; y < 2 * line + 2; y++)
+        for (size_t x = 2 * column; x < 2 * column + 2; x++)
+            mt_add_lanes(sum, 1, call->in[MT_GRAD_DY], dx.dtype,
+                         (y * 2 * width + x) * channels + channel, count);
+    mt_store_lanes(call->out[0], dx.dtype, (line * width + column) * channels + channel, sum,
+                   count);
+}
+
+MT_VECTORISED static void upsample_grad_lines(const mt_cpu_call *call, size_t begin, size_t end,
+                                              int thread)
+{
+    (void)thread;
+    const mt_tensor dx = call->op->out[0];
+    for (size_t line = begin; line < end; line++)
+        for (size_t x = 0; x < (size_t)dx.w; x++)
+            for (size_t c = 0; c < (size_t)dx.c; c += MT_LANES)
+                MT_ON_RUN(mt_run_length(c, (size_t)dx.c), upsample_grad_run, call, line, x, c);
+}
+
+void mt_cpu_upsample_grad(const mt_cpu_call *call)
+{
+    const mt_tensor dx = call->op->out[0];
+    mt_cpu_parallel(call, (size_t)dx.n * (size_t)dx.h, upsample_grad_lines);
+}
