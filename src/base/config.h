@@ -14,7 +14,7 @@
 
 enum { MT_CONFIG_VERSION = 1, MT_LIST_MAX = 16, MT_NAME_MAX = 128, MT_CONFIG_MAX_KEYS = 128 };
 
-/* The value of a whole-number key that was given as `auto`. */
+/* The value of a numeric key that was given as `auto`. */
 enum { MT_AUTO = -1 };
 
 typedef struct {
@@ -96,7 +96,7 @@ typedef struct {
 
 typedef struct {
     int steps;     /* 0 when the length is given in epochs */
-    double epochs; /* 0 when it is given in steps */
+    double epochs; /* 0 when it is given in steps; or MT_AUTO */
     int batch, micro_batch;
     uint64_t seed;
     mt_precision precision;

@@ -117,6 +117,7 @@ static bool parse_value(const mt_config_key *key, const char *text, any_value *v
     static const char *const flags[] = {"false", "true", "no", "yes", "off", "on", "0", "1", NULL};
     if (key->word && strcasecmp(text, key->word) == 0) {
         if (key->type == MT_KEY_INT) value->whole = MT_AUTO;
+        if (key->type == MT_KEY_REAL) value->real = MT_AUTO;
         if (key->type == MT_KEY_SPAN) value->span.unit = MT_SPAN_NEVER;
         return true;
     }

@@ -21,7 +21,7 @@ struct mt_team {
 
     pthread_mutex_t lock; /* guards the counters and all below */
     pthread_cond_t changed;
-    int arrived;
+    int arrived, departed;
     uint64_t meetings;
     mt_error first_error;
 };
@@ -30,6 +30,14 @@ static void abort_team(mt_team *team, const mt_error *err)
 {
     pthread_mutex_lock(&team->lock);
     if (team->first_error.status == MT_OK) team->first_error = *err;
+    pthread_cond_broadcast(&team->changed);
+    pthread_mutex_unlock(&team->lock);
+}
+
+static void depart(mt_team *team, int members)
+{
+    pthread_mutex_lock(&team->lock);
+    team->departed += members;
     pthread_cond_broadcast(&team->changed);
     pthread_mutex_unlock(&team->lock);
 }
@@ -71,6 +79,7 @@ mt_status mt_team_run(int size, mt_member_fn member, void *context, mt_error *er
             mt_error_set(err, MT_ERR_MEMORY, "cannot start thread %d of %d: %s", started + 1, size,
                          mt_reason(cause).text);
             abort_team(&team, err);
+            depart(&team, size - started);
             break;
         }
     }
@@ -109,6 +118,16 @@ mt_status mt_team_meet(mt_team *team, mt_once_fn once, void *context, mt_error *
     while (team->meetings == meeting && team->first_error.status == MT_OK)
         pthread_cond_wait(&team->changed, &team->lock);
     return unlock_with_status(team, err);
+}
+
+void mt_team_leave(mt_team *team, mt_status status, const mt_error *err)
+{
+    if (status != MT_OK) abort_team(team, err);
+    depart(team, 1);
+    pthread_mutex_lock(&team->lock);
+    while (team->departed < team->size)
+        pthread_cond_wait(&team->changed, &team->lock);
+    pthread_mutex_unlock(&team->lock);
 }
 
 void mt_team_advance(mt_team *team, int rank, uint64_t value)

@@ -24,6 +24,10 @@ mt_status mt_team_check(mt_team *team, mt_error *err);
 typedef mt_status (*mt_once_fn)(void *context, mt_error *err);
 mt_status mt_team_meet(mt_team *team, mt_once_fn once, void *context, mt_error *err);
 
+/* Ends a member's shared work with `status`, and waits until every member has, failed or not.
+ * After it, nobody uses what this member shared. Call it once from every member, or from none. */
+void mt_team_leave(mt_team *team, mt_status status, const mt_error *err);
+
 /* Each member has a counter that only rises. Writes made before raising it are visible to
  * whoever has seen the new value. */
 void mt_team_advance(mt_team *team, int rank, uint64_t value);

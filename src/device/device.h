@@ -33,14 +33,14 @@ typedef struct {
     int threads; /* for a CPU replica */
 } mt_device_options;
 
-enum { MT_DEVICE_ALIGNMENT = 256 };
+enum { MT_DEVICE_ALIGNMENT = MT_ALIGNMENT };
 
 typedef struct {
     int image_channels; /* what the first convolution wants its input padded to */
     size_t copy_bytes;  /* the best size for one copy from a peer */
     bool (*supports)(int index, mt_dtype dtype);
 
-    /* Host memory that uploads and downloads may use. Any thread may call these two. */
+    /* Zeroed host memory; only copies with it can run beside the host. For any thread. */
     mt_status (*allocate_host)(size_t bytes, void **out, mt_error *err);
     void (*release_host)(void *memory);
 
@@ -60,7 +60,7 @@ typedef struct {
                                 mt_error *err);
 
     mt_status (*create_event)(mt_device *device, mt_event **out, mt_error *err);
-    void (*destroy_event)(mt_device *device, mt_event *event);
+    void (*destroy_event)(mt_device *device, mt_event *event); /* accepts NULL */
     mt_status (*record)(mt_device *device, mt_stream stream, mt_event *event, mt_error *err);
     /* Holds back later work of `stream`; the event may be a peer's. */
     mt_status (*wait)(mt_device *device, mt_stream stream, const mt_event *event, mt_error *err);
@@ -82,5 +82,8 @@ struct mt_device {
     char name[32];         /* "cpu 0" */
     char description[160]; /* the hardware and library behind it */
 };
+
+/* Infers and prepares an op that runs outside any graph, and so has no workspace. */
+mt_status mt_prepare_alone(mt_device *device, mt_op *op, mt_kernel **out, mt_error *err);
 
 #endif

@@ -1,3 +1,3 @@
 pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
 pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto)
-mtrain_layer(io PUBLIC mt_base PRIVATE PkgConfig::CURL PkgConfig::CRYPTO)
+mtrain_layer(io PUBLIC mt_graph mt_data PRIVATE PkgConfig::CURL PkgConfig::CRYPTO)

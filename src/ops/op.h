@@ -137,11 +137,12 @@ typedef struct {
 /* ANCHORS: -> f32 [1,total,1,4], ordered by level, y, x, anchor: each of a level's base boxes
  * moved by (x * stride_x, y * stride_y). */
 typedef struct {
+    int height, width, stride_y, stride_x;
+    mt_box base[MT_MAX_ANCHORS];
+} mt_anchor_level;
+typedef struct {
     int levels, anchors;
-    struct {
-        int height, width, stride_y, stride_x;
-        mt_box base[MT_MAX_ANCHORS];
-    } level[MT_MAX_LEVELS];
+    mt_anchor_level level[MT_MAX_LEVELS];
 } mt_anchor_attributes;
 
 /* PROPOSALS: anchor boxes, infos, one f32 [n,h,w,c] per level holding `anchors` logits and then

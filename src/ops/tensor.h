@@ -6,6 +6,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* Of every device allocation, and of the tensors inside one. */
+enum { MT_ALIGNMENT = 256 };
+
 typedef enum { MT_ABSENT, MT_U8, MT_U16, MT_I32, MT_I64, MT_BF16, MT_F32, MT_F64 } mt_dtype;
 
 typedef struct {

@@ -1,0 +1,1 @@
+mtrain_layer(comm PUBLIC mt_device)

@@ -1,0 +1,1 @@
+mtrain_layer(device PUBLIC mt_graph)

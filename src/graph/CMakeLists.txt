@@ -1,0 +1,1 @@
+mtrain_layer(graph PUBLIC mt_ops)

@@ -1,0 +1,199 @@
+/* The backward pass, derived from one rule per op. */
+#include "graph/graph.h"
+
+#include "base/memory.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    mt_graph *g;
+    mt_value *gradients; /* so far, of each forward value */
+} backward_pass;
+
+/* `dy` is the gradient of the node's first output. */
+typedef void (*gradient_rule)(backward_pass *b, const mt_node *node, mt_value dy);
+
+static bool wanted(const backward_pass *b, mt_value value)
+{
+    return b->g->values[value].needs_gradient;
+}
+
+static mt_value apply(backward_pass *b, mt_op op, mt_value first, mt_value second)
+{
+    return mt_graph_add(b->g, &(mt_node){.op = op, .in = {first, second}}).at[0];
+}
+
+static void contribute(backward_pass *b, mt_value value, mt_value gradient)
+{
+    if (!wanted(b, value)) return;
+    const mt_value earlier = b->gradients[value];
+    b->gradients[value] =
+        earlier ? apply(b, (mt_op){.kind = MT_OP_ADD}, earlier, gradient) : gradient;
+}
+
+/* Adds to the sums of the parameters, if any, that `value` stands for. */
+static void accumulate(backward_pass *b, mt_value value, mt_value gradient)
+{
+    const mt_value_source source = b->g->values[value].source;
+    int first_row = 0;
+    for (int part = 0; part < source.count; part++) {
+        const mt_param *param = &b->g->params->params[source.params[part]];
+        mt_graph_accumulate(b->g, source.params[part], gradient, first_row, source.row_scale);
+        first_row += param->file_rank == 1 ? param->tensor.c : param->tensor.n;
+    }
+}
+
+static mt_value through_relu(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    return apply(b, (mt_op){.kind = MT_OP_RELU_GRAD}, dy, node->out[0]);
+}
+
+static void conv_rule(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    const mt_value x = node->in[MT_CONV_X], filter = node->in[MT_CONV_FILTER];
+    const mt_value bias = node->in[MT_CONV_BIAS];
+    const mt_conv_attributes conv = {.stride = node->op.conv.stride,
+                                     .pad = node->op.conv.pad,
+                                     .bias_gradient = wanted(b, bias),
+                                     .x = node->op.in[MT_CONV_X],
+                                     .filter = node->op.in[MT_CONV_FILTER]};
+    if (node->op.conv.relu) dy = through_relu(b, node, dy);
+    contribute(b, node->in[MT_CONV_ADDEND], dy);
+    if (wanted(b, filter) || wanted(b, bias)) {
+        const mt_outputs out = mt_graph_add(
+            b->g, &(mt_node){.op = {.kind = MT_OP_CONV_FILTER_GRAD, .conv = conv}, .in = {dy, x}});
+        contribute(b, filter, out.at[MT_FILTER_GRAD_OUT_FILTER]);
+        contribute(b, bias, out.at[MT_FILTER_GRAD_OUT_BIAS]);
+    }
+    if (wanted(b, x)) {
+        const mt_node data = {.op = {.kind = MT_OP_CONV_DATA_GRAD, .conv = conv},
+                              .in = {dy, filter, b->gradients[x]}};
+        b->gradients[x] = mt_graph_add(b->g, &data).at[0];
+    }
+}
+
+/* Running statistics go the way of gradients: summed over the step, then applied. */
+static void batch_norm_rule(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    for (int o = MT_NORM_OUT_MEAN; o <= MT_NORM_OUT_VARIANCE; o++)
+        accumulate(b, node->out[o], node->out[o]);
+    if (node->op.norm.relu) dy = through_relu(b, node, dy);
+    contribute(b, node->in[MT_NORM_ADDEND], dy);
+    const mt_outputs out =
+        mt_graph_add(b->g, &(mt_node){.op = {.kind = MT_OP_BATCH_NORM_GRAD},
+                                      .in = {dy, node->in[MT_NORM_X], node->in[MT_NORM_GAMMA],
+                                             node->out[MT_NORM_OUT_MEAN],
+                                             node->out[MT_NORM_OUT_INVERSE_SPREAD]}});
+    contribute(b, node->in[MT_NORM_X], out.at[MT_NORM_GRAD_OUT_X]);
+    contribute(b, node->in[MT_NORM_GAMMA], out.at[MT_NORM_GRAD_OUT_GAMMA]);
+    contribute(b, node->in[MT_NORM_BETA], out.at[MT_NORM_GRAD_OUT_BETA]);
+}
+
+static void add_rule(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    contribute(b, node->in[0], dy);
+    contribute(b, node->in[1], dy);
+}
+
+static void relu_rule(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    contribute(b, node->in[0], through_relu(b, node, dy));
+}
+
+static void max_pool_rule(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    const mt_op op = {.kind = MT_OP_MAX_POOL_GRAD, .pool = node->op.pool};
+    contribute(b, node->in[0], apply(b, op, dy, node->in[0]));
+}
+
+static void upsample_rule(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    contribute(b, node->in[0], apply(b, (mt_op){.kind = MT_OP_UPSAMPLE_GRAD}, dy, MT_NO_VALUE));
+}
+
+/* Finishes the gradient node of an op that reads the pyramid from input `first` on. It has the
+ * same inputs, but for each level's gradient so far in place of the level, and then `dy`. */
+static void pyramid_rule(backward_pass *b, const mt_node *node, mt_value dy, mt_node *gradient,
+                         mt_tensor *shapes, int first)
+{
+    memcpy(gradient->in, node->in, sizeof gradient->in);
+    for (int l = 0; l < MT_MAX_LEVELS; l++) {
+        shapes[l] = node->op.in[first + l];
+        gradient->in[first + l] = b->gradients[node->in[first + l]];
+    }
+    gradient->in[first + MT_MAX_LEVELS] = dy;
+    const mt_outputs out = mt_graph_add(b->g, gradient);
+    for (int l = 0; l < MT_MAX_LEVELS; l++)
+        if (wanted(b, node->in[first + l])) b->gradients[node->in[first + l]] = out.at[l];
+}
+
+static void patches_rule(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    mt_node gradient = {.op = {.kind = MT_OP_PATCHES_GRAD, .patches = node->op.patches}};
+    pyramid_rule(b, node, dy, &gradient, gradient.op.patches.levels, MT_PATCHES_LEVELS);
+}
+
+static void roi_align_rule(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    mt_node gradient = {.op = {.kind = MT_OP_ROI_ALIGN_GRAD, .roi = node->op.roi}};
+    pyramid_rule(b, node, dy, &gradient, gradient.op.roi.levels, MT_ROI_LEVELS);
+}
+
+/* No gradient flows through an op that has no rule, such as those that choose boxes. */
+static const gradient_rule rules[MT_OP_COUNT] = {
+    [MT_OP_CONV] = conv_rule,         [MT_OP_BATCH_NORM] = batch_norm_rule,
+    [MT_OP_ADD] = add_rule,           [MT_OP_RELU] = relu_rule,
+    [MT_OP_MAX_POOL] = max_pool_rule, [MT_OP_UPSAMPLE] = upsample_rule,
+    [MT_OP_PATCHES] = patches_rule,   [MT_OP_ROI_ALIGN] = roi_align_rule,
+};
+
+static bool is_loss(const mt_graph *g, mt_value terms)
+{
+    for (int i = 0; i < g->loss_count; i++)
+        if (g->losses[i].terms == terms) return true;
+    return false;
+}
+
+static void derive(backward_pass *b, int *readers)
+{
+    mt_graph *g = b->g;
+    const size_t forward_nodes = g->node_count;
+    for (size_t n = 0; n < forward_nodes; n++)
+        for (int i = 0; i < MT_MAX_INPUTS; i++)
+            readers[g->nodes[n].in[i]]++;
+
+    for (size_t n = forward_nodes; n-- > 0;) {
+        const mt_node node = g->nodes[n];
+        if (is_loss(g, node.out[MT_LOSS_OUT_TERMS]))
+            contribute(b, node.in[MT_LOSS_SCORES], node.out[MT_LOSS_OUT_GRADIENT]);
+        else if (rules[node.op.kind] && b->gradients[node.out[0]])
+            rules[node.op.kind](b, &node, b->gradients[node.out[0]]);
+
+        /* A parameter's gradient is complete once its earliest reader has been passed. */
+        for (int i = 0; i < MT_MAX_INPUTS; i++)
+            if (--readers[node.in[i]] == 0 && b->gradients[node.in[i]] &&
+                g->values[node.in[i]].region != MT_REGION_ARENA)
+                accumulate(b, node.in[i], b->gradients[node.in[i]]);
+    }
+}
+
+/* Sums that no node writes would keep the last step's reduced values. */
+static void require_all_sums(mt_graph *g)
+{
+    for (size_t i = 0; i < g->params->param_count && g->error.status == MT_OK; i++) {
+        const mt_param *param = &g->params->params[i];
+        if (param->trainable && mt_graph_sums_ready(g, param->offset, param->offset + 1) == 0)
+            mt_error_set(&g->error, MT_ERR_INTERNAL, "no loss depends on %s", param->name);
+    }
+}
+
+void mt_graph_derive_backward(mt_graph *g)
+{
+    if (g->error.status != MT_OK) return;
+    backward_pass b = {g, mt_alloc(g->value_count, sizeof *b.gradients, &g->error)};
+    int *readers = mt_alloc(g->value_count, sizeof *readers, &g->error);
+    if (b.gradients && readers) derive(&b, readers);
+    free(b.gradients);
+    free(readers);
+    require_all_sums(g);
+}

@@ -1,0 +1,53 @@
+/* layers.h: what models are written in. A layer declares its parameters by name in a model's first
+ * graph and finds them by name in all others. Errors stay in the graph. */
+#ifndef MT_GRAPH_LAYERS_H
+#define MT_GRAPH_LAYERS_H
+
+#include "graph/graph.h"
+#include "math/batch_layout.h"
+
+typedef struct {
+    mt_value infos, truth_counts, truth_labels, truth_boxes, pixels;
+} mt_inputs;
+
+mt_inputs mt_batch_inputs(mt_graph *g, mt_batch_shape shape);
+
+typedef struct {
+    char text[MT_PARAM_NAME_MAX];
+} mt_name;
+
+mt_name mt_name_of(const char *format, ...) MT_PRINTF(1);
+
+typedef struct {
+    mt_name name; /* gets ".weight" and ".bias" */
+    int outputs;  /* 0 for an unused second part */
+    mt_init weights, biases;
+} mt_layer_part;
+
+typedef struct {
+    mt_name name; /* empty for none */
+    bool trains;  /* else it is frozen, and folded into the filter */
+    float eps, gamma;
+} mt_layer_norm;
+
+/* Two parts read one input and are computed as one, their outputs side by side. Outputs are padded
+ * to a multiple of 8, as tensor cores want. A layer has either a norm or biases. */
+typedef struct {
+    mt_layer_part parts[MT_FILTER_PARTS];
+    mt_layer_norm norm;
+    int size, stride, pad; /* `stride` defaults to 1 */
+    int inputs;            /* if x has more channels, as padding */
+    bool linear;           /* the filter covers x, and files hold it as a matrix */
+    bool float_output, frozen, backbone;
+} mt_conv_layer;
+
+mt_value mt_conv(mt_graph *g, const mt_conv_layer *layer, mt_value x);
+mt_value mt_add(mt_graph *g, mt_value a, mt_value b);
+mt_value mt_relu(mt_graph *g, mt_value x);
+mt_value mt_max_pool(mt_graph *g, mt_value x, int size, int stride, int pad);
+mt_value mt_upsample(mt_graph *g, mt_value x);
+
+/* Adds the nodes that make the frozen filters, or the others, from the master weights. */
+void mt_fold_filters(mt_graph *g, bool frozen);
+
+#endif

@@ -1,0 +1,1 @@
+mtrain_layer(models PUBLIC mt_graph)

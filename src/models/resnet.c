@@ -1,0 +1,89 @@
+/* ResNet (He et al. 2016), with the stride on the 3x3 convolution as in torchvision. */
+#include "models/parts.h"
+
+mt_value mt_imagenet_input(mt_graph *g, const mt_inputs *in)
+{
+    const mt_normalize_attributes imagenet = {g->options.dtype,
+                                              g->options.image_channels,
+                                              {0.485F, 0.456F, 0.406F},
+                                              {0.229F, 0.224F, 0.225F}};
+    const mt_node node = {.op = {.kind = MT_OP_NORMALIZE, .normalize = imagenet},
+                          .in = {in->pixels, in->infos}};
+    return mt_graph_add(g, &node).at[0];
+}
+
+typedef struct {
+    mt_graph *g;
+    const mt_model_config *config;
+    int stage; /* 0 is the stem */
+    mt_name scope;
+} builder;
+
+static mt_conv_layer conv_norm(const builder *b, const char *conv, const char *norm, int outputs,
+                               int size, int stride)
+{
+    const mt_init he = {MT_INIT_NORMAL, sqrtf(2.0F / (float)(outputs * size * size))};
+    return (mt_conv_layer){
+        .parts = {{.name = mt_name_of("%s.%s", b->scope.text, conv), outputs, he}},
+        .norm = {mt_name_of("%s.%s", b->scope.text, norm), b->config->norm == MT_NORM_BATCH,
+                 (float)b->config->norm_eps, 1},
+        .size = size,
+        .stride = stride,
+        .pad = size / 2,
+        .frozen = b->stage < b->config->freeze,
+        .backbone = true};
+}
+
+static mt_value residual_block(const builder *b, mt_value x, bool bottleneck, int width, int stride)
+{
+    mt_graph *g = b->g;
+    const int outputs = bottleneck ? 4 * width : width, depth = bottleneck ? 3 : 2;
+    mt_conv_layer layers[3];
+    if (bottleneck) {
+        layers[0] = conv_norm(b, "conv1", "bn1", width, 1, 1);
+        layers[1] = conv_norm(b, "conv2", "bn2", width, 3, stride);
+        layers[2] = conv_norm(b, "conv3", "bn3", outputs, 1, 1);
+    } else {
+        layers[0] = conv_norm(b, "conv1", "bn1", width, 3, stride);
+        layers[1] = conv_norm(b, "conv2", "bn2", width, 3, 1);
+    }
+    /* A weak branch at the start keeps a deep untrained body from blowing up. */
+    layers[depth - 1].norm.gamma = 0.25F;
+
+    mt_value branch = x;
+    for (int i = 0; i < depth; i++)
+        branch = mt_conv(g, &layers[i], i ? mt_relu(g, branch) : branch);
+    if (stride != 1 || mt_shape(g, x).c != outputs) {
+        const mt_conv_layer projection =
+            conv_norm(b, "downsample.0", "downsample.1", outputs, 1, stride);
+        x = mt_conv(g, &projection, x);
+    }
+    return mt_relu(g, mt_add(g, branch, x));
+}
+
+mt_pyramid mt_resnet(mt_graph *g, const mt_model_config *config, mt_value image)
+{
+    static const struct {
+        bool bottleneck;
+        int blocks[4];
+    } variants[] = {[MT_RESNET18] = {false, {2, 2, 2, 2}},
+                    [MT_RESNET34] = {false, {3, 4, 6, 3}},
+                    [MT_RESNET50] = {true, {3, 4, 6, 3}},
+                    [MT_RESNET101] = {true, {3, 4, 23, 3}}};
+
+    builder b = {g, config, 0, mt_name_of("backbone.body")};
+    mt_conv_layer stem = conv_norm(&b, "conv1", "bn1", config->width, 7, 2);
+    stem.inputs = 3;
+    mt_value x = mt_max_pool(g, mt_relu(g, mt_conv(g, &stem, image)), 3, 2, 1);
+
+    mt_pyramid body = {.count = 4, .finest_stride = 4};
+    for (b.stage = 1; b.stage <= body.count; b.stage++) {
+        for (int block = 0; block < variants[config->backbone].blocks[b.stage - 1]; block++) {
+            b.scope = mt_name_of("backbone.body.layer%d.%d", b.stage, block);
+            x = residual_block(&b, x, variants[config->backbone].bottleneck,
+                               config->width << (b.stage - 1), block == 0 && b.stage > 1 ? 2 : 1);
+        }
+        body.levels[b.stage - 1] = x;
+    }
+    return body;
+}

@@ -1,0 +1,25 @@
+/* devices.h: which devices a job uses, and in what precision. Plain data. */
+#ifndef MT_TRAIN_DEVICES_H
+#define MT_TRAIN_DEVICES_H
+
+#include "base/config.h"
+#include "device/device.h"
+#include "mtrain/mtrain.h"
+
+enum { MT_MAX_DEVICES = 256 };
+
+typedef struct {
+    const mt_backend *backend;
+    int count;
+    mt_device_options options[MT_MAX_DEVICES];
+    int loader_threads;
+} mt_devices;
+
+/* Unless the job says how many CPU replicas it wants, it gets at most `useful`. Resolves
+ * train.precision, or says why the devices cannot do it. */
+mt_status mt_devices_choose(mt_devices *devices, const mt_job *job, mt_config *config, int useful,
+                            mt_error *err);
+
+const char *mt_precision_name(mt_precision precision);
+
+#endif

@@ -1,0 +1,137 @@
+/* mt_evaluate: the metrics of given weights on one split. */
+#include "base/log.h"
+#include "base/memory.h"
+#include "data/dataset.h"
+#include "train/validation.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    const mt_evaluate_options *options;
+    mt_session *session;
+    mt_safetensors *file;
+    mt_checkpoint_info checkpoint;
+    mt_store *store;
+    mt_validation validation;
+    mt_replica *replicas;
+} evaluation;
+
+static mt_status announce_devices(void *context, mt_error *err)
+{
+    (void)err;
+    const evaluation *e = context;
+    mt_snapshot_free(&e->session->start);
+    for (int rank = 0; rank < e->session->devices.count; rank++)
+        mt_session_describe_device(e->session, &e->replicas[rank], 0);
+    return MT_OK;
+}
+
+static mt_status evaluate_share(evaluation *e, mt_team *team, int rank, mt_error *err)
+{
+    mt_replica *replica = &e->replicas[rank];
+    const mt_batch_shape largest = mt_validation_largest_shape(&e->validation);
+    const mt_program *program;
+    MT_TRY(mt_session_open_replica(e->session, rank, false, mt_batch_layout_of(largest).bytes,
+                                   replica, err));
+    MT_TRY(mt_replica_program(replica, false, largest, &program, err));
+    MT_TRY(mt_team_meet(team, announce_devices, e, err));
+    return mt_validation_run(&e->validation, team, rank, replica, err);
+}
+
+static mt_status worker_main(mt_team *team, int rank, void *context, mt_error *err)
+{
+    evaluation *e = context;
+    const mt_status status = evaluate_share(e, team, rank, err);
+    mt_replica_drain(&e->replicas[rank]);
+    mt_team_leave(team, status, err);
+    mt_replica_close(&e->replicas[rank]);
+    return status;
+}
+
+/* A checkpoint's own config comes first, so that --cfg and --set can change parts of it. */
+static mt_status configure(evaluation *e, mt_error *err)
+{
+    const mt_job *job = &e->options->job;
+    mt_config *config = &e->session->config;
+    if (job->weights) MT_TRY(mt_session_open_weights(e->session, job->weights, &e->file, err));
+    if (!e->file) return mt_fail(err, MT_ERR_INPUT, "evaluation needs --weights FILE");
+
+    if (mt_is_checkpoint(e->file)) {
+        MT_TRY(mt_checkpoint_read_info(e->file, &e->checkpoint, err));
+        MT_TRY(mt_checkpoint_read_config(e->file, &e->checkpoint, config, err));
+        /* These describe the machine that trained it, not this one. */
+        config->train.threads = 1;
+        if (config->train.precision != MT_PRECISION_FP32)
+            config->train.precision = MT_PRECISION_AUTO;
+    } else if (!job->config) {
+        return mt_fail(err, MT_ERR_INPUT,
+                       "%s: not an mtrain checkpoint, so --cfg must describe its model",
+                       job->weights);
+    }
+    const int trained_size = config->eval.min_size;
+    MT_TRY(mt_session_configure(e->session, err));
+    if (config->eval.min_size == MT_AUTO) config->eval.min_size = trained_size;
+    return MT_OK;
+}
+
+static mt_status check_results_path(const char *path, mt_error *err)
+{
+    mt_writer trial;
+    if (mt_is_folder(path)) return mt_fail(err, MT_ERR_INPUT, "%s: is a folder, not a file", path);
+    if (mt_writer_open(&trial, path, err) != MT_OK) return err->status = MT_ERR_INPUT;
+    mt_writer_close(&trial, MT_STOPPED, err);
+    return MT_OK;
+}
+
+static mt_status evaluate(evaluation *e, mt_error *err)
+{
+    const mt_evaluate_options *options = e->options;
+    MT_TRY(mt_session_create(&options->job, &e->session, err));
+    mt_session *session = e->session;
+    mt_config *config = &session->config;
+    MT_TRY(configure(e, err));
+    MT_TRY(mt_devices_choose(&session->devices, &options->job, config, MT_MAX_DEVICES, err));
+    if (options->results) MT_TRY(check_results_path(options->results, err));
+
+    MT_TRY(mt_dataset_read(&config->data, MT_SPLIT_EVAL,
+                           options->split ? options->split : config->data.val_split, session->log,
+                           &e->store, err));
+    MT_TRY(mt_loader_resolve(config, e->store, err));
+    mt_session_describe_split(session, "data", e->store);
+
+    const bool named = e->checkpoint.config != NULL;
+    const mt_class *classes = named ? e->checkpoint.classes : e->store->classes;
+    const size_t class_count = named ? e->checkpoint.class_count : e->store->class_count;
+    if (mt_validation_create(&e->validation, session, e->store, classes, class_count, err)) {
+        if (!config->data.path[0]) mt_error_prefix(err, "no --data was given");
+        return err->status;
+    }
+    e->validation.results = options->results;
+
+    const mt_load_options whole = {.whole = true, .log = session->log};
+    MT_TRY(mt_session_build_model(session, class_count, 0, err));
+    MT_TRY(mt_weights_load(&session->model.params, e->file, &whole, session->start.weights, err));
+
+    if (!(e->replicas = mt_alloc((size_t)session->devices.count, sizeof *e->replicas, err)))
+        return MT_ERR_MEMORY;
+    MT_TRY(mt_team_run(session->devices.count, worker_main, e, err));
+    return e->validation.metrics.images ? MT_OK : mt_fail(err, MT_STOPPED, "stopped");
+}
+
+mt_status mt_evaluate(const mt_evaluate_options *options, mt_metrics *metrics, mt_error *err)
+{
+    evaluation e = {.options = options};
+    const mt_status status = evaluate(&e, err);
+    *metrics = (mt_metrics){0};
+    if (status == MT_OK) {
+        *metrics = e.validation.metrics;
+        e.validation.metrics = (mt_metrics){0};
+    }
+    free(e.replicas);
+    mt_validation_free(&e.validation);
+    mt_store_free(e.store);
+    mt_checkpoint_free_info(&e.checkpoint);
+    mt_safetensors_close(e.file);
+    mt_session_free(e.session);
+    return status;
+}

@@ -1,0 +1,71 @@
+/* replica.h: one device's copy of a model: weights, filters, arena, and a program per input shape.
+ * Ownership: a replica owns its device and all on it. It borrows the model.
+ * Threads: the one that opened it. */
+#ifndef MT_TRAIN_REPLICA_H
+#define MT_TRAIN_REPLICA_H
+
+#include "data/loader.h"
+#include "device/program.h"
+#include "models/model.h"
+
+enum { MT_CACHED_PROGRAMS = 48 };
+
+typedef struct {
+    mt_program *program;
+    mt_batch_shape shape;
+    uint64_t last_use;
+} mt_cached_program;
+
+typedef struct {
+    mt_device *device;
+    const mt_model *model;
+    mt_regions regions;
+    size_t arena_bytes, other_bytes;
+
+    /* One batch uploads while the other is computed on. */
+    struct {
+        void *memory;
+        mt_event *uploaded, *finished;
+    } inputs[2];
+    uint64_t batches;
+    void *controls; /* for a later and for the first pass */
+
+    mt_program *folds[2];          /* of the trainable filters; by `training` */
+    const mt_program *last_folded; /* NULL once the weights have changed */
+    mt_cached_program cache[MT_CACHED_PROGRAMS];
+} mt_replica;
+
+typedef struct {
+    const mt_backend *backend;
+    mt_device_options device;
+    const mt_model *model;
+    const float *weights;
+    bool trains;        /* whether it needs gradient sums */
+    size_t batch_bytes; /* of the largest batch */
+} mt_replica_options;
+
+/* Close the replica also after a failure. */
+mt_status mt_replica_open(mt_replica *replica, const mt_replica_options *options, mt_error *err);
+/* Waits for all of the device's work, whatever has failed before. */
+void mt_replica_drain(mt_replica *replica);
+void mt_replica_close(mt_replica *replica);
+
+/* The program for a shape, with the arena grown to fit it. Lent until the next such call. */
+mt_status mt_replica_program(mt_replica *replica, bool training, mt_batch_shape shape,
+                             const mt_program **program, mt_error *err);
+
+/* Enqueues all that must precede the batch's program, which the caller then runs on `regions`. The
+ * batch's block is read until the upload stream has caught up. */
+mt_status mt_replica_begin(mt_replica *replica, const mt_batch *batch, bool training,
+                           bool first_pass, const mt_program **program, mt_error *err);
+
+/* Enqueues the download of a value of the program that ran last. */
+mt_status mt_replica_fetch(mt_replica *replica, const mt_program *program, mt_value value,
+                           void *host, mt_error *err);
+
+static inline void mt_replica_weights_changed(mt_replica *replica)
+{
+    replica->last_folded = NULL;
+}
+
+#endif

@@ -1,0 +1,56 @@
+#include "train/schedule.h"
+
+#include <math.h>
+
+/* What `train.epochs = auto` means: a small data set needs more passes to get enough steps. */
+enum { AUTO_EPOCHS = 12, AUTO_LEAST_STEPS = 300 };
+
+/* Keeps 3 epochs of 10/3 steps from being 11 steps. */
+static const double slack = 1e-6;
+
+static double in_steps(const mt_schedule *schedule, mt_span span)
+{
+    switch (span.unit) {
+    case MT_SPAN_STEPS: return span.amount;
+    case MT_SPAN_EPOCHS: return span.amount * schedule->steps_per_epoch;
+    case MT_SPAN_PERCENT: return span.amount / 100 * (double)schedule->steps;
+    default: return INFINITY;
+    }
+}
+
+static double whole_steps(double steps)
+{
+    return ceil(steps - slack);
+}
+
+mt_schedule mt_schedule_of(const mt_train_config *config, double steps_per_epoch)
+{
+    const double steps = config->steps > 0 ? config->steps
+                         : config->epochs > 0
+                             ? config->epochs * steps_per_epoch
+                             : fmax(AUTO_EPOCHS * steps_per_epoch, AUTO_LEAST_STEPS);
+    return (mt_schedule){config, steps_per_epoch, (int64_t)fmax(whole_steps(steps), 1)};
+}
+
+double mt_schedule_rate(const mt_schedule *schedule, int64_t done)
+{
+    const mt_train_config *config = schedule->config;
+    const double at = (double)done, warmup = whole_steps(in_steps(schedule, config->warmup));
+    double rate = config->lr;
+    if (at < warmup && isfinite(warmup))
+        rate *= config->warmup_factor + (1 - config->warmup_factor) * at / warmup;
+    if (config->schedule == MT_SCHEDULE_COSINE)
+        rate *= config->final_factor +
+                (1 - config->final_factor) * (1 + cos(M_PI * at / (double)schedule->steps)) / 2;
+    for (int i = 0; config->schedule == MT_SCHEDULE_STEP && i < config->drops.count; i++)
+        if (at >= whole_steps(in_steps(schedule, config->drops.values[i])))
+            rate *= config->drop_factor;
+    return rate;
+}
+
+bool mt_schedule_due(const mt_schedule *schedule, mt_span every, int64_t step)
+{
+    if (every.unit == MT_SPAN_NEVER) return false;
+    const double period = in_steps(schedule, every), at = (double)step + slack;
+    return step == schedule->steps || floor(at / period) > floor((at - 1) / period);
+}

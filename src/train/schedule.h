@@ -1,0 +1,22 @@
+/* schedule.h: a run's length, its learning rate over time, and when things are due.
+ * Ownership: borrows the config. Threads: read-only. */
+#ifndef MT_TRAIN_SCHEDULE_H
+#define MT_TRAIN_SCHEDULE_H
+
+#include "base/config.h"
+
+typedef struct {
+    const mt_train_config *config;
+    double steps_per_epoch;
+    int64_t steps;
+} mt_schedule;
+
+mt_schedule mt_schedule_of(const mt_train_config *config, double steps_per_epoch);
+
+/* The rate of the step that follows `done` steps. */
+double mt_schedule_rate(const mt_schedule *schedule, int64_t done);
+
+/* Whether a period ends with step `step`, counted from 1. The last step ends any but `never`. */
+bool mt_schedule_due(const mt_schedule *schedule, mt_span every, int64_t step);
+
+#endif

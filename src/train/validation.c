@@ -1,0 +1,165 @@
+#include "train/validation.h"
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "eval/results.h"
+
+#include <stdlib.h>
+
+mt_status mt_validation_create(mt_validation *v, const mt_session *session, const mt_store *store,
+                               const mt_class *classes, size_t class_count, mt_error *err)
+{
+    *v = (mt_validation){.session = session,
+                         .store = store,
+                         .store_class = mt_alloc(class_count, sizeof *v->store_class, err),
+                         .images = mt_alloc(store->image_count, sizeof *v->images, err)};
+    if (!v->store_class || !v->images) return MT_ERR_MEMORY;
+    return mt_store_match_classes(store, classes, class_count, v->store_class, session->log, err);
+}
+
+static void end_run(mt_validation *v)
+{
+    mt_loader_close(v->loader);
+    v->loader = NULL;
+    for (size_t i = 0; v->images && i < v->store->image_count; i++) {
+        free(v->images[i].detections);
+        v->images[i] = (mt_image_detections){0};
+    }
+}
+
+void mt_validation_free(mt_validation *v)
+{
+    end_run(v);
+    free(v->images);
+    free(v->store_class);
+    mt_metrics_free(&v->metrics);
+}
+
+mt_batch_shape mt_validation_largest_shape(const mt_validation *v)
+{
+    return mt_loader_largest_shape(&v->session->config, v->store, false);
+}
+
+static void report_progress(const mt_validation *v, size_t done)
+{
+    mt_log_progress(v->session->log, "eval", (double)done, (double)v->store->image_count, "");
+}
+
+static mt_status start_loading(void *context, mt_error *err)
+{
+    mt_validation *v = context;
+    v->images_done = 0;
+    mt_metrics_free(&v->metrics);
+    v->metrics = (mt_metrics){0};
+    report_progress(v, 0);
+    const mt_loader_options options = mt_session_loader(v->session, v->store, false, 3);
+    return mt_loader_open(&options, &v->loader, err);
+}
+
+/* One image's results on the host: views of one block. */
+typedef struct {
+    mt_box *boxes;
+    float *scores;
+    int32_t *labels, *count;
+} host_results;
+
+static mt_status detect(mt_replica *replica, const mt_batch *batch, host_results host,
+                        mt_error *err)
+{
+    const mt_program *program;
+    MT_TRY(mt_replica_begin(replica, batch, false, false, &program, err));
+    MT_TRY(mt_program_run(program, &replica->regions, 0, program->graph->node_count, err));
+    const char *const names[] = {MT_RESULT_BOXES, MT_RESULT_SCORES, MT_RESULT_LABELS,
+                                 MT_RESULT_COUNTS};
+    void *const places[] = {host.boxes, host.scores, host.labels, host.count};
+    for (size_t i = 0; i < MT_COUNT(names); i++)
+        MT_TRY(mt_replica_fetch(replica, program, mt_graph_find(program->graph, names[i]),
+                                places[i], err));
+    return replica->device->backend->synchronize(replica->device, MT_STREAM_COMPUTE, err);
+}
+
+/* A class that the split lacks has no truth, so its detections change no metric. */
+static mt_status keep_detections(mt_validation *v, uint32_t image, host_results host, mt_error *err)
+{
+    mt_image_detections *kept = &v->images[image];
+    if (!(kept->detections = mt_alloc((size_t)*host.count, sizeof(mt_detection), err)))
+        return MT_ERR_MEMORY;
+    for (int i = 0; i < *host.count; i++) {
+        const mt_box box = host.boxes[i];
+        const int32_t class_index = v->store_class[host.labels[i] - 1];
+        if (class_index >= 0)
+            kept->detections[kept->count++] =
+                (mt_detection){{box.x1, box.y1, box.x2 - box.x1, box.y2 - box.y1},
+                               host.scores[i],
+                               image,
+                               (uint32_t)class_index};
+    }
+    return MT_OK;
+}
+
+static mt_status detect_all(mt_validation *v, mt_team *team, int rank, mt_replica *replica,
+                            host_results host, mt_error *err)
+{
+    while (!mt_stop_asked(v->session->stop)) {
+        const mt_batch *batch;
+        MT_TRY(mt_team_check(team, err));
+        MT_TRY(mt_loader_next(v->loader, rank, &batch, err));
+        if (!batch) break;
+        MT_TRY(detect(replica, batch, host, err));
+        MT_TRY(keep_detections(v, batch->images[0], host, err));
+        mt_loader_release(v->loader, rank);
+        const size_t done = ++v->images_done;
+        if (rank == 0 && done < v->store->image_count) report_progress(v, done);
+    }
+    return MT_OK;
+}
+
+static mt_status measure(mt_validation *v, mt_error *err)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < v->store->image_count; i++)
+        count += v->images[i].count;
+    mt_detection *all = mt_alloc(count, sizeof *all, err), *next = all;
+    if (!all) return MT_ERR_MEMORY;
+    for (size_t i = 0; i < v->store->image_count; next += v->images[i++].count)
+        memcpy(next, v->images[i].detections, v->images[i].count * sizeof *all);
+
+    /* Its warnings are about the split, so once is enough. */
+    const mt_coco_options options = {MT_COCO_MAX_DETECTIONS, mt_core_count(),
+                                     v->runs++ ? NULL : v->session->log};
+    mt_status status = mt_coco_evaluate(v->store, all, count, &options, &v->metrics, err);
+    if (status == MT_OK && v->results)
+        status = mt_results_write(v->results, v->store, all, count, err);
+    free(all);
+    return status;
+}
+
+static mt_status finish(void *context, mt_error *err)
+{
+    mt_validation *v = context;
+    const bool complete = v->images_done == v->store->image_count;
+    if (complete) report_progress(v, v->store->image_count);
+    const mt_status status = complete ? measure(v, err) : MT_OK;
+    end_run(v);
+    return status;
+}
+
+mt_status mt_validation_run(mt_validation *v, mt_team *team, int rank, mt_replica *replica,
+                            mt_error *err)
+{
+    const mt_backend *backend = replica->device->backend;
+    const size_t limit = (size_t)v->session->config.roi.detections;
+    MT_TRY(mt_team_meet(team, start_loading, v, err));
+
+    void *block;
+    MT_TRY(backend->allocate_host(
+        limit * (sizeof(mt_box) + sizeof(float) + sizeof(int32_t)) + sizeof(int32_t), &block, err));
+    host_results host = {.boxes = block};
+    host.scores = (float *)(host.boxes + limit);
+    host.labels = (int32_t *)(host.scores + limit);
+    host.count = host.labels + limit;
+    const mt_status status = detect_all(v, team, rank, replica, host, err);
+    mt_replica_drain(replica);
+    backend->release_host(block);
+    return status == MT_OK ? mt_team_meet(team, finish, v, err) : status;
+}
