@@ -68,7 +68,12 @@ static void format_value(const mt_config_key *key, const mt_config *config, mt_t
         else
             mt_text_printf(out, "%d", *whole);
         break;
-    case MT_KEY_REAL: mt_text_json_number(out, *(const double *)field); break;
+    case MT_KEY_REAL:
+        if (key->word && *(const double *)field == MT_AUTO)
+            mt_text_printf(out, "%s", key->word);
+        else
+            mt_text_json_number(out, *(const double *)field);
+        break;
     case MT_KEY_SEED: mt_text_printf(out, "%ju", (uintmax_t)((const uint64_t *)field)[0]); break;
     case MT_KEY_BOOL: mt_text_printf(out, *(const bool *)field ? "true" : "false"); break;
     case MT_KEY_CHOICE: mt_text_printf(out, "%s", key->choices[*whole]); break;

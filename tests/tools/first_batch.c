@@ -1,0 +1,45 @@
+#include "first_batch.h"
+
+#include "data/dataset.h"
+
+static mt_status load_weights(mt_session *session, mt_error *err)
+{
+    const mt_load_options options = {.seed = session->config.train.seed};
+    mt_safetensors *file;
+    MT_TRY(mt_session_open_weights(session, session->config.model.weights, &file, err));
+    const mt_status status =
+        mt_weights_load(&session->model.params, file, &options, session->start.weights, err);
+    mt_safetensors_close(file);
+    return status;
+}
+
+mt_status first_batch_open(first_batch *f, char **arguments, bool training, mt_error *err)
+{
+    *f = (first_batch){
+        .job = {.config = arguments[0], .overrides = (const char **)arguments + 1, .cpus = 1}};
+    MT_TRY(mt_session_create(&f->job, &f->session, err));
+    mt_session *session = f->session;
+    mt_config *config = &session->config;
+    MT_TRY(mt_session_configure(session, err));
+    MT_TRY(mt_devices_choose(&session->devices, &f->job, config, 1, err));
+    MT_TRY(mt_dataset_read(&config->data, MT_SPLIT_TRAIN, config->data.train_split, NULL, &f->store,
+                           err));
+    MT_TRY(mt_loader_resolve(config, f->store, err));
+    MT_TRY(mt_session_build_model(session, f->store->class_count, 0, err));
+    MT_TRY(load_weights(session, err));
+
+    const mt_loader_options loading = mt_session_loader(session, f->store, training, 1);
+    MT_TRY(mt_loader_open(&loading, &f->loader, err));
+    MT_TRY(mt_loader_next(f->loader, 0, &f->batch, err));
+    return mt_session_open_replica(session, 0, training, mt_batch_layout_of(f->batch->shape).bytes,
+                                   &f->replica, err);
+}
+
+void first_batch_close(first_batch *f)
+{
+    mt_replica_drain(&f->replica);
+    mt_replica_close(&f->replica);
+    mt_loader_close(f->loader);
+    mt_store_free(f->store);
+    mt_session_free(f->session);
+}

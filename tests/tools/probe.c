@@ -1,0 +1,120 @@
+/* Runs a model on its first micro-batch and saves what the tests compare with torchvision: the
+ * weights, the images' names, every named value and, in training, each parameter's gradient.
+ * usage: probe train|eval OUT.safetensors CONFIG [section.key=value]... */
+#include "base/memory.h"
+#include "first_batch.h"
+#include "math/update.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { MOST_TENSORS = 2048 };
+
+typedef struct {
+    size_t count;
+    mt_file_tensor tensors[MOST_TENSORS];
+    struct {
+        char name[MT_PARAM_NAME_MAX + 16];
+        const mt_param *param; /* if set, `data` is a flat host array; else a device address */
+        const void *data;
+        size_t bytes;
+    } sources[MOST_TENSORS];
+    mt_device *device;
+    float *gradients;
+    int64_t *sums;
+} dump;
+
+static void add_param(dump *d, const char *prefix, const mt_param *param, const float *flat)
+{
+    char *name = d->sources[d->count].name;
+    snprintf(name, sizeof d->sources[0].name, "%s.%s", prefix, param->name);
+    d->sources[d->count].param = param;
+    d->sources[d->count].data = flat;
+    d->tensors[d->count++] = mt_param_in_file(param, name);
+}
+
+static void add_value(dump *d, const char *name, mt_tensor t, const void *address)
+{
+    const char *dtype = t.dtype == MT_F32 ? "F32" : "I32";
+    d->sources[d->count].data = address;
+    d->sources[d->count].bytes = mt_tensor_bytes(t);
+    d->tensors[d->count++] = (mt_file_tensor){name, dtype, 4, {t.n, t.h, t.w, t.c}};
+}
+
+static mt_status fetch(mt_device *device, void *host, const void *address, size_t bytes,
+                       mt_error *err)
+{
+    MT_TRY(device->backend->download(device, MT_STREAM_COMPUTE, host, address, bytes, err));
+    return device->backend->synchronize(device, MT_STREAM_COMPUTE, err);
+}
+
+static mt_status fill_tensor(void *context, size_t index, void *bytes, mt_error *err)
+{
+    const dump *d = context;
+    if (!d->sources[index].param)
+        return fetch(d->device, bytes, d->sources[index].data, d->sources[index].bytes, err);
+    mt_param_export(d->sources[index].param, d->sources[index].data, bytes);
+    return MT_OK;
+}
+
+static mt_status add_gradients(dump *d, const mt_replica *replica, mt_error *err)
+{
+    const mt_params *params = &replica->model->params;
+    const size_t length = params->trainable_length;
+    d->sums = mt_alloc(length, sizeof *d->sums, err);
+    d->gradients = mt_alloc(length, sizeof *d->gradients, err);
+    if (!d->sums || !d->gradients) return MT_ERR_MEMORY;
+    MT_TRY(fetch(d->device, d->sums, replica->regions.at[MT_REGION_SUMS], length * sizeof *d->sums,
+                 err));
+    for (size_t i = 0; i < length; i++)
+        d->gradients[i] = (float)d->sums[i] / MT_FIXED_ONE;
+    for (size_t i = 0; i < params->param_count; i++)
+        if (params->params[i].trainable) add_param(d, "gradient", &params->params[i], d->gradients);
+    return MT_OK;
+}
+
+static mt_status probe(first_batch *f, bool training, const char *path, dump *d, mt_error *err)
+{
+    const mt_program *program;
+    mt_replica *replica = &f->replica;
+    d->device = replica->device;
+    MT_TRY(mt_replica_begin(replica, f->batch, training, true, &program, err));
+    MT_TRY(mt_program_run(program, &replica->regions, 0, program->graph->node_count, err));
+
+    const mt_params *params = &replica->model->params;
+    for (size_t i = 0; i < params->param_count; i++)
+        add_param(d, "weight", &params->params[i], f->session->start.weights);
+    if (training) MT_TRY(add_gradients(d, replica, err));
+    for (mt_value v = 1; v < (mt_value)program->graph->value_count; v++)
+        if (program->graph->values[v].name)
+            add_value(d, program->graph->values[v].name, mt_shape(program->graph, v),
+                      mt_program_address(program, &replica->regions, v));
+
+    mt_text images = {0};
+    for (int i = 0; i < f->batch->shape.images; i++)
+        mt_text_printf(&images, "%s\n", mt_store_file_name(f->store, f->batch->images[i]));
+    const mt_metadata_entry metadata = {"images", mt_text_string(&images)};
+    const mt_safetensors_contents contents = {d->tensors, d->count, &metadata, 1, fill_tensor, d};
+    const mt_status status = mt_safetensors_write(path, &contents, err);
+    mt_text_free(&images);
+    return status;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 4) {
+        fprintf(stderr, "usage: probe train|eval OUT CONFIG [section.key=value]...\n");
+        return 2;
+    }
+    static dump d;
+    const bool training = strcmp(argv[1], "train") == 0;
+    mt_error err;
+    first_batch f;
+    mt_status status = first_batch_open(&f, argv + 3, training, &err);
+    if (status == MT_OK) status = probe(&f, training, argv[2], &d, &err);
+    if (status != MT_OK) fprintf(stderr, "%s\n", err.message);
+    free(d.sums);
+    free(d.gradients);
+    first_batch_close(&f);
+    return status != MT_OK;
+}
