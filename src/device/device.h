@@ -31,18 +31,36 @@ typedef struct {
 typedef struct {
     int index;   /* which of the back end's devices */
     int threads; /* for a CPU replica */
+    bool tf32;   /* lets fp32 convolutions and linear layers round their inputs to 10 bits */
+    size_t workspace_limit; /* bytes that one library call may use; 0 for 1 GiB */
 } mt_device_options;
+
+typedef struct {
+    char model[128];   /* "NVIDIA H100 80GB HBM3" */
+    char details[160]; /* architecture, driver and library versions */
+    size_t memory;
+} mt_device_info;
+
+/* How copies from a peer travel. */
+typedef enum { MT_ROUTE_DIRECT, MT_ROUTE_HOST } mt_route;
 
 enum { MT_DEVICE_ALIGNMENT = MT_ALIGNMENT };
 
 typedef struct {
     int image_channels; /* what the first convolution wants its input padded to */
     size_t copy_bytes;  /* the best size for one copy from a peer */
+
+    /* These three are for any thread and start nothing on a device. `count` fails with
+     * MT_ERR_INPUT, the cause and the way out, when the driver or a library is missing or too old;
+     * `describe` likewise for a device that this build cannot use. */
+    mt_status (*count)(int *count, mt_error *err);
+    mt_status (*describe)(int index, mt_device_info *info, mt_error *err);
     bool (*supports)(int index, mt_dtype dtype);
 
-    /* Zeroed host memory; only copies with it can run beside the host. For any thread. */
-    mt_status (*allocate_host)(size_t bytes, void **out, mt_error *err);
-    void (*release_host)(void *memory);
+    /* Zeroed host memory that all devices can use; only copies with it can run beside the host.
+     * For any thread. `index` names a device that the job uses, as pinning needs one. */
+    mt_status (*allocate_host)(int index, size_t bytes, void **out, mt_error *err);
+    void (*release_host)(int index, void *memory);
 
     mt_status (*open)(const mt_device_options *options, mt_device **out, mt_error *err);
     void (*close)(mt_device *device);
@@ -50,11 +68,15 @@ typedef struct {
     /* Zeroed, and aligned to MT_DEVICE_ALIGNMENT. Releasing waits for the device; NULL is fine. */
     mt_status (*allocate)(mt_device *device, size_t bytes, void **out, mt_error *err);
     void (*release)(mt_device *device, void *memory);
+    mt_status (*free_memory)(mt_device *device, size_t *bytes, mt_error *err);
 
     mt_status (*upload)(mt_device *device, mt_stream stream, void *to, const void *host,
                         size_t bytes, mt_error *err);
     mt_status (*download)(mt_device *device, mt_stream stream, void *host, const void *from,
                           size_t bytes, mt_error *err);
+    /* Precedes the first copy from `peer`, and may be repeated while the device is idle. `*route`
+     * says what is wanted, and then what can be had. The peer may be on the same physical device. */
+    mt_status (*connect)(mt_device *device, const mt_device *peer, mt_route *route, mt_error *err);
     mt_status (*copy_from_peer)(mt_device *device, mt_stream stream, void *to,
                                 const mt_device *peer, const void *from, size_t bytes,
                                 mt_error *err);
@@ -66,6 +88,16 @@ typedef struct {
     mt_status (*wait)(mt_device *device, mt_stream stream, const mt_event *event, mt_error *err);
     /* Blocks the host until the stream is idle. */
     mt_status (*synchronize)(mt_device *device, mt_stream stream, mt_error *err);
+
+    /* The same with a time limit. If `*stalled` comes back true, the work cannot be cancelled and
+     * the device is abandoned: it is never waited for again, and releasing its things leaks them. */
+    mt_status (*synchronize_within)(mt_device *device, mt_stream stream, double seconds,
+                                    bool *stalled, mt_error *err);
+
+    /* Starts or stops, in the compute stream, a clock that adds up the device's busy time. Between a
+     * stop and the next start, and before reading it, the caller synchronizes that stream. */
+    mt_status (*set_busy)(mt_device *device, bool busy, mt_error *err);
+    double (*busy_seconds)(mt_device *device);
 
     /* Does all that can be done ahead for an inferred op, which is copied. */
     mt_status (*prepare)(mt_device *device, const mt_op *op, mt_kernel **out,
@@ -79,7 +111,8 @@ typedef struct {
 /* The first member of each back end's own device struct. */
 struct mt_device {
     const mt_backend *backend;
-    char name[32];         /* "cpu 0" */
+    int index;
+    char name[32];         /* "cpu 0", "gpu 3" */
     char description[160]; /* the hardware and library behind it */
 };
 

@@ -1,6 +1,6 @@
 /* op.h: what each op computes. This is the contract that every back end implements.
  *
- * T is the compute type (fp32 or bf16). An operand marked "?" may be absent. No shape depends on
+ * T is the compute type (fp32, bf16 or fp16). An operand marked "?" may be absent. No shape depends on
  * data: a list has a fixed capacity and a count per image, i32 [n]; ops ignore inputs past the
  * count and write zeros there unless stated. Ops write the whole of every output, break ties by
  * index, and give the same bytes every time.
@@ -216,12 +216,11 @@ typedef struct {
 } mt_roi_attributes;
 
 /* Both losses: scores f32 [n * samples,1,1,c] holding `logits` logits and then four deltas for
- * each, labels, target deltas, picks (RPN only) -> f32 [2]: the class and box terms; and the
- * gradient of their sum for the scores, in `dtype`. Both terms are divided by the number of labels
+ * each, labels, target deltas, picks (RPN only), controls? -> f32 [2]: the class and box terms; and the gradient of their sum for the scores, times the loss scale, in `dtype`. Both terms are divided by the number of labels
  * >= 0 (or 1). The box term is smooth L1 over labels > 0.
  * RPN_LOSS: binary cross-entropy of logit pick % logits against label > 0; that anchor's deltas.
  * BOX_LOSS: softmax cross-entropy against the label; that label's deltas. */
-enum { MT_LOSS_SCORES, MT_LOSS_LABELS, MT_LOSS_DELTAS, MT_LOSS_PICKS };
+enum { MT_LOSS_SCORES, MT_LOSS_LABELS, MT_LOSS_DELTAS, MT_LOSS_PICKS, MT_LOSS_CONTROLS };
 enum { MT_LOSS_OUT_TERMS, MT_LOSS_OUT_GRADIENT };
 typedef struct {
     mt_dtype dtype;
@@ -243,18 +242,20 @@ typedef struct {
 
 /* ACCUMULATE: gradient f32 [k,r,s,c], row scale? f32 [k], controls (mt_pass_controls, as u8) ->
  * `sums`, fault i32 [1]; both are also read. Takes rows from `first_row` and the leading channels,
- * as many as `sums` has, times the row's scale, and adds them to the sums (i64 fixed point, or
+ * as many as `sums` has, times the row's scale, with `unscale` then divided by the loss scale, and adds them to the sums (i64 fixed point, or
  * f32), or on the first pass replaces the sums. A term that is not finite or whose size exceeds
  * `limit` counts as 0 and raises the fault to at least `tag`. */
 enum { MT_ACCUMULATE_GRADIENT, MT_ACCUMULATE_SCALE, MT_ACCUMULATE_CONTROLS };
 enum { MT_ACCUMULATE_OUT_SUMS, MT_ACCUMULATE_OUT_FAULT };
 typedef struct {
     int32_t first_pass; /* of this device in this step */
+    float loss_scale; /* a power of two that keeps fp16 gradients from vanishing */
 } mt_pass_controls;
 typedef struct {
     mt_tensor sums;
     int first_row, tag;
     float limit;
+    bool unscale;
 } mt_accumulate_attributes;
 
 /* Both take sums (i64 or f32; whole chunks) and groups u8, one per granule (math/update.h).

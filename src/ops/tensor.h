@@ -9,7 +9,7 @@
 /* Of every device allocation, and of the tensors inside one. */
 enum { MT_ALIGNMENT = 256 };
 
-typedef enum { MT_ABSENT, MT_U8, MT_U16, MT_I32, MT_I64, MT_BF16, MT_F32, MT_F64 } mt_dtype;
+typedef enum { MT_ABSENT, MT_U8, MT_U16, MT_I32, MT_I64, MT_F16, MT_BF16, MT_F32, MT_F64 } mt_dtype;
 
 typedef struct {
     mt_dtype dtype;
@@ -22,6 +22,7 @@ static inline size_t mt_dtype_size(mt_dtype dtype)
     case MT_ABSENT: return 0;
     case MT_U8: return 1;
     case MT_U16:
+    case MT_F16:
     case MT_BF16: return 2;
     case MT_I32:
     case MT_F32: return 4;
