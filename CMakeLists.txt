@@ -3,6 +3,7 @@ project(mtrain VERSION 0.1.0 DESCRIPTION "A multi-device trainer for object dete
 
 option(MTRAIN_TESTS "Build the tests" OFF)
 option(MTRAIN_WERROR "Treat warnings as errors" OFF)
+set(MTRAIN_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO (if CUDA is found), ON or OFF")
 set(MTRAIN_SANITIZE "" CACHE STRING "Value of -fsanitize, such as address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -15,14 +16,15 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 add_compile_definitions(_GNU_SOURCE)
 # Without contraction every processor and back end rounds alike and makes the same discrete choices.
-add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
-                    -ffp-contract=off -fno-math-errno -fno-trapping-math)
+set(c_options -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+              -ffp-contract=off -fno-math-errno -fno-trapping-math)
 if(MTRAIN_WERROR)
-  add_compile_options(-Werror)
+  list(APPEND c_options -Werror)
 endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_options}>")
 if(MTRAIN_SANITIZE)
-  add_compile_options(-fsanitize=${MTRAIN_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer)
+  set(sanitizing -fsanitize=${MTRAIN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_compile_options("$<$<COMPILE_LANGUAGE:C>:${sanitizing}>")
   add_link_options(-fsanitize=${MTRAIN_SANITIZE})
 endif()
 
@@ -40,10 +42,19 @@ function(mtrain_layer name)
 endfunction()
 
 foreach(layer base ops graph device cpu data models eval comm io train cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
-    add_subdirectory(src/${layer})
-  endif()
+  add_subdirectory(src/${layer})
 endforeach()
+
+# A program links mt_gpu, after the layers above, to get mt_gpu_backend().
+if(NOT MTRAIN_CUDA STREQUAL "OFF" AND EXISTS ${PROJECT_SOURCE_DIR}/cuda/CMakeLists.txt)
+  add_subdirectory(cuda)
+endif()
+if(TARGET mt_cuda)
+  add_library(mt_gpu ALIAS mt_cuda)
+else()
+  add_library(mt_gpu STATIC cuda/absent/absent.c)
+  target_link_libraries(mt_gpu PUBLIC mt_device)
+endif()
 
 if(MTRAIN_TESTS)
   enable_testing()

@@ -105,6 +105,10 @@ mt_status mt_config_check(const mt_config *config, mt_error *err)
                    batch, err));
     MT_TRY(require(config, batch / micro <= MAX_MICRO_BATCHES, "train.batch", batch, limit,
                    "train.micro_batch", micro, err));
+    const int scale = config->train.loss_scale;
+    if (scale & (scale - 1))
+        return mt_fail(err, MT_ERR_INPUT, "%s: train.loss_scale = %d: must be a power of two",
+                       mt_config_origin(config, "train.loss_scale"), scale);
     MT_TRY(
         check_sampling(config, &config->rpn.sampling, "rpn.negative_iou", "rpn.positive_iou", err));
     return check_sampling(config, &config->roi.sampling, "roi.negative_iou", "roi.positive_iou",

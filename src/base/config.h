@@ -103,6 +103,10 @@ typedef struct {
     mt_accumulate_kind accumulate;
     int threads;
     double bucket_mb;
+    bool tf32;
+    int loss_scale, workspace_mb;
+    bool peer_copies, share_devices;
+    double link_timeout;
 
     mt_optimizer_kind optimizer;
     double lr, momentum, beta2, eps, weight_decay;

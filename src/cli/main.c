@@ -109,6 +109,8 @@ static int run(cli_session *session)
                          err.message);
     if (session->advice.length)
         cli_terminal_message(session->terminal, CLI_NOTE, session->advice.data);
+    /* After a device has failed, the driver's exit handlers may wait for it for ever. */
+    if (status == MT_ERR_DEVICE) _exit(EXIT_FAILED);
     if (status == MT_STOPPED) return CLI_EXIT_SIGNAL_BASE + cli_signals_caught(&session->signals);
     return status == MT_ERR_INPUT ? EXIT_BAD_INPUT : EXIT_FAILED;
 }

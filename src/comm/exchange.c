@@ -23,7 +23,7 @@ struct mt_member {
     void *staging;
     size_t piece;
     mt_kernel *add_piece;
-    uint64_t base; /* the team counter at the start of this step */
+    uint64_t base; /* a step counts one for each bucket offered, and one for the update */
     size_t offered, pulled;
 };
 
@@ -62,6 +62,14 @@ mt_range mt_slice(const mt_exchange *exchange, size_t bucket, int rank)
                       whole.begin + chunks * ((size_t)rank + 1) / owners * MT_CHUNK};
 }
 
+size_t mt_exchange_staging_bytes(const mt_exchange *exchange, const mt_backend *backend)
+{
+    const size_t size = mt_dtype_size(exchange->dtype);
+    const size_t best = mt_round_up(backend->copy_bytes / size, MT_CHUNK);
+    const size_t bucket = mt_bucket(exchange, 0).end - mt_bucket(exchange, 0).begin;
+    return exchange->contributors == 1 ? 0 : (best < bucket ? best : bucket) * size;
+}
+
 static mt_status prepare_add(const mt_exchange *exchange, mt_device *device, size_t length,
                              mt_kernel **out, mt_error *err)
 {
@@ -82,8 +90,7 @@ mt_status mt_exchange_join(mt_exchange *exchange, mt_team *team, int rank, mt_de
         return MT_OK;
     }
 
-    me->piece = mt_round_up(backend->copy_bytes / size, MT_CHUNK);
-    if (me->piece > exchange->bucket_length) me->piece = exchange->bucket_length;
+    me->piece = mt_exchange_staging_bytes(exchange, backend) / size;
     if (!(me->buckets = mt_alloc(exchange->buckets, sizeof *me->buckets, err)))
         return MT_ERR_MEMORY;
     MT_TRY(backend->create_event(device, &me->updated, err));
@@ -174,10 +181,12 @@ mt_status mt_exchange_offer(const mt_exchange *exchange, int rank, mt_error *err
 
 mt_status mt_exchange_reduce(const mt_exchange *exchange, int rank, mt_error *err)
 {
-    const mt_member *me = &exchange->members[rank];
-    if (!me->buckets) return MT_OK;
-    while (me->pulled < exchange->buckets)
+    mt_member *me = &exchange->members[rank];
+    while (me->buckets && me->pulled < exchange->buckets)
         MT_TRY(pull_offered(exchange, rank, me->pulled + 1, err));
+    me->base += exchange->buckets + 1;
+    me->offered = me->pulled = 0;
+    if (!me->buckets) return MT_OK;
     MT_TRY(me->device->backend->record(me->device, MT_STREAM_REDUCE, me->reduced, err));
     return me->device->backend->wait(me->device, MT_STREAM_COMPUTE, me->reduced, err);
 }
@@ -187,8 +196,6 @@ mt_status mt_exchange_share_weights(const mt_exchange *exchange, int rank, mt_er
     mt_member *me = &exchange->members[rank];
     mt_device *device = me->device;
     const mt_backend *backend = device->backend;
-    me->base += exchange->buckets + 1;
-    me->offered = me->pulled = 0;
     if (rank < exchange->contributors) {
         MT_TRY(backend->record(device, MT_STREAM_COMPUTE, me->updated, err));
         mt_team_advance(me->team, rank, me->base);

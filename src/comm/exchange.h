@@ -34,6 +34,9 @@ mt_range mt_bucket(const mt_exchange *exchange, size_t bucket);
 /* Whole chunks; may be empty. */
 mt_range mt_slice(const mt_exchange *exchange, size_t bucket, int rank);
 
+/* The device memory that joining takes. */
+size_t mt_exchange_staging_bytes(const mt_exchange *exchange, const mt_backend *backend);
+
 /* Quit also after a failure to join. */
 mt_status mt_exchange_join(mt_exchange *exchange, mt_team *team, int rank, mt_device *device,
                            void *sums, float *weights, mt_error *err);
@@ -46,7 +49,7 @@ mt_status mt_exchange_offer(const mt_exchange *exchange, int rank, mt_error *err
  * summed. */
 mt_status mt_exchange_reduce(const mt_exchange *exchange, int rank, mt_error *err);
 /* Call once the compute stream holds the update of this member's slices. Later work of that stream
- * sees all the new weights. */
+ * sees all the new weights. A step with no update leaves this out. */
 mt_status mt_exchange_share_weights(const mt_exchange *exchange, int rank, mt_error *err);
 
 #endif

@@ -1,5 +1,6 @@
 #include "cpu/cpu.h"
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "cpu/conv.h"
 #include "cpu/pages.h"
@@ -7,12 +8,14 @@
 #include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 typedef struct {
     mt_device base;
     int threads;
     mt_onednn library;
     mt_packed_filters filters;
+    double busy_since, busy_seconds;
 } cpu_device;
 
 struct mt_kernel {
@@ -66,6 +69,24 @@ void mt_cpu_parallel(const mt_cpu_call *call, size_t count, mt_cpu_range_fn body
         body(call, count * thread / threads, count * (thread + 1) / threads, (int)thread);
 }
 
+static mt_status cpu_count(int *count, mt_error *err)
+{
+    (void)err;
+    *count = 1;
+    return MT_OK;
+}
+
+/* Every replica is the same processor. */
+static mt_status cpu_describe(int index, mt_device_info *info, mt_error *err)
+{
+    (void)index, (void)err;
+    *info =
+        (mt_device_info){.model = "this processor",
+                         .memory = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE)};
+    mt_onednn_describe(info->details, sizeof info->details);
+    return MT_OK;
+}
+
 static bool cpu_supports(int index, mt_dtype dtype)
 {
     (void)index;
@@ -86,6 +107,7 @@ static mt_status cpu_open(const mt_device_options *options, mt_device **out, mt_
     cpu_device *cpu = mt_alloc(1, sizeof *cpu, err);
     if (!cpu) return MT_ERR_MEMORY;
     cpu->base.backend = mt_cpu_backend();
+    cpu->base.index = options->index;
     cpu->threads = options->threads;
     /* Both settings hold for this thread only. oneDNN splits its sums by the thread count. */
     omp_set_dynamic(0);
@@ -103,6 +125,25 @@ static mt_status cpu_open(const mt_device_options *options, mt_device **out, mt_
     else
         cpu_close(&cpu->base);
     return status;
+}
+
+static mt_status cpu_allocate_host(int index, size_t bytes, void **out, mt_error *err)
+{
+    (void)index;
+    return mt_cpu_allocate(bytes, out, err);
+}
+
+static void cpu_release_host(int index, void *memory)
+{
+    (void)index;
+    free(memory);
+}
+
+static mt_status cpu_free_memory(mt_device *device, size_t *bytes, mt_error *err)
+{
+    (void)device, (void)err;
+    *bytes = mt_cpu_available_memory();
+    return MT_OK;
 }
 
 static mt_status cpu_allocate(mt_device *device, size_t bytes, void **out, mt_error *err)
@@ -123,6 +164,14 @@ static mt_status cpu_copy(mt_device *device, mt_stream stream, void *to, const v
 {
     (void)device, (void)stream, (void)err;
     if (bytes) memcpy(to, from, bytes);
+    return MT_OK;
+}
+
+/* Replicas share the host's memory, so either route is the same copy. */
+static mt_status cpu_connect(mt_device *device, const mt_device *peer, mt_route *route,
+                             mt_error *err)
+{
+    (void)device, (void)peer, (void)route, (void)err;
     return MT_OK;
 }
 
@@ -152,6 +201,30 @@ static mt_status cpu_synchronize(mt_device *device, mt_stream stream, mt_error *
 {
     (void)device, (void)stream, (void)err;
     return MT_OK;
+}
+
+static mt_status cpu_synchronize_within(mt_device *device, mt_stream stream, double seconds,
+                                        bool *stalled, mt_error *err)
+{
+    (void)seconds;
+    *stalled = false;
+    return cpu_synchronize(device, stream, err);
+}
+
+static mt_status cpu_set_busy(mt_device *device, bool busy, mt_error *err)
+{
+    (void)err;
+    cpu_device *cpu = (cpu_device *)device;
+    if (busy)
+        cpu->busy_since = mt_seconds();
+    else
+        cpu->busy_seconds += mt_seconds() - cpu->busy_since;
+    return MT_OK;
+}
+
+static double cpu_busy_seconds(mt_device *device)
+{
+    return ((cpu_device *)device)->busy_seconds;
 }
 
 static mt_status cpu_record(mt_device *device, mt_stream stream, mt_event *event, mt_error *err)
@@ -214,13 +287,17 @@ const mt_backend *mt_cpu_backend(void)
     static const mt_backend backend = {
         .image_channels = 4,
         .copy_bytes = 128 << 10, /* a piece stays in the core's cache between copy and sum */
+        .count = cpu_count,
+        .describe = cpu_describe,
         .supports = cpu_supports,
-        .allocate_host = mt_cpu_allocate,
-        .release_host = free,
+        .allocate_host = cpu_allocate_host,
+        .release_host = cpu_release_host,
         .open = cpu_open,
         .close = cpu_close,
         .allocate = cpu_allocate,
         .release = cpu_release,
+        .free_memory = cpu_free_memory,
+        .connect = cpu_connect,
         .upload = cpu_copy,
         .download = cpu_copy,
         .copy_from_peer = cpu_copy_from_peer,
@@ -229,6 +306,9 @@ const mt_backend *mt_cpu_backend(void)
         .record = cpu_record,
         .wait = cpu_wait,
         .synchronize = cpu_synchronize,
+        .synchronize_within = cpu_synchronize_within,
+        .set_busy = cpu_set_busy,
+        .busy_seconds = cpu_busy_seconds,
         .prepare = cpu_prepare,
         .launch = cpu_launch,
         .discard = cpu_discard,

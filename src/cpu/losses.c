@@ -51,6 +51,8 @@ void mt_cpu_head_loss(const mt_cpu_call *call)
         examples += labels[i] >= 0;
     examples = mt_max_int(examples, 1);
 
+    const mt_pass_controls *controls = call->in[MT_LOSS_CONTROLS];
+    const float weight = (controls ? controls->loss_scale : 1) / (float)examples;
     double class_sum = 0, box_sum = 0;
     memset(call->out[MT_LOSS_OUT_GRADIENT], 0, mt_tensor_bytes(gradient));
     for (size_t i = 0; i < rows; i++) {
@@ -58,7 +60,7 @@ void mt_cpu_head_loss(const mt_cpu_call *call)
         const loss_row row = {(const float *)call->in[MT_LOSS_SCORES] + i * length,
                               (char *)call->out[MT_LOSS_OUT_GRADIENT] +
                                   i * length * mt_dtype_size(rule->dtype),
-                              rule->dtype, 1 / (float)examples};
+                              rule->dtype, weight};
         const int slot = rpn ? picks[i] % rule->logits : labels[i];
         class_sum +=
             rpn ? objectness_loss(row, slot, labels[i] > 0) : class_loss(row, rule->logits, slot);

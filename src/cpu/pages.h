@@ -8,4 +8,7 @@
 
 mt_status mt_cpu_allocate(size_t bytes, void **out, mt_error *err);
 
+/* What the system could hand out now, swap included; SIZE_MAX if it does not say. */
+size_t mt_cpu_available_memory(void);
+
 #endif

@@ -60,10 +60,12 @@ MT_VECTORISED static void accumulate_rows(const mt_cpu_call *call, size_t begin,
         runs = 1;
     }
 
+    const float divisor = target->unscale ? controls->loss_scale : 1;
     int faulty = 0;
     for (size_t row = begin; row < end; row++) {
         const size_t source = row + (size_t)target->first_row;
-        const term_rule rule = {scales ? scales[source] : 1, target->limit, controls->first_pass};
+        const term_rule rule = {(scales ? scales[source] : 1) / divisor, target->limit,
+                                controls->first_pass};
         for (size_t run = 0; run < runs; run++)
             faulty |= add_terms(call->out[MT_ACCUMULATE_OUT_SUMS], target->sums.dtype,
                                 (row * runs + run) * length,

@@ -75,7 +75,8 @@ typedef struct {
     mt_status (*download)(mt_device *device, mt_stream stream, void *host, const void *from,
                           size_t bytes, mt_error *err);
     /* Precedes the first copy from `peer`, and may be repeated while the device is idle. `*route`
-     * says what is wanted, and then what can be had. The peer may be on the same physical device. */
+     * says what is wanted, and then what can be had. The peer may be on the same physical device.
+     */
     mt_status (*connect)(mt_device *device, const mt_device *peer, mt_route *route, mt_error *err);
     mt_status (*copy_from_peer)(mt_device *device, mt_stream stream, void *to,
                                 const mt_device *peer, const void *from, size_t bytes,
@@ -90,12 +91,13 @@ typedef struct {
     mt_status (*synchronize)(mt_device *device, mt_stream stream, mt_error *err);
 
     /* The same with a time limit. If `*stalled` comes back true, the work cannot be cancelled and
-     * the device is abandoned: it is never waited for again, and releasing its things leaks them. */
+     * the device is abandoned: it is never waited for again, and releasing its things leaks them.
+     */
     mt_status (*synchronize_within)(mt_device *device, mt_stream stream, double seconds,
                                     bool *stalled, mt_error *err);
 
-    /* Starts or stops, in the compute stream, a clock that adds up the device's busy time. Between a
-     * stop and the next start, and before reading it, the caller synchronizes that stream. */
+    /* Starts or stops, in the compute stream, a clock that adds up the device's busy time. Between
+     * a stop and the next start, and before reading it, the caller synchronizes that stream. */
     mt_status (*set_busy)(mt_device *device, bool busy, mt_error *err);
     double (*busy_seconds)(mt_device *device);
 

@@ -67,6 +67,11 @@ mt_value mt_graph_param(mt_graph *g, int param)
     return value;
 }
 
+mt_value mt_graph_controls(mt_graph *g)
+{
+    return mt_graph_external(g, MT_REGION_CONTROLS, 0, mt_vector(MT_U8, sizeof(mt_pass_controls)));
+}
+
 mt_outputs mt_graph_add(mt_graph *g, const mt_node *node)
 {
     mt_outputs outputs = {0};
@@ -103,15 +108,15 @@ void mt_graph_accumulate(mt_graph *g, int param, mt_value gradient, int first_ro
     const bool vector = p->file_rank == 1;
     const mt_tensor sums =
         mt_with_dtype(vector ? as_rows(p->tensor) : p->tensor, g->options.sum_dtype);
-    const mt_value controls =
-        mt_graph_external(g, MT_REGION_CONTROLS, 0, mt_vector(MT_U8, sizeof(mt_pass_controls)));
+    const mt_value controls = mt_graph_controls(g);
     const mt_value fault = mt_graph_external(g, MT_REGION_FAULT, 0, mt_vector(MT_I32, 1));
     const mt_value target =
         mt_graph_external(g, MT_REGION_SUMS, p->offset * mt_dtype_size(sums.dtype), sums);
 
     mt_node node = {
         .op = {.kind = MT_OP_ACCUMULATE,
-               .accumulate = {sums, first_row, param + 1, mt_fixed_limit(g->options.passes)}},
+               .accumulate = {sums, first_row, param + 1, mt_fixed_limit(g->options.passes),
+                              .unscale = p->role != MT_ROLE_STATISTIC}},
         .in = {gradient, row_scale, controls},
         .out = {target, fault}};
     if (vector) node.op.in[MT_ACCUMULATE_GRADIENT] = as_rows(mt_shape(g, gradient));

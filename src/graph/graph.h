@@ -88,6 +88,7 @@ static inline mt_tensor mt_shape(const mt_graph *g, mt_value value)
 /* A value outside the arena. Asking again for the same one gives the same value. */
 mt_value mt_graph_external(mt_graph *g, mt_region region, size_t offset, mt_tensor tensor);
 mt_value mt_graph_param(mt_graph *g, int param);
+mt_value mt_graph_controls(mt_graph *g);
 
 /* Appends a node. Its op takes the shapes of the inputs, but where it already has one, which views
  * the same memory. Outputs that are not given become new values in the arena. */

@@ -82,19 +82,27 @@ static void append_classes(mt_text *json, const mt_checkpoint_info *info)
 mt_status mt_checkpoint_write(const char *path, const mt_checkpoint_info *info,
                               const mt_params *params, const mt_snapshot *snapshot, mt_error *err)
 {
-    char version[16], step[32], data[32], ap[32];
-    snprintf(version, sizeof version, "%d", MT_CHECKPOINT_VERSION);
-    snprintf(step, sizeof step, "%" PRId64, info->step);
-    snprintf(data, sizeof data, "%" PRIu64, info->data);
+    const uint64_t counts[] = {MT_CHECKPOINT_VERSION,
+                               (uint64_t)info->step,
+                               info->data,
+                               (uint64_t)info->loss_scale.scale,
+                               (uint64_t)info->loss_scale.clean_steps,
+                               (uint64_t)info->loss_scale.skipped_steps};
+    char digits[MT_COUNT(counts)][24], ap[32];
+    for (size_t i = 0; i < MT_COUNT(counts); i++)
+        snprintf(digits[i], sizeof digits[i], "%" PRIu64, counts[i]);
     snprintf(ap, sizeof ap, "%.17g", info->ap);
     mt_text classes = {0};
     append_classes(&classes, info);
     const mt_metadata_entry metadata[] = {{"format", "pt"},
-                                          {"mtrain.version", version},
+                                          {"mtrain.version", digits[0]},
+                                          {"mtrain.step", digits[1]},
+                                          {"mtrain.data", digits[2]},
+                                          {"mtrain.loss_scale", digits[3]},
+                                          {"mtrain.clean_steps", digits[4]},
+                                          {"mtrain.skipped_steps", digits[5]},
                                           {"mtrain.config", info->config},
                                           {"mtrain.classes", mt_text_string(&classes)},
-                                          {"mtrain.step", step},
-                                          {"mtrain.data", data},
                                           {"mtrain.ap", ap}};
 
     size_t count;
@@ -190,6 +198,19 @@ static mt_status on_class_event(void *context, mt_json_event *event, mt_error *e
     return mt_fail(err, MT_ERR_INPUT, "expected a list of classes, each with an id and a name");
 }
 
+static mt_status read_loss_scale(const mt_safetensors *file, uint64_t step, mt_loss_scale *out,
+                                 mt_error *err)
+{
+    uint64_t scale, clean, skipped;
+    MT_TRY(read_count(file, "mtrain.loss_scale", INT32_MAX, &scale, err));
+    MT_TRY(read_count(file, "mtrain.clean_steps", step, &clean, err));
+    MT_TRY(read_count(file, "mtrain.skipped_steps", step, &skipped, err));
+    *out = (mt_loss_scale){(int64_t)scale, (int64_t)clean, (int64_t)skipped};
+    if (scale > 0) return MT_OK;
+    return mt_fail(err, MT_ERR_INPUT, "%s: metadata mtrain.loss_scale is 0",
+                   mt_safetensors_path(file));
+}
+
 mt_status mt_checkpoint_read_info(const mt_safetensors *file, mt_checkpoint_info *info,
                                   mt_error *err)
 {
@@ -202,6 +223,7 @@ mt_status mt_checkpoint_read_info(const mt_safetensors *file, mt_checkpoint_info
                        "%s: checkpoint version %d needs a newer mtrain; this one reads version %d",
                        path, (int)version, MT_CHECKPOINT_VERSION);
     MT_TRY(read_count(file, "mtrain.step", INT64_MAX, &step, err));
+    MT_TRY(read_loss_scale(file, step, &info->loss_scale, err));
     MT_TRY(read_count(file, "mtrain.data", UINT64_MAX, &info->data, err));
     MT_TRY(read_text(file, "mtrain.config", &info->config, err));
     MT_TRY(read_text(file, "mtrain.classes", &classes, err));

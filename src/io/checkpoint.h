@@ -21,12 +21,19 @@ mt_status mt_snapshot_allocate(mt_snapshot *snapshot, const mt_params *params, i
                                mt_error *err);
 void mt_snapshot_free(mt_snapshot *snapshot);
 
+typedef struct {
+    int64_t scale;         /* a power of two; 1 outside fp16 */
+    int64_t clean_steps;   /* since it last changed */
+    int64_t skipped_steps; /* in the whole run */
+} mt_loss_scale;
+
 /* When read from a file, it owns its classes and borrows `config` from the open file. */
 typedef struct {
     const char *config; /* INI text */
     mt_class *classes;
     size_t class_count;
     int64_t step;
+    mt_loss_scale loss_scale;
     uint64_t data; /* the training split's fingerprint */
     double ap;     /* NaN unless the weights were kept for their validation AP */
 } mt_checkpoint_info;

@@ -33,7 +33,8 @@ void mt_head_losses(mt_graph *g, mt_op_kind kind, mt_value scores, int logits,
 {
     const mt_node node = {.op = {.kind = kind, .loss = {g->options.dtype, logits, 1.0F / 9}},
                           .in = {scores, examples->labels, examples->deltas,
-                                 kind == MT_OP_RPN_LOSS ? examples->picks : MT_NO_VALUE}};
+                                 kind == MT_OP_RPN_LOSS ? examples->picks : MT_NO_VALUE,
+                                 mt_graph_controls(g)}};
     const mt_value terms = mt_graph_add(g, &node).at[MT_LOSS_OUT_TERMS];
     mt_graph_name_loss(g, terms, 0, class_name);
     mt_graph_name_loss(g, terms, 1, box_name);

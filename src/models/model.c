@@ -4,6 +4,13 @@
 
 static mt_detector_fn *const detectors[] = {[MT_DETECTOR_FASTER_RCNN] = mt_faster_rcnn};
 
+mt_dtype mt_precision_dtype(mt_precision precision)
+{
+    return precision == MT_PRECISION_BF16   ? MT_BF16
+           : precision == MT_PRECISION_FP16 ? MT_F16
+                                            : MT_F32;
+}
+
 static mt_status new_graph(const mt_model *model, bool training, mt_graph **out, mt_error *err)
 {
     mt_graph_options options = model->options;
@@ -34,7 +41,7 @@ mt_status mt_model_create(mt_model *model, const mt_config *config, int classes,
     *model = (mt_model){
         .config = config,
         .classes = classes,
-        .options = {.dtype = train->precision == MT_PRECISION_BF16 ? MT_BF16 : MT_F32,
+        .options = {.dtype = mt_precision_dtype(train->precision),
                     .sum_dtype = train->accumulate == MT_ACCUMULATE_EXACT ? MT_I64 : MT_F32,
                     .passes = train->batch / train->micro_batch,
                     .image_channels = image_channels}};

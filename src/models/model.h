@@ -24,6 +24,8 @@ typedef struct {
     int loss_count;
 } mt_model;
 
+mt_dtype mt_precision_dtype(mt_precision precision);
+
 /* config->train.precision must be resolved. Free the model also after a failure. */
 mt_status mt_model_create(mt_model *model, const mt_config *config, int classes, int image_channels,
                           mt_error *err);

@@ -1,7 +1,7 @@
 /* op.h: what each op computes. This is the contract that every back end implements.
  *
- * T is the compute type (fp32, bf16 or fp16). An operand marked "?" may be absent. No shape depends on
- * data: a list has a fixed capacity and a count per image, i32 [n]; ops ignore inputs past the
+ * T is the compute type (fp32, bf16 or fp16). An operand marked "?" may be absent. No shape depends
+ * on data: a list has a fixed capacity and a count per image, i32 [n]; ops ignore inputs past the
  * count and write zeros there unless stated. Ops write the whole of every output, break ties by
  * index, and give the same bytes every time.
  *
@@ -216,7 +216,9 @@ typedef struct {
 } mt_roi_attributes;
 
 /* Both losses: scores f32 [n * samples,1,1,c] holding `logits` logits and then four deltas for
- * each, labels, target deltas, picks (RPN only), controls? -> f32 [2]: the class and box terms; and the gradient of their sum for the scores, times the loss scale, in `dtype`. Both terms are divided by the number of labels
+ * each, labels, target deltas, picks (RPN only), controls? -> f32 [2]: the class and box terms; and
+ * the gradient of their sum for the scores, times the loss scale, in `dtype`. Both terms are
+ * divided by the number of labels
  * >= 0 (or 1). The box term is smooth L1 over labels > 0.
  * RPN_LOSS: binary cross-entropy of logit pick % logits against label > 0; that anchor's deltas.
  * BOX_LOSS: softmax cross-entropy against the label; that label's deltas. */
@@ -242,14 +244,15 @@ typedef struct {
 
 /* ACCUMULATE: gradient f32 [k,r,s,c], row scale? f32 [k], controls (mt_pass_controls, as u8) ->
  * `sums`, fault i32 [1]; both are also read. Takes rows from `first_row` and the leading channels,
- * as many as `sums` has, times the row's scale, with `unscale` then divided by the loss scale, and adds them to the sums (i64 fixed point, or
- * f32), or on the first pass replaces the sums. A term that is not finite or whose size exceeds
- * `limit` counts as 0 and raises the fault to at least `tag`. */
+ * as many as `sums` has, times the row's scale, with `unscale` then divided by the loss scale, and
+ * adds them to the sums (i64 fixed point, or f32), or on the first pass replaces the sums. A term
+ * that is not finite or whose size exceeds `limit` counts as 0 and raises the fault to at least
+ * `tag`. */
 enum { MT_ACCUMULATE_GRADIENT, MT_ACCUMULATE_SCALE, MT_ACCUMULATE_CONTROLS };
 enum { MT_ACCUMULATE_OUT_SUMS, MT_ACCUMULATE_OUT_FAULT };
 typedef struct {
     int32_t first_pass; /* of this device in this step */
-    float loss_scale; /* a power of two that keeps fp16 gradients from vanishing */
+    float loss_scale;   /* a power of two that keeps fp16 gradients from vanishing */
 } mt_pass_controls;
 typedef struct {
     mt_tensor sums;

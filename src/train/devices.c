@@ -3,6 +3,12 @@
 #include "base/log.h"
 #include "base/team.h"
 #include "cpu/cpu.h"
+#include "device/gpu.h"
+#include "models/model.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <strings.h>
 
 const char *mt_precision_name(mt_precision precision)
 {
@@ -13,57 +19,119 @@ const char *mt_precision_name(mt_precision precision)
     return names[precision];
 }
 
-static bool all_support(const mt_devices *devices, mt_dtype dtype)
+bool mt_devices_are_gpus(const mt_devices *devices)
+{
+    return devices->backend != mt_cpu_backend();
+}
+
+/* The first device that cannot compute in `precision`, or NULL. */
+static const mt_device_options *first_without(const mt_devices *devices, mt_precision precision)
 {
     for (int i = 0; i < devices->count; i++)
-        if (!devices->backend->supports(devices->options[i].index, dtype)) return false;
-    return true;
+        if (!devices->backend->supports(devices->options[i].index, mt_precision_dtype(precision)))
+            return &devices->options[i];
+    return NULL;
 }
 
 static mt_status resolve_precision(const mt_devices *devices, mt_config *config, mt_error *err)
 {
-    const bool bf16 = all_support(devices, MT_BF16);
-    const mt_precision asked = config->train.precision;
-    if (asked == MT_PRECISION_AUTO)
-        config->train.precision = bf16 ? MT_PRECISION_BF16 : MT_PRECISION_FP32;
-    else if (asked == MT_PRECISION_FP16 || (asked == MT_PRECISION_BF16 && !bf16))
-        return mt_fail(err, MT_ERR_INPUT,
-                       "%s: train.precision = %s: this processor cannot compute in it; use %s",
-                       mt_config_origin(config, "train.precision"), mt_precision_name(asked),
-                       bf16 ? "bf16 or fp32" : "fp32");
-    return MT_OK;
+    const mt_precision fastest = !first_without(devices, MT_PRECISION_BF16)   ? MT_PRECISION_BF16
+                                 : !first_without(devices, MT_PRECISION_FP16) ? MT_PRECISION_FP16
+                                                                              : MT_PRECISION_FP32;
+    if (config->train.precision == MT_PRECISION_AUTO) config->train.precision = fastest;
+    const mt_device_options *unable = first_without(devices, config->train.precision);
+    if (!unable) return MT_OK;
+    mt_device_info info;
+    MT_TRY(devices->backend->describe(unable->index, &info, err));
+    return mt_fail(
+        err, MT_ERR_INPUT, "%s: train.precision = %s: %s %d (%s) cannot compute in it; use %s",
+        mt_config_origin(config, "train.precision"), mt_precision_name(config->train.precision),
+        mt_devices_are_gpus(devices) ? "gpu" : "cpu", unable->index, info.model,
+        mt_precision_name(fastest));
+}
+
+static mt_status add_gpu(mt_devices *devices, long index, int found, bool may_share, mt_error *err)
+{
+    if (index >= found)
+        return mt_fail(
+            err, MT_ERR_INPUT, "there is no GPU %ld: found %d, numbered from 0%s", index, found,
+            getenv("CUDA_VISIBLE_DEVICES") ? " among those of CUDA_VISIBLE_DEVICES" : "");
+    for (int i = 0; i < devices->count && !may_share; i++)
+        if (devices->options[i].index == index)
+            return mt_fail(err, MT_ERR_INPUT,
+                           "GPU %ld is listed twice; to run several workers on one GPU, set "
+                           "train.share_devices = true",
+                           index);
+    if (devices->count == MT_MAX_DEVICES)
+        return mt_fail(err, MT_ERR_INPUT, "the limit is %d devices", MT_MAX_DEVICES);
+    mt_device_info info;
+    devices->options[devices->count++].index = (int)index;
+    return devices->backend->describe((int)index, &info, err);
+}
+
+static mt_status choose_gpus(mt_devices *devices, const char *list, bool may_share, mt_error *err)
+{
+    int found;
+    *devices = (mt_devices){.backend = mt_gpu_backend()};
+    if (!devices->backend) return mt_fail(err, MT_ERR_INPUT, "this build has no CUDA back end");
+    MT_TRY(devices->backend->count(&found, err));
+    if (found == 0) return mt_fail(err, MT_ERR_INPUT, "found 0 GPUs");
+
+    if (strcasecmp(list, "all") == 0) {
+        for (int index = 0; index < found; index++)
+            MT_TRY(add_gpu(devices, index, found, may_share, err));
+        return MT_OK;
+    }
+    for (const char *next = list; isdigit((unsigned char)next[strspn(next, " ")]); next++) {
+        char *end;
+        MT_TRY(add_gpu(devices, strtol(next, &end, 10), found, may_share, err));
+        next = end + strspn(end, " ");
+        if (*next == '\0') return MT_OK;
+        if (*next != ',') break;
+    }
+    return mt_fail(err, MT_ERR_INPUT, "expected `all` or numbers with commas between, such as 0,1");
+}
+
+static void choose_cpus(mt_devices *devices, int count, int threads, const mt_log *log)
+{
+    *devices = (mt_devices){.backend = mt_cpu_backend(), .count = count};
+    for (int i = 0; i < count; i++)
+        devices->options[i].index = i;
+    if (threads > 1 && count * threads > mt_core_count())
+        mt_warn(log, "%d replicas of %d threads (train.threads) on %d cores will be slow", count,
+                threads, mt_core_count());
 }
 
 mt_status mt_devices_choose(mt_devices *devices, const mt_job *job, mt_config *config, int useful,
                             mt_error *err)
 {
+    const mt_train_config *train = &config->train;
+    const int cores = mt_core_count();
     if (job->gpus && job->cpus)
         return mt_fail(err, MT_ERR_INPUT, "give either --gpus or --cpus, not both");
-    if (job->gpus)
-        return mt_fail(err, MT_ERR_INPUT,
-                       "--gpus %s: found 0 GPUs, because this build has no GPU back end; use "
-                       "--cpus N",
-                       job->gpus);
     if (job->cpus < 0 || job->cpus > MT_MAX_DEVICES)
         return mt_fail(err, MT_ERR_INPUT, "--cpus %d: expected 1 to %d", job->cpus, MT_MAX_DEVICES);
 
-    const int cores = mt_core_count(), threads = config->train.threads;
-    devices->backend = mt_cpu_backend();
-    devices->count = job->cpus;
-    if (!job->cpus) {
-        devices->count = mt_max_int(mt_min_int(cores / threads, useful), 1);
-        mt_info(&job->log, "This build has no GPU back end; using %d CPU replica%s (--cpus).",
-                devices->count, devices->count == 1 ? "" : "s");
+    if (job->cpus) {
+        choose_cpus(devices, job->cpus, train->threads, &job->log);
+    } else if (choose_gpus(devices, job->gpus ? job->gpus : "all", train->share_devices, err)) {
+        if (job->gpus) mt_error_prefix(err, "--gpus %s", job->gpus);
+        /* GPUs that are there but cannot all be used are no reason to train slowly instead. */
+        if (job->gpus || devices->count > 0) return err->status;
+        const int count = mt_max_int(mt_min_int(cores / train->threads, useful), 1);
+        mt_info(&job->log, "Using %d CPU replica%s, as there is no GPU to use: %s", count,
+                count == 1 ? "" : "s", err->message);
+        choose_cpus(devices, count, train->threads, &job->log);
     }
-    if (threads > 1 && devices->count * threads > cores)
-        mt_warn(&job->log, "%d replicas of %d threads (train.threads) on %d cores will be slow",
-                devices->count, threads, cores);
     for (int i = 0; i < devices->count; i++)
-        devices->options[i] = (mt_device_options){.index = i, .threads = threads};
+        devices->options[i] = (mt_device_options){devices->options[i].index, train->threads,
+                                                  train->tf32, (size_t)train->workspace_mb << 20};
 
-    const int spare_cores = cores - devices->count * threads;
-    devices->loader_threads = config->data.loaders != MT_AUTO
-                                  ? config->data.loaders
-                                  : mt_max_int(mt_min_int(spare_cores, devices->count), 1);
+    const bool gpus = mt_devices_are_gpus(devices);
+    const int spare_cores = cores - devices->count * (gpus ? 1 : train->threads);
+    devices->loader_threads =
+        config->data.loaders != MT_AUTO
+            ? config->data.loaders
+            : mt_max_int(mt_min_int(spare_cores, (gpus ? 3 : 1) * devices->count), 1);
     return resolve_precision(devices, config, err);
 }

@@ -15,10 +15,12 @@ typedef struct {
     int loader_threads;
 } mt_devices;
 
-/* Unless the job says how many CPU replicas it wants, it gets at most `useful`. Resolves
- * train.precision, or says why the devices cannot do it. */
+/* The job's GPUs or CPU replicas; with neither, all GPUs, else up to `useful` CPU replicas.
+ * Resolves train.precision, or says why the devices cannot do it. Starts nothing on any device. */
 mt_status mt_devices_choose(mt_devices *devices, const mt_job *job, mt_config *config, int useful,
                             mt_error *err);
+
+bool mt_devices_are_gpus(const mt_devices *devices);
 
 const char *mt_precision_name(mt_precision precision);
 

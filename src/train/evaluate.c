@@ -22,18 +22,15 @@ static mt_status announce_devices(void *context, mt_error *err)
     const evaluation *e = context;
     mt_snapshot_free(&e->session->start);
     for (int rank = 0; rank < e->session->devices.count; rank++)
-        mt_session_describe_device(e->session, &e->replicas[rank], 0);
+        mt_session_describe_device(e->session, rank, e->replicas[rank].device);
     return MT_OK;
 }
 
 static mt_status evaluate_share(evaluation *e, mt_team *team, int rank, mt_error *err)
 {
     mt_replica *replica = &e->replicas[rank];
-    const mt_batch_shape largest = mt_validation_largest_shape(&e->validation);
-    const mt_program *program;
-    MT_TRY(mt_session_open_replica(e->session, rank, false, mt_batch_layout_of(largest).bytes,
-                                   replica, err));
-    MT_TRY(mt_replica_program(replica, false, largest, &program, err));
+    const mt_replica_uses uses = {.evaluation = mt_validation_largest_shape(&e->validation)};
+    MT_TRY(mt_session_start_replica(e->session, team, rank, uses, 0, replica, err));
     MT_TRY(mt_team_meet(team, announce_devices, e, err));
     return mt_validation_run(&e->validation, team, rank, replica, err);
 }

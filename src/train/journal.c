@@ -1,6 +1,7 @@
 /* What happens once for all workers: the step's verdict, metrics, progress and checkpoints. */
 #include "base/clock.h"
 #include "base/log.h"
+#include "train/loss_scale.h"
 #include "train/trainer.h"
 
 #include <inttypes.h>
@@ -22,10 +23,20 @@ mt_status mt_journal_begin(void *trainer, mt_error *err)
     mt_trainer *t = trainer;
     mt_snapshot_free(&t->session->start);
     for (int rank = 0; rank < t->session->devices.count; rank++)
-        mt_session_describe_device(t->session, &t->workers[rank].replica,
-                                   t->workers[rank].optimizer.bytes);
+        mt_session_describe_device(t->session, rank, t->workers[rank].replica.device);
+    mt_links_report(&t->links, t->session->log);
     if (mt_stop_asked(t->session->stop))
         return mt_fail(err, MT_STOPPED, "stopped before training began");
+
+    /* Holding a step's batches to its end spares waits for uploads; as many again are prefetched.
+     */
+    const int workers = t->session->devices.count;
+    t->most_held = mt_min_int((t->session->model.options.passes + workers - 1) / workers, 8);
+    mt_loader_options loading =
+        mt_session_loader(t->session, t->train_store, true, 2 * t->most_held);
+    loading.first_step = t->first_step = t->step;
+    MT_TRY(mt_loader_open(&loading, &t->loader, err));
+    *t->report.controls = mt_step_controls_for((float)t->loss_scale.scale);
 
     bool evaluated = false;
     mt_text config = {0};
@@ -60,7 +71,8 @@ static mt_status numeric_failure(const mt_trainer *t, const char *what, int firs
     return MT_ERR_NUMERIC;
 }
 
-static mt_status check_finite(const mt_trainer *t, mt_error *err)
+/* While the loss scale can still fall, a bad gradient only skips the step. */
+static mt_status check_finite(mt_trainer *t, mt_error *err)
 {
     const mt_model *model = &t->session->model;
     const int passes = model->options.passes;
@@ -71,8 +83,11 @@ static mt_status check_finite(const mt_trainer *t, mt_error *err)
                 snprintf(what, sizeof what, "%s is not finite", model->loss_names[i]);
                 return numeric_failure(t, what, pass, passes, err);
             }
+    t->skipping = false;
     for (int rank = 0; rank < t->exchange.contributors; rank++)
-        if (t->report.faults[rank]) {
+        if (t->report.faults[rank] && t->loss_scale.scale > 1) {
+            t->skipping = true;
+        } else if (t->report.faults[rank]) {
             const float *losses = t->report.losses[rank];
             int largest = 0;
             for (int i = 1; i < model->loss_count; i++)
@@ -121,6 +136,7 @@ static mt_status log_step(mt_trainer *t, double rate, double gradient_norm, mt_e
     const double now = mt_seconds(), seconds = now - t->step_started;
     const double weight = t->recent_seconds > 0 ? 0.1 : 1;
     t->step_started = now;
+    t->stepping_seconds += seconds;
     t->recent_loss += weight * (loss - t->recent_loss);
     t->recent_seconds += weight * (seconds - t->recent_seconds);
     report_progress(t);
@@ -131,20 +147,44 @@ static mt_status log_step(mt_trainer *t, double rate, double gradient_norm, mt_e
     for (int i = 0; i < model->loss_count; i++)
         add_field(&line, model->loss_names[i], terms[i]);
     add_field(&line, "lr", rate);
-    add_field(&line, "grad_norm", gradient_norm);
+    add_field(&line, "grad_norm", t->skipping ? NAN : gradient_norm);
+    if (model->options.dtype == MT_F16) add_field(&line, "loss_scale", (double)t->loss_scale.scale);
+    if (t->skipping) mt_text_printf(&line, ",\"skipped\":true");
     mt_text_printf(&line, ",\"step_seconds\":%.6f,\"data_seconds\":%.6f", seconds, data_seconds);
     return end_line(t, &line, err);
 }
 
+static void report_devices(const mt_trainer *t)
+{
+    for (const mt_worker *w = t->workers; w < t->workers + t->session->devices.count; w++)
+        mt_info(t->session->log, "%-8s %" PRId64 " images, busy %.1f s (%.0f%% of the steps' time)",
+                w->replica.device->name, w->images, w->busy_seconds,
+                100 * w->busy_seconds / t->stepping_seconds);
+}
+
 mt_status mt_journal_step(void *trainer, mt_error *err)
 {
+    enum { EARLY_REPORT_STEPS = 20 };
     mt_trainer *t = trainer;
+    const mt_model *model = &t->session->model;
     MT_TRY(check_finite(t, err));
-    const double rate = mt_schedule_rate(&t->schedule, t->step);
-    const double gradient_norm = mt_gradient_norm(&t->session->model, t->report.squares);
-    *t->report.rule = mt_update_rule_for(&t->session->model, ++t->step, rate, gradient_norm);
+    const double rate = mt_schedule_rate(&t->schedule, t->step++);
+    const double gradient_norm = mt_gradient_norm(model, t->report.squares);
+    *t->report.rule =
+        mt_update_rule_for(model, t->step - t->loss_scale.skipped_steps, rate, gradient_norm);
     t->stopping = mt_stop_asked(t->session->stop);
-    return log_step(t, rate, gradient_norm, err);
+    MT_TRY(log_step(t, rate, gradient_norm, err));
+
+    mt_loss_scale_step(&t->loss_scale, &model->config->train, t->skipping);
+    *t->report.controls = mt_step_controls_for((float)t->loss_scale.scale);
+    const bool ending = t->stopping || t->step == t->schedule.steps;
+    if (ending || t->step == t->first_step + EARLY_REPORT_STEPS) report_devices(t);
+    if (ending && t->loss_scale.skipped_steps)
+        mt_warn(t->session->log,
+                "%" PRId64 " of %" PRId64 " steps overflowed fp16 and were skipped; the loss scale "
+                "is now %" PRId64,
+                t->loss_scale.skipped_steps, t->step, t->loss_scale.scale);
+    return MT_OK;
 }
 
 static mt_status write_snapshot(mt_trainer *t, const char *path, double ap, mt_error *err)
@@ -155,6 +195,7 @@ static mt_status write_snapshot(mt_trainer *t, const char *path, double ap, mt_e
                                      .classes = t->train_store->classes,
                                      .class_count = t->train_store->class_count,
                                      .step = t->step,
+                                     .loss_scale = t->loss_scale,
                                      .data = mt_store_fingerprint(t->train_store),
                                      .ap = ap};
     mt_status status = mt_text_check(&config, err);

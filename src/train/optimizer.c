@@ -17,6 +17,14 @@ int mt_moment_count(const mt_train_config *config)
     return config->optimizer == MT_OPTIMIZER_ADAMW ? 2 : 1;
 }
 
+size_t mt_optimizer_bytes(const mt_train_config *config, const mt_exchange *exchange, int rank)
+{
+    size_t owned = 0;
+    for (size_t bucket = 0; bucket < exchange->buckets; bucket++)
+        owned += mt_slice(exchange, bucket, rank).end - mt_slice(exchange, bucket, rank).begin;
+    return owned * sizeof(float) * (size_t)mt_moment_count(config);
+}
+
 static double mean_scale(const mt_model *model)
 {
     return (model->options.sum_dtype == MT_I64 ? 1 / MT_FIXED_ONE : 1.0) / model->options.passes;
@@ -63,7 +71,7 @@ mt_update_rule mt_update_rule_for(const mt_model *model, int64_t step, double ra
 static mt_status allocate(mt_optimizer *o, size_t bytes, void **out, mt_error *err)
 {
     mt_device *device = o->replica->device;
-    o->bytes += bytes;
+
     return device->backend->allocate(device, bytes, out, err);
 }
 

@@ -19,12 +19,15 @@ typedef struct {
 typedef struct {
     mt_replica *replica;
     mt_owned_slice *slices;
-    size_t slice_count, bytes;
+    size_t slice_count;
     void *moments[MT_MAX_MOMENTS];
     void *groups, *squares, *rule;
 } mt_optimizer;
 
 int mt_moment_count(const mt_train_config *config);
+
+/* The size of the moments of worker `rank`. */
+size_t mt_optimizer_bytes(const mt_train_config *config, const mt_exchange *exchange, int rank);
 
 /* Starts from the snapshot's moments, or from zero. Close it also after a failure. */
 mt_status mt_optimizer_open(mt_optimizer *optimizer, mt_replica *replica,
@@ -44,7 +47,7 @@ mt_status mt_optimizer_save(const mt_optimizer *optimizer, const mt_snapshot *sn
 
 /* The norm of the mean gradient, from the squares of all chunks. */
 double mt_gradient_norm(const mt_model *model, const double *squares);
-/* The rule of step number `step`, counted from 1. */
+/* The rule of update number `step`, counted from 1. */
 mt_update_rule mt_update_rule_for(const mt_model *model, int64_t step, double rate,
                                   double gradient_norm);
 

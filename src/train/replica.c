@@ -1,22 +1,16 @@
 #include "train/replica.h"
 
-static mt_status allocate(mt_replica *r, size_t bytes, void **out, mt_error *err)
-{
-    r->other_bytes += bytes;
-    return r->device->backend->allocate(r->device, bytes, out, err);
-}
-
+/* Until the replica is loaded this only notes the size. Later it is needed only if a smaller batch
+ * happens to plan larger than the largest did. */
 static mt_status fit_arena(mt_replica *r, const mt_program *program, mt_error *err)
 {
     void **arena = &r->regions.at[MT_REGION_ARENA];
-    if (*arena && program->arena_bytes <= r->arena_bytes) return MT_OK;
+    if (program->arena_bytes <= r->arena_bytes) return MT_OK;
+    r->arena_bytes = program->arena_bytes;
+    if (!*arena) return MT_OK;
     r->device->backend->release(r->device, *arena);
     *arena = NULL;
-    r->arena_bytes = program->arena_bytes;
-    const mt_status status = r->device->backend->allocate(r->device, r->arena_bytes, arena, err);
-    if (status == MT_OK) return MT_OK;
-    return mt_fail(err, status, "%s: %s; lower train.micro_batch, data.min_size or data.max_size",
-                   r->device->name, err->message);
+    return r->device->backend->allocate(r->device, r->arena_bytes, arena, err);
 }
 
 static mt_status fold_program(mt_replica *r, bool training, bool frozen, mt_program **out,
@@ -33,41 +27,67 @@ static mt_status run_whole(mt_replica *r, const mt_program *program, mt_error *e
     return mt_program_run(program, &r->regions, 0, program->graph->node_count, err);
 }
 
-static mt_status allocate_regions(mt_replica *r, const mt_replica_options *options, mt_error *err)
+mt_status mt_replica_open(mt_replica *r, const mt_backend *backend, const mt_device_options *device,
+                          const mt_model *model, mt_replica_uses uses, mt_error *err)
 {
-    const mt_params *params = &r->model->params;
-    void **at = r->regions.at;
-    MT_TRY(allocate(r, params->length * sizeof(float), &at[MT_REGION_WEIGHTS], err));
-    MT_TRY(allocate(r, params->filter_bytes, &at[MT_REGION_FILTERS], err));
-    MT_TRY(allocate(r, sizeof(int32_t), &at[MT_REGION_FAULT], err));
-    MT_TRY(allocate(r, 2 * sizeof(mt_pass_controls), &r->controls, err));
-    if (options->trains)
-        MT_TRY(allocate(r, params->trainable_length * mt_dtype_size(r->model->options.sum_dtype),
-                        &at[MT_REGION_SUMS], err));
-    for (size_t i = 0; i < MT_COUNT(r->inputs); i++) {
-        MT_TRY(allocate(r, options->batch_bytes, &r->inputs[i].memory, err));
-        MT_TRY(r->device->backend->create_event(r->device, &r->inputs[i].uploaded, err));
-        MT_TRY(r->device->backend->create_event(r->device, &r->inputs[i].finished, err));
+    *r = (mt_replica){.model = model};
+    MT_TRY(backend->open(device, &r->device, err));
+    if (uses.training.images)
+        r->sum_bytes = model->params.trainable_length * mt_dtype_size(model->options.sum_dtype);
+    for (int training = 0; training < 2; training++) {
+        const mt_batch_shape shape = training ? uses.training : uses.evaluation;
+        const size_t batch_bytes = mt_batch_layout_of(shape).bytes;
+        const mt_program *program;
+        if (!shape.images) continue;
+        if (batch_bytes > r->batch_bytes) r->batch_bytes = batch_bytes;
+        MT_TRY(fold_program(r, training, false, &r->folds[training], err));
+        MT_TRY(mt_replica_program(r, training, shape, &program, err));
     }
     return MT_OK;
 }
 
-mt_status mt_replica_open(mt_replica *r, const mt_replica_options *options, mt_error *err)
+size_t mt_replica_model_bytes(const mt_replica *r)
 {
-    static const mt_pass_controls controls[2] = {{.first_pass = 0}, {.first_pass = 1}};
-    const mt_backend *backend = options->backend;
-    *r = (mt_replica){.model = options->model};
-    MT_TRY(backend->open(&options->device, &r->device, err));
-    if (allocate_regions(r, options, err) != MT_OK) {
-        mt_error_prefix(err, "%s", r->device->name);
-        return err->status;
+    const mt_params *params = &r->model->params;
+    return params->length * sizeof(float) + params->filter_bytes + r->sum_bytes +
+           MT_COUNT(r->inputs) * r->batch_bytes;
+}
+
+static mt_status allocate_regions(mt_replica *r, mt_error *err)
+{
+    mt_device *device = r->device;
+    const mt_backend *backend = device->backend;
+    const mt_params *params = &r->model->params;
+    void **at = r->regions.at, *controls;
+    MT_TRY(backend->allocate(device, r->arena_bytes, &at[MT_REGION_ARENA], err));
+    MT_TRY(backend->allocate(device, params->length * sizeof(float), &at[MT_REGION_WEIGHTS], err));
+    MT_TRY(backend->allocate(device, params->filter_bytes, &at[MT_REGION_FILTERS], err));
+    if (r->sum_bytes) MT_TRY(backend->allocate(device, r->sum_bytes, &at[MT_REGION_SUMS], err));
+    MT_TRY(backend->allocate(device, sizeof *r->controls, &controls, err));
+    r->controls = controls;
+    at[MT_REGION_FAULT] = &r->controls->fault;
+    for (size_t i = 0; i < MT_COUNT(r->inputs); i++) {
+        MT_TRY(backend->allocate(device, r->batch_bytes, &r->inputs[i].memory, err));
+        MT_TRY(backend->create_event(device, &r->inputs[i].uploaded, err));
+        MT_TRY(backend->create_event(device, &r->inputs[i].finished, err));
     }
-    MT_TRY(
-        backend->upload(r->device, MT_STREAM_COMPUTE, r->controls, controls, sizeof controls, err));
-    MT_TRY(backend->upload(r->device, MT_STREAM_COMPUTE, r->regions.at[MT_REGION_WEIGHTS],
-                           options->weights, r->model->params.length * sizeof(float), err));
-    MT_TRY(fold_program(r, false, false, &r->folds[false], err));
-    MT_TRY(fold_program(r, true, false, &r->folds[true], err));
+    return MT_OK;
+}
+
+mt_status mt_replica_set_controls(mt_replica *r, const mt_step_controls *controls, mt_error *err)
+{
+    return r->device->backend->upload(r->device, MT_STREAM_COMPUTE, r->controls, controls,
+                                      sizeof *controls, err);
+}
+
+mt_status mt_replica_load(mt_replica *r, const float *weights, mt_error *err)
+{
+    const mt_backend *backend = r->device->backend;
+    const mt_step_controls controls = mt_step_controls_for(1);
+    MT_TRY(allocate_regions(r, err));
+    MT_TRY(mt_replica_set_controls(r, &controls, err));
+    MT_TRY(backend->upload(r->device, MT_STREAM_COMPUTE, r->regions.at[MT_REGION_WEIGHTS], weights,
+                           r->model->params.length * sizeof(float), err));
 
     mt_program *frozen = NULL;
     mt_status status = fold_program(r, false, true, &frozen, err);
@@ -97,9 +117,10 @@ void mt_replica_close(mt_replica *r)
         backend->destroy_event(r->device, r->inputs[i].uploaded);
         backend->destroy_event(r->device, r->inputs[i].finished);
     }
-    for (int region = 0; region < MT_REGION_COUNT; region++)
-        if (region != MT_REGION_BATCH && region != MT_REGION_CONTROLS)
-            backend->release(r->device, r->regions.at[region]);
+    const mt_region owned[] = {MT_REGION_ARENA, MT_REGION_WEIGHTS, MT_REGION_FILTERS,
+                               MT_REGION_SUMS};
+    for (size_t i = 0; i < MT_COUNT(owned); i++)
+        backend->release(r->device, r->regions.at[owned[i]]);
     backend->release(r->device, r->controls);
     backend->close(r->device);
     *r = (mt_replica){0};
@@ -152,7 +173,7 @@ mt_status mt_replica_begin(mt_replica *r, const mt_batch *batch, bool training, 
     MT_TRY(mt_replica_program(r, training, batch->shape, program, err));
     if (r->last_folded != r->folds[training]) MT_TRY(run_whole(r, r->folds[training], err));
     r->last_folded = r->folds[training];
-    r->regions.at[MT_REGION_CONTROLS] = (mt_pass_controls *)r->controls + first_pass;
+    r->regions.at[MT_REGION_CONTROLS] = &r->controls->passes[first_pass].controls;
     return upload_batch(r, batch, err);
 }
 

@@ -16,11 +16,24 @@ typedef struct {
     uint64_t last_use;
 } mt_cached_program;
 
+/* The small values that the host sets for a step, in one upload. */
+typedef struct {
+    struct {
+        _Alignas(16) mt_pass_controls controls;
+    } passes[2]; /* a later pass, and the first */
+    int32_t fault;
+} mt_step_controls;
+
+static inline mt_step_controls mt_step_controls_for(float loss_scale)
+{
+    return (mt_step_controls){.passes = {{{0, loss_scale}}, {{1, loss_scale}}}};
+}
+
 typedef struct {
     mt_device *device;
     const mt_model *model;
     mt_regions regions;
-    size_t arena_bytes, other_bytes;
+    size_t arena_bytes, sum_bytes, batch_bytes;
 
     /* One batch uploads while the other is computed on. */
     struct {
@@ -28,24 +41,25 @@ typedef struct {
         mt_event *uploaded, *finished;
     } inputs[2];
     uint64_t batches;
-    void *controls; /* for a later and for the first pass */
+    mt_step_controls *controls;
 
     mt_program *folds[2];          /* of the trainable filters; by `training` */
     const mt_program *last_folded; /* NULL once the weights have changed */
     mt_cached_program cache[MT_CACHED_PROGRAMS];
 } mt_replica;
 
+/* The largest batch of each use; one with no images is a use that the replica does not have. */
 typedef struct {
-    const mt_backend *backend;
-    mt_device_options device;
-    const mt_model *model;
-    const float *weights;
-    bool trains;        /* whether it needs gradient sums */
-    size_t batch_bytes; /* of the largest batch */
-} mt_replica_options;
+    mt_batch_shape training, evaluation;
+} mt_replica_uses;
 
-/* Close the replica also after a failure. */
-mt_status mt_replica_open(mt_replica *replica, const mt_replica_options *options, mt_error *err);
+/* Plans for those batches, and takes no memory for them yet. Close it also after a failure. */
+mt_status mt_replica_open(mt_replica *replica, const mt_backend *backend,
+                          const mt_device_options *device, const mt_model *model,
+                          mt_replica_uses uses, mt_error *err);
+/* All that mt_replica_load allocates, but for the arena. */
+size_t mt_replica_model_bytes(const mt_replica *replica);
+mt_status mt_replica_load(mt_replica *replica, const float *weights, mt_error *err);
 /* Waits for all of the device's work, whatever has failed before. */
 void mt_replica_drain(mt_replica *replica);
 void mt_replica_close(mt_replica *replica);
@@ -58,6 +72,10 @@ mt_status mt_replica_program(mt_replica *replica, bool training, mt_batch_shape 
  * batch's block is read until the upload stream has caught up. */
 mt_status mt_replica_begin(mt_replica *replica, const mt_batch *batch, bool training,
                            bool first_pass, const mt_program **program, mt_error *err);
+
+/* Also clears the fault. `controls` is read until the compute stream has caught up. */
+mt_status mt_replica_set_controls(mt_replica *replica, const mt_step_controls *controls,
+                                  mt_error *err);
 
 /* Enqueues the download of a value of the program that ran last. */
 mt_status mt_replica_fetch(mt_replica *replica, const mt_program *program, mt_value value,

@@ -66,40 +66,81 @@ mt_status mt_session_build_model(mt_session *session, size_t classes, int moment
     return mt_snapshot_allocate(&session->start, &session->model.params, moments, err);
 }
 
-mt_status mt_session_open_replica(const mt_session *session, int rank, bool trains,
-                                  size_t batch_bytes, mt_replica *replica, mt_error *err)
+/* CPU replicas, and workers that share a GPU, draw on the same memory. */
+static mt_status check_memory(void *context, mt_error *err)
 {
-    const mt_replica_options options = {.backend = session->devices.backend,
-                                        .device = session->devices.options[rank],
-                                        .model = &session->model,
-                                        .weights = session->start.weights,
-                                        .trains = trains,
-                                        .batch_bytes = batch_bytes};
-    return mt_replica_open(replica, &options, err);
+    const mt_session *session = context;
+    const mt_devices *devices = &session->devices;
+    const bool gpus = mt_devices_are_gpus(devices);
+    for (int rank = 0; rank < devices->count; rank++) {
+        double model = 0, activations = 0;
+        for (int other = 0; other < devices->count; other++)
+            if (!gpus || devices->options[other].index == devices->options[rank].index) {
+                model += (double)session->memory[other].model;
+                activations += (double)session->memory[other].activations;
+            }
+        const double available = (double)session->memory[rank].free;
+        if (model + activations > available)
+            return mt_fail(err, MT_ERR_INPUT,
+                           "%s: not enough memory: %s is needed (%s for the model, %s for "
+                           "activations) and %s is free; lower train.micro_batch, data.min_size or "
+                           "data.max_size%s",
+                           gpus ? session->memory[rank].name : "the host",
+                           mt_bytes(model + activations).text, mt_bytes(model).text,
+                           mt_bytes(activations).text, mt_bytes(available).text,
+                           gpus ? "" : ", or --cpus");
+    }
+    return MT_OK;
 }
 
-static mt_status allocate_block(void *backend, size_t bytes, void **out, mt_error *err)
+mt_status mt_session_start_replica(mt_session *session, mt_team *team, int rank,
+                                   mt_replica_uses uses, size_t extra_bytes, mt_replica *replica,
+                                   mt_error *err)
 {
-    return ((const mt_backend *)backend)->allocate_host(bytes, out, err);
+    const mt_backend *backend = session->devices.backend;
+    MT_TRY(mt_replica_open(replica, backend, &session->devices.options[rank], &session->model, uses,
+                           err));
+    session->memory[rank].model = mt_replica_model_bytes(replica) + extra_bytes;
+    session->memory[rank].activations = replica->arena_bytes;
+    memcpy(session->memory[rank].name, replica->device->name, sizeof replica->device->name);
+    MT_TRY(backend->free_memory(replica->device, &session->memory[rank].free, err));
+    MT_TRY(mt_team_meet(team, check_memory, session, err));
+    return mt_replica_load(replica, session->start.weights, err);
 }
 
-static void release_block(void *backend, void *memory)
+mt_status mt_session_allocate_host(const mt_session *session, size_t bytes, void **out,
+                                   mt_error *err)
 {
-    ((const mt_backend *)backend)->release_host(memory);
+    return session->devices.backend->allocate_host(session->devices.options[0].index, bytes, out,
+                                                   err);
+}
+
+void mt_session_release_host(const mt_session *session, void *memory)
+{
+    if (memory) session->devices.backend->release_host(session->devices.options[0].index, memory);
+}
+
+static mt_status allocate_block(void *session, size_t bytes, void **out, mt_error *err)
+{
+    return mt_session_allocate_host(session, bytes, out, err);
+}
+
+static void release_block(void *session, void *memory)
+{
+    mt_session_release_host(session, memory);
 }
 
 mt_loader_options mt_session_loader(const mt_session *session, const mt_store *store, bool training,
                                     int slots)
 {
     const mt_devices *devices = &session->devices;
-    return (mt_loader_options){
-        .store = store,
-        .config = &session->config,
-        .training = training,
-        .consumers = devices->count,
-        .slots = slots,
-        .threads = devices->loader_threads,
-        .allocator = {allocate_block, release_block, (void *)devices->backend}};
+    return (mt_loader_options){.store = store,
+                               .config = &session->config,
+                               .training = training,
+                               .consumers = devices->count,
+                               .slots = slots,
+                               .threads = devices->loader_threads,
+                               .allocator = {allocate_block, release_block, (void *)session}};
 }
 
 void mt_session_describe_split(const mt_session *session, const char *label, const mt_store *store)
@@ -110,11 +151,10 @@ void mt_session_describe_split(const mt_session *session, const char *label, con
             store->object_count, store->class_count, mt_bytes((double)mt_store_bytes(store)).text);
 }
 
-void mt_session_describe_device(const mt_session *session, const mt_replica *replica,
-                                size_t optimizer_bytes)
+void mt_session_describe_device(const mt_session *session, int rank, const mt_device *device)
 {
-    const size_t model_bytes = replica->other_bytes + optimizer_bytes;
-    mt_info(session->log, "%-8s %s; memory %s for the model, %s for activations",
-            replica->device->name, replica->device->description, mt_bytes((double)model_bytes).text,
-            mt_bytes((double)replica->arena_bytes).text);
+    mt_info(session->log, "%-8s %s; %s for the model and %s for activations, of %s free",
+            device->name, device->description, mt_bytes((double)session->memory[rank].model).text,
+            mt_bytes((double)session->memory[rank].activations).text,
+            mt_bytes((double)session->memory[rank].free).text);
 }

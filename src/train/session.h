@@ -1,10 +1,11 @@
 /* session.h: what training and evaluation both start from: config, devices, model and weights.
  * Ownership: a session owns all of that, and borrows the job.
- * Threads: set up by one thread; read-only while workers run, but for `start`. */
+ * Threads: set up by one thread; read-only while workers run, but for `start` and `memory`. */
 #ifndef MT_TRAIN_SESSION_H
 #define MT_TRAIN_SESSION_H
 
 #include "base/stop.h"
+#include "base/team.h"
 #include "data/loader.h"
 #include "io/checkpoint.h"
 #include "train/devices.h"
@@ -18,6 +19,10 @@ typedef struct {
     mt_devices devices;
     mt_model model;
     mt_snapshot start; /* what the workers begin with; freed once they have it */
+    struct {
+        size_t model, activations, free;
+        char name[sizeof(((mt_device *)0)->name)];
+    } memory[MT_MAX_DEVICES]; /* each worker fills its own */
 } mt_session;
 
 /* With the default config. */
@@ -34,16 +39,23 @@ mt_status mt_session_open_weights(const mt_session *session, const char *source,
 /* Builds the model and makes room for `start`. Devices must have been chosen. */
 mt_status mt_session_build_model(mt_session *session, size_t classes, int moments, mt_error *err);
 
-/* Opens the replica of worker `rank` on `start`. */
-mt_status mt_session_open_replica(const mt_session *session, int rank, bool trains,
-                                  size_t batch_bytes, mt_replica *replica, mt_error *err);
+/* For every member of the team at once. Opens this worker's replica and, if the plans of all fit in
+ * their devices' free memory with `extra_bytes` beside, loads it with `start`. */
+mt_status mt_session_start_replica(mt_session *session, mt_team *team, int rank,
+                                   mt_replica_uses uses, size_t extra_bytes, mt_replica *replica,
+                                   mt_error *err);
+
+/* Host memory that the devices can copy to and from while the host goes on. NULL is fine. */
+mt_status mt_session_allocate_host(const mt_session *session, size_t bytes, void **out,
+                                   mt_error *err);
+void mt_session_release_host(const mt_session *session, void *memory);
+
 /* A loader that deals to the session's workers, in memory fit for its devices. */
 mt_loader_options mt_session_loader(const mt_session *session, const mt_store *store, bool training,
                                     int slots);
 
 /* Lines of the start-up summary. */
 void mt_session_describe_split(const mt_session *session, const char *label, const mt_store *store);
-void mt_session_describe_device(const mt_session *session, const mt_replica *replica,
-                                size_t optimizer_bytes);
+void mt_session_describe_device(const mt_session *session, int rank, const mt_device *device);
 
 #endif

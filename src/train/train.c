@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "data/dataset.h"
+#include "train/loss_scale.h"
 #include "train/resume.h"
 #include "train/trainer.h"
 
@@ -127,6 +128,7 @@ static mt_status start_afresh(mt_trainer *t, mt_error *err)
     const mt_config *config = &session->config;
     const mt_load_options options = {.seed = config->train.seed, .log = session->log};
     mt_safetensors *file;
+    t->loss_scale = mt_loss_scale_start(&config->train);
     MT_TRY(mt_session_build_model(session, t->train_store->class_count, 0, err));
     MT_TRY(mt_session_open_weights(session, config->model.weights, &file, err));
     if (!file && (config->model.freeze > 0 || config->model.norm == MT_NORM_FROZEN))
@@ -148,6 +150,7 @@ static mt_status start_from(mt_trainer *t, const mt_resume *resume, mt_error *er
                                   mt_moment_count(&session->config.train), err));
     MT_TRY(mt_checkpoint_read(resume->file, &session->model.params, &session->start, err));
     t->step = resume->info.step;
+    t->loss_scale = resume->info.loss_scale;
     t->best_ap = mt_resume_best_ap(&t->folder, session->log);
     mt_info(session->log, "weights  %s, resuming after step %" PRId64, t->folder.last, t->step);
     return MT_OK;
@@ -162,11 +165,13 @@ static mt_status allocate_report(mt_trainer *t, mt_error *err)
     const size_t workers = (size_t)session->devices.count;
     mt_step_report *r = &t->report;
     void *block;
-    MT_TRY(session->devices.backend->allocate_host(
-        chunks * sizeof *r->squares + passes * sizeof *r->losses + samples * sizeof *r->images +
-            workers * sizeof *r->faults + sizeof *r->rule,
-        &block, err));
-    r->squares = block;
+    MT_TRY(mt_session_allocate_host(session,
+                                    sizeof *r->controls + chunks * sizeof *r->squares +
+                                        passes * sizeof *r->losses + samples * sizeof *r->images +
+                                        workers * sizeof *r->faults + sizeof *r->rule,
+                                    &block, err));
+    r->controls = block;
+    r->squares = (void *)(r->controls + 1);
     r->losses = (void *)(r->squares + chunks);
     r->images = (void *)(r->losses + passes);
     r->faults = (void *)(r->images + samples);
@@ -185,13 +190,11 @@ static mt_status run_workers(mt_trainer *t, mt_error *err)
                               model->options.sum_dtype,
                               (size_t)(session->config.train.bucket_mb * 1e6), workers,
                               mt_min_int(workers, passes), err));
-
-    /* Holding a step's batches to its end spares waits for uploads; as many again are prefetched.
-     */
-    t->most_held = mt_min_int((passes + workers - 1) / workers, 8);
-    mt_loader_options loading = mt_session_loader(session, t->train_store, true, 2 * t->most_held);
-    loading.first_step = t->step;
-    MT_TRY(mt_loader_open(&loading, &t->loader, err));
+    t->links.members = workers;
+    t->links.sources = t->exchange.contributors;
+    t->links.allow_direct = session->config.train.peer_copies;
+    t->links.timeout = session->config.train.link_timeout;
+    MT_TRY(mt_links_create(&t->links, err));
     return mt_team_run(workers, mt_worker_main, t, err);
 }
 
@@ -207,13 +210,12 @@ static mt_status train(mt_trainer *t, const mt_train_options *options, mt_resume
     mt_resume_close(resume);
     describe_plan(t);
 
-    const int64_t first_step = t->step;
     MT_TRY(run_workers(t, err));
     if (t->stopping)
         return mt_fail(err, MT_STOPPED, "stopped after step %" PRId64 " of %" PRId64 "; saved %s",
                        t->step, t->schedule.steps, t->folder.last);
     mt_info(t->session->log, "Trained %" PRId64 " steps in %s; the model is %s",
-            t->step - first_step, mt_duration(mt_seconds() - t->started).text, t->folder.last);
+            t->step - t->first_step, mt_duration(mt_seconds() - t->started).text, t->folder.last);
     return MT_OK;
 }
 
@@ -233,7 +235,8 @@ mt_status mt_train(const mt_train_options *options, mt_metrics *metrics, mt_erro
     mt_validation_free(&t.validation);
     mt_exchange_free(&t.exchange);
     mt_snapshot_free(&t.snapshot);
-    if (t.report.squares) t.session->devices.backend->release_host(t.report.squares);
+    if (!t.links.stalled) mt_session_release_host(t.session, t.report.controls);
+    mt_links_free(&t.links);
     free(t.workers);
     mt_store_free(t.train_store);
     mt_store_free(t.val_store);

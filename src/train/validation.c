@@ -147,19 +147,19 @@ static mt_status finish(void *context, mt_error *err)
 mt_status mt_validation_run(mt_validation *v, mt_team *team, int rank, mt_replica *replica,
                             mt_error *err)
 {
-    const mt_backend *backend = replica->device->backend;
     const size_t limit = (size_t)v->session->config.roi.detections;
     MT_TRY(mt_team_meet(team, start_loading, v, err));
 
     void *block;
-    MT_TRY(backend->allocate_host(
-        limit * (sizeof(mt_box) + sizeof(float) + sizeof(int32_t)) + sizeof(int32_t), &block, err));
+    MT_TRY(mt_session_allocate_host(
+        v->session, limit * (sizeof(mt_box) + sizeof(float) + sizeof(int32_t)) + sizeof(int32_t),
+        &block, err));
     host_results host = {.boxes = block};
     host.scores = (float *)(host.boxes + limit);
     host.labels = (int32_t *)(host.scores + limit);
     host.count = host.labels + limit;
     const mt_status status = detect_all(v, team, rank, replica, host, err);
     mt_replica_drain(replica);
-    backend->release_host(block);
+    mt_session_release_host(v->session, block);
     return status == MT_OK ? mt_team_meet(team, finish, v, err) : status;
 }

@@ -27,28 +27,25 @@ static mt_status download(const worker *w, void *host, const void *from, size_t 
     return device->backend->download(device, MT_STREAM_COMPUTE, host, from, bytes, err);
 }
 
-/* Plans for the largest inputs, so that a lack of memory shows before the first step. */
 static mt_status open_worker(const worker *w, mt_error *err)
 {
     mt_trainer *t = w->trainer;
+    mt_session *session = t->session;
     mt_replica *replica = &w->self->replica;
-    const bool trains = w->rank < t->exchange.contributors;
-    const mt_batch_shape train = mt_loader_largest_shape(&t->session->config, t->train_store, true);
-    const mt_batch_shape val = t->val_store ? mt_validation_largest_shape(&t->validation) : train;
-    const size_t train_bytes = mt_batch_layout_of(train).bytes;
-    const size_t val_bytes = mt_batch_layout_of(val).bytes;
+    mt_replica_uses uses = {0};
+    if (w->rank < t->exchange.contributors)
+        uses.training = mt_loader_largest_shape(&session->config, t->train_store, true);
+    if (t->val_store) uses.evaluation = mt_validation_largest_shape(&t->validation);
+    const size_t beside = mt_optimizer_bytes(&session->config.train, &t->exchange, w->rank) +
+                          mt_exchange_staging_bytes(&t->exchange, session->devices.backend);
 
-    const mt_program *program;
-    MT_TRY(mt_session_open_replica(t->session, w->rank, trains,
-                                   train_bytes > val_bytes ? train_bytes : val_bytes, replica,
-                                   err));
-    if (trains) MT_TRY(mt_replica_program(replica, true, train, &program, err));
-    if (t->val_store) MT_TRY(mt_replica_program(replica, false, val, &program, err));
-    MT_TRY(mt_optimizer_open(&w->self->optimizer, replica, &t->exchange, w->rank,
-                             &t->session->start, err));
-    return mt_exchange_join(&t->exchange, w->team, w->rank, replica->device,
+    MT_TRY(mt_session_start_replica(session, w->team, w->rank, uses, beside, replica, err));
+    MT_TRY(mt_optimizer_open(&w->self->optimizer, replica, &t->exchange, w->rank, &session->start,
+                             err));
+    MT_TRY(mt_exchange_join(&t->exchange, w->team, w->rank, replica->device,
                             replica->regions.at[MT_REGION_SUMS],
-                            replica->regions.at[MT_REGION_WEIGHTS], err);
+                            replica->regions.at[MT_REGION_WEIGHTS], err));
+    return mt_links_test(&t->links, w->team, w->rank, replica->device, err);
 }
 
 static void release_batches(const worker *w)
@@ -98,8 +95,13 @@ static mt_status run_micro_batch(const worker *w, int pass, mt_error *err)
     const size_t images = (size_t)batch->shape.images;
     memcpy(t->report.images + (size_t)pass * images, batch->images, images * sizeof *batch->images);
 
+    w->self->images += batch->shape.images;
+
+    mt_device *device = replica->device;
+    if (pass == w->rank) MT_TRY(device->backend->set_busy(device, true, err));
     MT_TRY(mt_replica_begin(replica, batch, true, pass == w->rank, &program, err));
     MT_TRY(run_program(w, program, last, err));
+    if (last) MT_TRY(device->backend->set_busy(device, false, err));
     for (int i = 0; i < program->graph->loss_count; i++) {
         const mt_loss *loss = &program->graph->losses[i];
         const float *terms = mt_program_address(program, &replica->regions, loss->terms);
@@ -111,7 +113,9 @@ static mt_status run_micro_batch(const worker *w, int pass, mt_error *err)
 static mt_status run_step(const worker *w, mt_error *err)
 {
     mt_trainer *t = w->trainer;
+    mt_device *device = w->self->replica.device;
     w->self->data_seconds = 0;
+    MT_TRY(mt_replica_set_controls(&w->self->replica, t->report.controls, err));
     for (int pass = w->rank; pass < t->session->model.options.passes;
          pass += t->session->devices.count)
         MT_TRY(run_micro_batch(w, pass, err));
@@ -121,8 +125,10 @@ static mt_status run_step(const worker *w, mt_error *err)
                     sizeof(int32_t), err));
     MT_TRY(synchronize(w, MT_STREAM_COMPUTE, err));
     release_batches(w);
+    w->self->busy_seconds = device->backend->busy_seconds(device);
 
     MT_TRY(meet(w, mt_journal_step, err));
+    if (t->skipping) return MT_OK;
     MT_TRY(mt_optimizer_update(&w->self->optimizer, t->report.rule, err));
     mt_replica_weights_changed(&w->self->replica);
     return mt_exchange_share_weights(&t->exchange, w->rank, err);
@@ -192,7 +198,11 @@ static mt_status train(const worker *w, mt_error *err)
     for (;;) {
         if (t->step > 0) MT_TRY(between_steps(w, err));
         if (t->stopping || t->step == t->schedule.steps) return MT_OK;
-        MT_TRY(run_step(w, err));
+        const long long step = t->step + 1;
+        const mt_status status = run_step(w, err);
+        if (status == MT_ERR_DEVICE || status == MT_ERR_MEMORY)
+            mt_error_prefix(err, "step %lld", step);
+        MT_TRY(status);
     }
 }
 
@@ -203,6 +213,8 @@ mt_status mt_worker_main(mt_team *team, int rank, void *trainer, mt_error *err)
     const mt_status status = train(&w, err);
     mt_replica_drain(&w.self->replica);
     mt_team_leave(team, status, err);
+    if (t->links.stalled) return status;
+    mt_links_quit(&t->links, rank);
     mt_exchange_quit(&t->exchange, rank);
     mt_optimizer_close(&w.self->optimizer);
     mt_replica_close(&w.self->replica);

@@ -31,8 +31,11 @@ mt_status first_batch_open(first_batch *f, char **arguments, bool training, mt_e
     const mt_loader_options loading = mt_session_loader(session, f->store, training, 1);
     MT_TRY(mt_loader_open(&loading, &f->loader, err));
     MT_TRY(mt_loader_next(f->loader, 0, &f->batch, err));
-    return mt_session_open_replica(session, 0, training, mt_batch_layout_of(f->batch->shape).bytes,
-                                   &f->replica, err);
+    mt_replica_uses uses = {0};
+    *(training ? &uses.training : &uses.evaluation) = f->batch->shape;
+    MT_TRY(mt_replica_open(&f->replica, session->devices.backend, &session->devices.options[0],
+                           &session->model, uses, err));
+    return mt_replica_load(&f->replica, session->start.weights, err);
 }
 
 void first_batch_close(first_batch *f)

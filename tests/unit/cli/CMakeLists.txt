@@ -1,1 +1,1 @@
-mtrain_unit_tests(mt_cli)
+mtrain_unit_tests(mt_cli mt_gpu)

@@ -1,8 +1,8 @@
-mtrain_unit_tests(mt_train)
+mtrain_unit_tests(mt_train mt_gpu)
 
 add_library(mt_first_batch STATIC ${PROJECT_SOURCE_DIR}/tests/tools/first_batch.c)
 target_include_directories(mt_first_batch PUBLIC ${PROJECT_SOURCE_DIR}/tests/tools)
-target_link_libraries(mt_first_batch PUBLIC mt_train)
+target_link_libraries(mt_first_batch PUBLIC mt_train mt_gpu)
 mtrain_test_tool(probe mt_first_batch)
 
 add_executable(op_times ${PROJECT_SOURCE_DIR}/bench/op_times.c)

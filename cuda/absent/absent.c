@@ -1,0 +1,7 @@
+/* Takes the place of the CUDA back end in a build without it. */
+#include "device/gpu.h"
+
+const mt_backend *mt_gpu_backend(void)
+{
+    return NULL;
+}
