@@ -3,6 +3,17 @@
  * ThreadSanitizer sees only the order that streams, events and synchronisation promise. A device
  * pointer carries its owner in its top bits, so it faults when host code follows it.
  * Misuse that real hardware would answer with undefined behaviour ends the process: see sim_die.
+ * So does memory, a stream or an event that is left at exit.
+ *
+ * The environment describes the machine:
+ *   MT_SIM_GPUS    how many devices (2); 0 for no driver. CUDA_VISIBLE_DEVICES picks among them.
+ *   MT_SIM_ARCH    their architecture (90), or a list with one for each
+ *   MT_SIM_MEMORY  bytes on each (16 GiB)
+ *   MT_SIM_DRIVER  the driver's CUDA version, such as 11080 (that of the headers)
+ *   MT_SIM_PEERS   direct, none, or what goes wrong with direct copies: zeros or stall
+ *   MT_SIM_ORDER   forward or reverse: the order in which blocks and their threads run
+ *   MT_SIM_FAIL    FUNCTION:N fails the N-th call of a function; a launch is cudaLaunchKernel
+ *   MT_SIM_TRACE   a file that lists the calls: see sim_call
  * Threads: any. */
 #ifndef MT_SIM_SIM_H
 #define MT_SIM_SIM_H
@@ -22,7 +33,8 @@ __attribute__((noreturn, format(printf, 1, 2))) void sim_die(const char *format,
  *   thread, device, stream, function, detail
  * Threads count from 0 in order of their first call. The device is the thread's current one. A
  * stream is "DEVICE.N", the N-th made on that device from 0, or "-" for NULL. `detail` is a kernel's
- * name or a number of bytes; NULL gives "-". The making of a context is the function "context".
+ * name or a number of bytes; NULL gives "-". The making of a context is the function "context",
+ * and a copy that keeps the host waiting for want of pinned memory adds the function "pageable".
  * Returns false if MT_SIM_FAIL wants this call to fail. */
 bool sim_call(const char *function, cudaStream_t stream, const char *detail);
 
@@ -35,9 +47,8 @@ void sim_need_context(void);
 
 /* What the calling thread does between these two is work of `stream`, which must be a named stream
  * of the current device. They do not nest. ThreadSanitizer sees the work as later than all that the
- * host did before, and as concurrent with all that it does until it waits for the stream: so copy
- * what the work needs from descriptors and handles to local variables first, and free inside what
- * was allocated inside. The thread's own stack is exempt. */
+ * host did before, and as concurrent with all that it does until it waits for the stream. Of the
+ * work's memory accesses it sees only those declared with sim_read and sim_write. */
 void sim_begin_work(cudaStream_t stream, const char *function);
 void sim_end_work(void);
 

@@ -1,0 +1,42 @@
+# The product's CUDA sources, unchanged, on a stand-in runtime that runs them on the host.
+enable_language(CXX)
+
+add_library(mt_sim STATIC sim/devices.c sim/machine.c sim/memory.c sim/races.c sim/streams.c
+                          sim/threads.c)
+target_include_directories(mt_sim PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/cuda)
+target_include_directories(mt_sim SYSTEM PUBLIC ${MT_CUDA_INCLUDE_DIRS})
+target_link_libraries(mt_sim PUBLIC mt_device Threads::Threads m)
+# It tells ThreadSanitizer what the devices do, and its own lock must stay out of sight.
+target_compile_options(mt_sim PRIVATE -fno-sanitize=all)
+
+# An object library of .cu files for the simulator: see sim/prelude.cuh.
+function(mtrain_simulated_kernels name)
+  set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX)
+  add_library(${name} OBJECT ${ARGN})
+  target_link_libraries(${name} PUBLIC mt_sim)
+  target_compile_features(${name} PRIVATE cxx_std_17)
+  target_compile_options(${name} PRIVATE
+    "SHELL:-include ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/sim/prelude.cuh"
+    -O1 -g1 -U_FORTIFY_SOURCE -fno-exceptions -fno-rtti -fno-strict-aliasing -ffp-contract=off
+    -fno-math-errno -fsanitize=thread,bounds,alignment -fno-sanitize-recover=all
+    "$<$<CXX_COMPILER_ID:GNU>:-fsanitize=bounds-strict;--param=tsan-instrument-func-entry-exit=0>")
+endfunction()
+
+mtrain_simulated_kernels(mt_sim_kernels ${MT_CUDA_KERNEL_SOURCES})
+
+file(GLOB library_sources CONFIGURE_DEPENDS libraries/*.c)
+add_library(mt_cuda_standin STATIC ${MT_CUDA_HOST_SOURCES} ${library_sources}
+                                   $<TARGET_OBJECTS:mt_sim_kernels>)
+target_link_libraries(mt_cuda_standin PUBLIC mt_sim)
+# The libraries' loops declare whole operands, so they need no checks of their own.
+set_source_files_properties(libraries/reference.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
+
+add_executable(mtrain-standin ${PROJECT_SOURCE_DIR}/src/cli/main.c)
+target_link_libraries(mtrain-standin PRIVATE mt_cli mt_cuda_standin)
+set_target_properties(mtrain-standin PROPERTIES RUNTIME_OUTPUT_DIRECTORY
+                                                ${PROJECT_BINARY_DIR}/tools)
+
+add_subdirectory(checks)
+if(TARGET mt_cuda AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/plans/CMakeLists.txt)
+  add_subdirectory(plans)
+endif()

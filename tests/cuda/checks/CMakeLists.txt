@@ -1,0 +1,2 @@
+mtrain_simulated_kernels(mt_planted_kernels planted.cu)
+mtrain_unit_tests(mt_planted_kernels)
