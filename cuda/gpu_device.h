@@ -7,10 +7,8 @@
 #ifndef MT_CUDA_GPU_DEVICE_H
 #define MT_CUDA_GPU_DEVICE_H
 
+#include "check.h"
 #include "conv.h"
-#include "device/device.h"
-
-#include <cuda_runtime_api.h>
 
 typedef struct mt_cuda_link mt_cuda_link;
 
@@ -28,11 +26,6 @@ typedef struct {
     } busy;
     bool abandoned;
 } mt_cuda_device;
-
-/* Turns the result of `call` into a status, and clears it from the thread's last error, where the
- * next launch would be blamed for it. */
-mt_status mt_cuda_check(cudaError_t result, const char *call, mt_error *err);
-#define MT_CUDA(function, ...) mt_cuda_check(function(__VA_ARGS__), #function, err)
 
 /* Makes the device current. Fails once it is abandoned. */
 mt_status mt_cuda_enter(const mt_cuda_device *gpu, mt_error *err);

@@ -10,14 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-mt_status mt_cuda_check(cudaError_t result, const char *call, mt_error *err)
-{
-    if (result == cudaSuccess) return MT_OK;
-    (void)cudaGetLastError();
-    return mt_fail(err, result == cudaErrorMemoryAllocation ? MT_ERR_MEMORY : MT_ERR_DEVICE,
-                   "%s failed: %s (CUDA error %d)", call, cudaGetErrorString(result), (int)result);
-}
-
 mt_status mt_cuda_enter(const mt_cuda_device *gpu, mt_error *err)
 {
     if (gpu->abandoned) return mt_fail(err, MT_ERR_DEVICE, "%s has stalled", gpu->base.name);
