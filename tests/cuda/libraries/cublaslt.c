@@ -175,6 +175,7 @@ typedef struct {
     ref_array matrices[OPERANDS];
 } problem;
 
+/* A malformed problem is fatal, as a caller might take an error for a refusal and go elsewhere. */
 static cublasStatus_t describe(cublasLtMatmulDesc_t descriptor,
                                const cublasLtMatrixLayout_t layouts[OPERANDS], problem *p)
 {
@@ -182,7 +183,8 @@ static cublasStatus_t describe(cublasLtMatmulDesc_t descriptor,
     p->op = *(const operation *)descriptor;
     for (int i = 0; i < OPERANDS; i++) {
         const layout *l = (const layout *)layouts[i];
-        if (!l || l->leading < l->rows || l->leading < 1) return CUBLAS_STATUS_INVALID_VALUE;
+        if (!l || l->leading < l->rows || l->leading < 1)
+            sim_die("cuBLASLt: matrix %c has no layout, or its columns overlap", 'A' + i);
         if (l->type != CUDA_R_32F && l->type != CUDA_R_16F && l->type != CUDA_R_16BF)
             sim_die("cuBLASLt data type %d is not simulated", l->type);
         const ref_array stored = {.type = l->type == CUDA_R_32F   ? REF_F32
@@ -197,7 +199,7 @@ static cublasStatus_t describe(cublasLtMatmulDesc_t descriptor,
     if (m[A].sizes[COLUMNS] != m[B].sizes[ROWS] || m[A].sizes[ROWS] != m[D].sizes[ROWS] ||
         m[B].sizes[COLUMNS] != m[D].sizes[COLUMNS] ||
         memcmp(m[C].sizes, m[D].sizes, sizeof m->sizes) != 0)
-        return CUBLAS_STATUS_INVALID_VALUE;
+        sim_die("cuBLASLt: the shapes of the matrices do not fit");
 
     const bool fused = p->op.epilogue != CUBLASLT_EPILOGUE_DEFAULT;
     if (fused && (!p->op.epilogue || p->op.epilogue & ~CUBLASLT_EPILOGUE_RELU_BIAS))
