@@ -1,0 +1,190 @@
+#include "arrays.h"
+
+#include "base/memory.h"
+
+#include <stdlib.h>
+
+void *pool_take(pool *p, size_t count, size_t size)
+{
+    mt_error err;
+    assert_ok(mt_reserve(&p->blocks, &p->capacity, p->count + 1, sizeof *p->blocks, &err));
+    void *block = mt_alloc(count, size, &err);
+    assert_non_null(block);
+    return p->blocks[p->count++] = block;
+}
+
+void pool_empty(pool *p)
+{
+    for (size_t i = 0; i < p->count; i++)
+        free(p->blocks[i]);
+    free(p->blocks);
+    *p = (pool){0};
+}
+
+/* SplitMix64. */
+double uniform(pool *p, double low, double high)
+{
+    uint64_t z = p->random += 0x9E3779B97F4A7C15U;
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9U;
+    z = (z ^ z >> 27) * 0x94D049BB133111EBU;
+    return low + (high - low) * (double)((z ^ z >> 31) >> 11) * 0x1p-53;
+}
+
+int below(pool *p, int count)
+{
+    return (int)uniform(p, 0, count);
+}
+
+static double keep_digits(double value, int binary_digits)
+{
+    int exponent;
+    const double fraction = frexp(value, &exponent);
+    return ldexp(rint(ldexp(fraction, binary_digits)), exponent - binary_digits);
+}
+
+double round_to(mt_dtype dtype, double value)
+{
+    switch (dtype) {
+    case MT_F64: return value;
+    case MT_F32: return (float)value;
+    case MT_BF16: return isfinite(value) ? keep_digits(value, 8) : value;
+    default: return rint(value);
+    }
+}
+
+static void store(mt_dtype dtype, void *bytes, size_t i, double value)
+{
+    const union {
+        float value;
+        uint32_t bits;
+    } single = {(float)value};
+    switch (dtype) {
+    case MT_U8: ((uint8_t *)bytes)[i] = (uint8_t)value; break;
+    case MT_U16: ((uint16_t *)bytes)[i] = (uint16_t)value; break;
+    case MT_I32: ((int32_t *)bytes)[i] = (int32_t)value; break;
+    case MT_I64: ((int64_t *)bytes)[i] = (int64_t)value; break;
+    case MT_BF16: ((uint16_t *)bytes)[i] = (uint16_t)(single.bits >> 16); break;
+    case MT_F32: ((float *)bytes)[i] = single.value; break;
+    default: ((double *)bytes)[i] = value;
+    }
+}
+
+static double load(mt_dtype dtype, const void *bytes, size_t i)
+{
+    union {
+        float value;
+        uint32_t bits;
+    } single;
+    switch (dtype) {
+    case MT_U8: return ((const uint8_t *)bytes)[i];
+    case MT_U16: return ((const uint16_t *)bytes)[i];
+    case MT_I32: return ((const int32_t *)bytes)[i];
+    case MT_I64: return (double)((const int64_t *)bytes)[i];
+    case MT_BF16: single.bits = (uint32_t)((const uint16_t *)bytes)[i] << 16; return single.value;
+    case MT_F32: return ((const float *)bytes)[i];
+    default: return ((const double *)bytes)[i];
+    }
+}
+
+array *zeros(pool *p, mt_tensor shape)
+{
+    array *a = pool_take(p, 1, sizeof *a);
+    a->shape = shape;
+    a->count = mt_elements(shape);
+    a->v = pool_take(p, 4 * a->count, sizeof(double));
+    a->error = a->v + a->count;
+    a->term_sizes = a->error + a->count;
+    a->terms = a->term_sizes + a->count;
+    return a;
+}
+
+array *random_array(pool *p, mt_tensor shape, double low, double high)
+{
+    array *a = zeros(p, shape);
+    for (size_t i = 0; i < a->count; i++)
+        a->v[i] = round_to(shape.dtype, uniform(p, low, high));
+    return a;
+}
+
+array *array_of(pool *p, mt_tensor shape, const double *values)
+{
+    array *a = zeros(p, shape);
+    for (size_t i = 0; i < a->count; i++)
+        a->v[i] = round_to(shape.dtype, values[i]);
+    return a;
+}
+
+array *array_from_bytes(pool *p, mt_tensor shape, const void *bytes)
+{
+    array *a = zeros(p, shape);
+    a->bytes = memcpy(pool_take(p, mt_tensor_bytes(shape), 1), bytes, mt_tensor_bytes(shape));
+    for (size_t i = 0; i < a->count; i++)
+        a->v[i] = load(shape.dtype, a->bytes, i);
+    return a;
+}
+
+array *struct_array(pool *p, const void *structs, size_t bytes)
+{
+    return array_from_bytes(p, mt_vector(MT_U8, (int)bytes), structs);
+}
+
+array *counts_array(pool *p, int images, const int *counts)
+{
+    return array_from_bytes(p, mt_vector(MT_I32, images), counts);
+}
+
+const void *stored_form(pool *p, const array *a)
+{
+    if (a->bytes) return a->bytes;
+    void *bytes = pool_take(p, mt_tensor_bytes(a->shape), 1);
+    for (size_t i = 0; i < a->count; i++) {
+        store(a->shape.dtype, bytes, i, a->v[i]);
+        if (load(a->shape.dtype, bytes, i) != a->v[i] && !isnan(a->v[i]))
+            fail_msg("the test's input %.17g does not fit its type", a->v[i]);
+    }
+    return bytes;
+}
+
+void spoil_past_counts(pool *p, array *list, const array *counts, int capacity)
+{
+    const double junk[] = {NAN, INFINITY, -0x1p100, 48};
+    const size_t per_image = list->count / counts->count;
+    const size_t per_item = per_image / (size_t)capacity;
+    for (size_t n = 0; n < counts->count; n++)
+        for (size_t i = (size_t)counts->v[n] * per_item; i < per_image; i++)
+            list->v[n * per_image + i] = junk[below(p, MT_COUNT(junk))];
+}
+
+void add_terms(array *a, const array *addend)
+{
+    for (size_t i = 0; addend && i < a->count; i++)
+        add_term(a, i, addend->v[i]);
+}
+
+void apply_relu(array *a)
+{
+    for (size_t i = 0; i < a->count; i++)
+        if (a->v[i] < 0) a->v[i] = 0;
+}
+
+/* A term is rounded once as a product and at most once for each other term. */
+double error_bound(const array *expected, size_t i)
+{
+    return expected->error[i] + roundings(expected->terms[i], expected->term_sizes[i]);
+}
+
+double storage_error(const array *expected, size_t i)
+{
+    const double size = fabs(expected->v[i]) + error_bound(expected, i);
+    return expected->shape.dtype == MT_BF16 ? 0x1p-8 * size : 0;
+}
+
+bool agrees(const array *expected, size_t i, double actual)
+{
+    const double value = expected->v[i];
+    if (actual == value || isinf(expected->error[i])) return true;
+    if (!isfinite(value)) return isnan(value) && isnan(actual);
+    const double bound = error_bound(expected, i);
+    return actual >= round_to(expected->shape.dtype, value - bound) &&
+           actual <= round_to(expected->shape.dtype, value + bound);
+}

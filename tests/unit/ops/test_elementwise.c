@@ -1,0 +1,183 @@
+/* ADD, ReLU, max pooling, upsampling and their gradients. */
+#include "harness.h"
+
+static const mt_tensor shapes[] = {{.n = 1, .h = 1, .w = 1, .c = 1},
+                                   {.n = 2, .h = 7, .w = 10, .c = 19},
+                                   {.n = 3, .h = 6, .w = 5, .c = 64},
+                                   {.n = 1, .h = 3, .w = 4, .c = 531},
+                                   {.n = 1, .h = 37, .w = 41, .c = 23}};
+
+/* Ordinary values with zeros, infinities and NaN among them. */
+static array *wild_array(bench *b, mt_tensor shape)
+{
+    const double specials[] = {0, -0.0, INFINITY, -INFINITY, NAN, -NAN};
+    array *a = random_array(&b->pool, mt_with_dtype(shape, b->dtype), -4, 4);
+    for (size_t i = 0; i < a->count; i++)
+        if (below(&b->pool, 4) == 0) a->v[i] = specials[below(&b->pool, MT_COUNT(specials))];
+    return a;
+}
+
+static void check_plain(bench *b, mt_op_kind kind, array *first, array *second, array *expected)
+{
+    check_op(b, &(op_case){.op.kind = kind, .in = {first, second}, .expected = {expected}});
+}
+
+static void add_rounds_once(void **state)
+{
+    bench *b = begin(state);
+    for (size_t s = 0; s < MT_COUNT(shapes); s++) {
+        array *x = wild_array(b, shapes[s]), *y = wild_array(b, shapes[s]);
+        array *sum = zeros(&b->pool, x->shape);
+        for (size_t i = 0; i < x->count; i++)
+            sum->v[i] = x->v[i] + y->v[i];
+        check_plain(b, MT_OP_ADD, x, y, sum);
+    }
+}
+
+/* The terms have more digits than a double and nearly cancel, so the last digits show. */
+static void add_is_exact_for_integers(void **state)
+{
+    bench *b = begin(state);
+    pool *p = &b->pool;
+    for (size_t s = 0; s < MT_COUNT(shapes); s++) {
+        const mt_tensor shape = mt_with_dtype(shapes[s], MT_I64);
+        array *sum = random_array(p, shape, -0x1p40, 0x1p40);
+        int64_t *x = pool_take(p, sum->count, sizeof *x), *y = pool_take(p, sum->count, sizeof *y);
+        for (size_t i = 0; i < sum->count; i++) {
+            x[i] = (int64_t)uniform(p, -0x1p62, 0x1p62) + below(p, 1024);
+            y[i] = (int64_t)sum->v[i] - x[i];
+        }
+        check_plain(b, MT_OP_ADD, array_from_bytes(p, shape, x), array_from_bytes(p, shape, y),
+                    sum);
+    }
+}
+
+static void relu_keeps_nan(void **state)
+{
+    bench *b = begin(state);
+    for (size_t s = 0; s < MT_COUNT(shapes); s++) {
+        array *x = wild_array(b, shapes[s]), *y = array_of(&b->pool, x->shape, x->v);
+        apply_relu(y);
+        check_plain(b, MT_OP_RELU, x, NULL, y);
+    }
+}
+
+static void relu_grad_passes_only_where_the_result_is_positive(void **state)
+{
+    bench *b = begin(state);
+    for (size_t s = 0; s < MT_COUNT(shapes); s++) {
+        array *dy = wild_array(b, shapes[s]), *y = wild_array(b, shapes[s]);
+        array *dx = zeros(&b->pool, y->shape);
+        for (size_t i = 0; i < y->count; i++)
+            dx->v[i] = y->v[i] > 0 ? dy->v[i] : 0;
+        check_plain(b, MT_OP_RELU_GRAD, dy, y, dx);
+    }
+}
+
+typedef struct {
+    int n, y, x, c;
+} place;
+
+static place place_of(const array *a, size_t i)
+{
+    const int h = a->shape.h, w = a->shape.w, c = a->shape.c, at = (int)i;
+    return (place){at / c / w / h, at / c / w % h, at / c % w, at % c};
+}
+
+/* Of several NaNs PyTorch takes the last. */
+static size_t first_maximum(const array *x, mt_pool_attributes window, place out)
+{
+    size_t best = SIZE_MAX;
+    for (int r = 0; r < window.size; r++)
+        for (int s = 0; s < window.size; s++) {
+            const int row = out.y * window.stride - window.pad + r;
+            const int column = out.x * window.stride - window.pad + s;
+            if (!on_map(x, row, column)) continue;
+            const size_t i = offset(x, out.n, row, column, out.c);
+            if (best == SIZE_MAX || x->v[i] > x->v[best] || isnan(x->v[i])) best = i;
+        }
+    return best;
+}
+
+static void check_pools(bench *b, array *x)
+{
+    const mt_pool_attributes windows[] = {{3, 2, 1}, {1, 2, 0}, {2, 2, 0}, {3, 1, 1}};
+    for (size_t w = 0; w < MT_COUNT(windows); w++) {
+        const mt_pool_attributes window = windows[w];
+        const int shrink = window.size - 2 * window.pad;
+        if (x->shape.h < shrink || x->shape.w < shrink) continue;
+        mt_tensor pooled = x->shape;
+        pooled.h = (pooled.h - shrink) / window.stride + 1;
+        pooled.w = (pooled.w - shrink) / window.stride + 1;
+        array *y = zeros(&b->pool, pooled), *dy = random_array(&b->pool, pooled, -1, 1);
+        array *dx = zeros(&b->pool, x->shape);
+        for (size_t i = 0; i < y->count; i++) {
+            const size_t from = first_maximum(x, window, place_of(y, i));
+            y->v[i] = x->v[from];
+            add_term(dx, from, dy->v[i]);
+        }
+        check_op(
+            b,
+            &(op_case){.op = {.kind = MT_OP_MAX_POOL, .pool = window}, .in = {x}, .expected = {y}});
+        check_op(b, &(op_case){.op = {.kind = MT_OP_MAX_POOL_GRAD, .pool = window},
+                               .in = {[MT_GRAD_DY] = dy, [MT_GRAD_FORWARD] = x},
+                               .expected = {dx}});
+    }
+}
+
+/* Mostly negative, so padding would win if it counted; on a coarse grid, so that values tie. */
+static void max_pool_and_its_grad_take_the_first_maximum(void **state)
+{
+    bench *b = begin(state);
+    for (size_t s = 0; s < MT_COUNT(shapes); s++) {
+        array *x = random_array(&b->pool, mt_with_dtype(shapes[s], b->dtype), -8, 1);
+        for (size_t i = 0; i < x->count; i++)
+            x->v[i] = rint(x->v[i]);
+        check_pools(b, x);
+    }
+}
+
+static void max_pool_and_its_grad_let_nan_win(void **state)
+{
+    bench *b = begin(state);
+    check_pools(b, wild_array(b, shapes[1]));
+}
+
+static void max_pool_and_its_grad_accept_minus_infinity(void **state)
+{
+    bench *b = begin(state);
+    array *x = zeros(&b->pool, mt_with_dtype(shapes[1], b->dtype));
+    for (size_t i = 0; i < x->count; i++)
+        x->v[i] = -INFINITY;
+    check_pools(b, x);
+}
+
+static void upsample_copies_and_its_grad_is_the_adjoint(void **state)
+{
+    bench *b = begin(state);
+    for (size_t s = 0; s < MT_COUNT(shapes); s++) {
+        array *x = wild_array(b, shapes[s]), *dx = zeros(&b->pool, x->shape);
+        const mt_tensor large = {b->dtype, x->shape.n, 2 * x->shape.h, 2 * x->shape.w, x->shape.c};
+        array *y = zeros(&b->pool, large), *dy = random_array(&b->pool, large, -1, 1);
+        for (size_t i = 0; i < y->count; i++) {
+            const place at = place_of(y, i);
+            const size_t from = offset(x, at.n, at.y / 2, at.x / 2, at.c);
+            y->v[i] = x->v[from];
+            add_term(dx, from, dy->v[i]);
+        }
+        check_plain(b, MT_OP_UPSAMPLE, x, NULL, y);
+        check_plain(b, MT_OP_UPSAMPLE_GRAD, dy, NULL, dx);
+    }
+}
+
+static const struct CMUnitTest tests[] = {
+    typed_op_test(add_rounds_once),
+    op_test(add_is_exact_for_integers),
+    typed_op_test(relu_keeps_nan),
+    typed_op_test(relu_grad_passes_only_where_the_result_is_positive),
+    typed_op_test(max_pool_and_its_grad_take_the_first_maximum),
+    typed_op_test(max_pool_and_its_grad_let_nan_win),
+    typed_op_test(max_pool_and_its_grad_accept_minus_infinity),
+    typed_op_test(upsample_copies_and_its_grad_is_the_adjoint),
+};
+const topic elementwise_topic = {tests, MT_COUNT(tests)};
