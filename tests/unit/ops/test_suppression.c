@@ -338,6 +338,34 @@ static void detections_bear_extreme_deltas(void **state)
     check_detections(begin(state), EXTREME);
 }
 
+/* Only a tiny box can grow by the whole cap without the image's edges hiding it. */
+static void decoding_caps_growth(void **state)
+{
+    bench *b = begin(state);
+    pool *p = &b->pool;
+    const double box[] = {20, 30, 20.25, 30.5};
+
+    op_case rpn = proposal_case(p, (mt_proposal_attributes){1, 1, 1, 0.7F, 1e-3F}, 1, TIED);
+    memcpy(item(rpn.in[MT_PROPOSALS_ANCHORS], 0, 0), box, sizeof box);
+    for (int n = 0; n < IMAGES; n++) {
+        memcpy(item(rpn.in[MT_PROPOSALS_LEVELS], n, 0), (double[]){9, 0, 0, 5, 100},
+               5 * sizeof *box);
+        propose_image(p, &rpn, n);
+    }
+    check_op(b, &rpn);
+
+    const mt_detect_attributes rule = {2, 1, {10, 5}, 0, 0.5F, 0.01F};
+    op_case head = detection_case(p, rule, 1, (int[]){1, 1, 1}, TIED);
+    for (int n = 0; n < IMAGES; n++) {
+        double *deltas = item(head.in[MT_DETECT_SCORES], n, 0) + rule.classes + 4;
+        deltas[2] = 20; /* under the cap once unweighted */
+        deltas[3] = 25;
+        memcpy(item(head.in[MT_DETECT_BOXES], n, 0), box, sizeof box);
+        detect_image(p, &head, n);
+    }
+    check_op(b, &head);
+}
+
 static void detections_survive_nan(void **state)
 {
     bench *b = begin(state);
@@ -364,6 +392,7 @@ static const struct CMUnitTest tests[] = {
     op_test(detections_decode_suppress_and_rescale),
     op_test(detections_break_ties_by_box_then_class),
     op_test(detections_bear_extreme_deltas),
+    op_test(decoding_caps_growth),
     op_test(detections_survive_nan),
 };
 const topic suppression_topic = {tests, MT_COUNT(tests)};
