@@ -95,14 +95,18 @@ MT_VECTORISED static void square_chunks(const mt_cpu_call *call, size_t begin, s
     (void)thread;
     enum { GRANULES = MT_CHUNK / MT_GRANULE };
     const uint8_t *groups = call->in[MT_UPDATE_GROUPS];
+    const void *sums = call->in[MT_UPDATE_SUMS];
+    const bool fixed = call->op->in[MT_UPDATE_SUMS].dtype == MT_I64;
     for (size_t chunk = begin; chunk < end; chunk++) {
         double squares[MT_GRANULE] = {0}, total = 0;
         for (size_t granule = chunk * GRANULES; granule < (chunk + 1) * GRANULES; granule++) {
             if (groups[granule] == MT_GROUP_STATISTIC) continue;
-            float lanes[MT_GRANULE];
-            load_granule(lanes, call, granule);
-            for (int i = 0; i < MT_GRANULE; i++)
-                squares[i] += (double)lanes[i] * lanes[i];
+            const size_t at = granule * MT_GRANULE;
+            for (int i = 0; i < MT_GRANULE; i++) {
+                const double sum =
+                    fixed ? (double)((const int64_t *)sums + at)[i] : ((const float *)sums + at)[i];
+                squares[i] += sum * sum;
+            }
         }
         for (int i = 0; i < MT_GRANULE; i++)
             total += squares[i];

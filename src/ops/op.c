@@ -12,7 +12,7 @@ static bool absent_or(mt_tensor optional, mt_tensor expected)
 
 static int window_positions(int length, int size, int stride, int pad)
 {
-    return length + 2 * pad < size ? 0 : (length + 2 * pad - size) / stride + 1;
+    return stride < 1 || length + 2 * pad < size ? 0 : (length + 2 * pad - size) / stride + 1;
 }
 
 static mt_tensor counts_for(mt_tensor list)
@@ -40,8 +40,10 @@ static bool fold_shape(mt_op *op)
     const mt_tensor filter = op->fold.filter, first = op->in[MT_FOLD_WEIGHTS];
     op->out[MT_FOLD_OUT_FILTER] = filter;
     op->out[MT_FOLD_OUT_BIAS] = op->out[MT_FOLD_OUT_SCALE] = mt_vector(MT_F32, filter.n);
-    return first.n + op->in[MT_FOLD_WEIGHTS + 1].n <= filter.n && first.h == filter.h &&
-           first.w == filter.w && first.c <= filter.c;
+    const mt_tensor second = op->in[MT_FOLD_WEIGHTS + 1];
+    return absent_or(second, (mt_tensor){MT_F32, second.n, first.h, first.w, first.c}) &&
+           first.n + second.n <= filter.n && first.h == filter.h && first.w == filter.w &&
+           first.c <= filter.c;
 }
 
 static mt_tensor conv_result(mt_tensor x, mt_tensor filter, const mt_conv_attributes *conv)
@@ -63,7 +65,8 @@ static bool conv_shape(mt_op *op)
 static bool data_grad_shape(mt_op *op)
 {
     op->out[0] = op->conv.x;
-    return mt_same_tensor(op->in[MT_DATA_GRAD_DY],
+    return op->conv.x.c == op->in[MT_DATA_GRAD_FILTER].c &&
+           mt_same_tensor(op->in[MT_DATA_GRAD_DY],
                           conv_result(op->conv.x, op->in[MT_DATA_GRAD_FILTER], &op->conv)) &&
            absent_or(op->in[MT_DATA_GRAD_ADDEND], op->conv.x);
 }
@@ -73,7 +76,8 @@ static bool filter_grad_shape(mt_op *op)
     op->out[MT_FILTER_GRAD_OUT_FILTER] = mt_with_dtype(op->conv.filter, MT_F32);
     if (op->conv.bias_gradient)
         op->out[MT_FILTER_GRAD_OUT_BIAS] = mt_vector(MT_F32, op->conv.filter.n);
-    return mt_same_tensor(op->in[MT_FILTER_GRAD_DY],
+    return op->in[MT_FILTER_GRAD_X].c == op->conv.filter.c &&
+           mt_same_tensor(op->in[MT_FILTER_GRAD_DY],
                           conv_result(op->in[MT_FILTER_GRAD_X], op->conv.filter, &op->conv));
 }
 
@@ -201,8 +205,10 @@ static bool windows_shape(mt_op *op, mt_tensor list, const mt_tensor *levels, in
     return levels[0].dtype != MT_ABSENT;
 }
 
+/* With the forward result in op->out[0]. The addends are followed by dy. */
 static bool level_grads_shape(mt_op *op, const mt_tensor *levels, const mt_tensor *addends)
 {
+    if (!mt_same_tensor(addends[MT_MAX_LEVELS], op->out[0])) return false;
     for (int l = 0; l < mt_level_count(levels); l++) {
         op->out[l] = levels[l];
         if (!absent_or(addends[l], levels[l])) return false;
@@ -212,24 +218,21 @@ static bool level_grads_shape(mt_op *op, const mt_tensor *levels, const mt_tenso
 
 static bool patches_shape(mt_op *op)
 {
-    return op->patches.size % 2 == 1 && windows_shape(op, op->in[MT_PATCHES_PICKS],
-                                                      &op->in[MT_PATCHES_LEVELS], op->patches.size);
-}
-
-static bool patches_grad_shape(mt_op *op)
-{
-    return level_grads_shape(op, op->patches.levels, &op->in[MT_PATCHES_LEVELS]);
+    const bool forward = op->kind == MT_OP_PATCHES;
+    const mt_tensor *inputs = &op->in[MT_PATCHES_LEVELS];
+    const mt_tensor *levels = forward ? inputs : op->patches.levels;
+    return op->patches.size % 2 == 1 &&
+           windows_shape(op, op->in[MT_PATCHES_PICKS], levels, op->patches.size) &&
+           (forward || level_grads_shape(op, levels, inputs));
 }
 
 static bool roi_shape(mt_op *op)
 {
+    const bool forward = op->kind == MT_OP_ROI_ALIGN;
+    const mt_tensor *inputs = &op->in[MT_ROI_LEVELS], *levels = forward ? inputs : op->roi.levels;
     return op->roi.size <= MT_MAX_POOL_SIZE && op->roi.samples <= MT_MAX_POOL_SAMPLES &&
-           windows_shape(op, op->in[MT_ROI_BOXES], &op->in[MT_ROI_LEVELS], op->roi.size);
-}
-
-static bool roi_grad_shape(mt_op *op)
-{
-    return level_grads_shape(op, op->roi.levels, &op->in[MT_ROI_LEVELS]);
+           windows_shape(op, op->in[MT_ROI_BOXES], levels, op->roi.size) &&
+           (forward || level_grads_shape(op, levels, inputs));
 }
 
 static bool scores_fit(mt_tensor scores, mt_tensor list, int logits)
@@ -308,9 +311,9 @@ static const struct {
     [MT_OP_SAMPLE] = {"sample", sample_shape},
     [MT_OP_TARGETS] = {"targets", targets_shape},
     [MT_OP_PATCHES] = {"patches", patches_shape},
-    [MT_OP_PATCHES_GRAD] = {"patches_grad", patches_grad_shape},
+    [MT_OP_PATCHES_GRAD] = {"patches_grad", patches_shape},
     [MT_OP_ROI_ALIGN] = {"roi_align", roi_shape},
-    [MT_OP_ROI_ALIGN_GRAD] = {"roi_align_grad", roi_grad_shape},
+    [MT_OP_ROI_ALIGN_GRAD] = {"roi_align_grad", roi_shape},
     [MT_OP_RPN_LOSS] = {"rpn_loss", loss_shape},
     [MT_OP_BOX_LOSS] = {"box_loss", loss_shape},
     [MT_OP_DETECTIONS] = {"detections", detections_shape},

@@ -88,10 +88,12 @@ typedef struct {
 } mt_fold_attributes;
 
 /* CONV: x T, filter T [k,r,s,c], bias? f32 [k], addend? -> relu?(x * filter + bias + addend), in T
- * or, with `float_output`, in f32. A filter as large as the unpadded input is a linear layer.
- * CONV_DATA_GRAD: dy T, filter, addend? -> dx + addend, shaped as `x`.
- * CONV_FILTER_GRAD: dy T, x -> dfilter f32 shaped as `filter`; dbias f32 [k] if `bias_gradient`.
- * Only FOLD may change a filter that a convolution has read, so a back end may keep its own copy.
+ * or, with `float_output`, in f32. A filter as large as the unpadded input is a linear layer. The
+ * libraries' fused ReLU may turn a NaN into 0; it keeps the infinity that precedes one.
+ * CONV_DATA_GRAD: dy T, filter, addend? -> dx + addend, shaped as `x`; dx may be rounded to T
+ * first. CONV_FILTER_GRAD: dy T, x -> dfilter f32 shaped as `filter`; dbias f32 [k] if
+ * `bias_gradient`. Only FOLD may change a filter that a convolution has read, so a back end may
+ * keep its own copy.
  */
 enum { MT_CONV_X, MT_CONV_FILTER, MT_CONV_BIAS, MT_CONV_ADDEND };
 enum { MT_DATA_GRAD_DY, MT_DATA_GRAD_FILTER, MT_DATA_GRAD_ADDEND };
@@ -127,7 +129,7 @@ typedef struct {
  * RELU: x T -> max(x, 0), keeping NaN.
  * RELU_GRAD: dy T, y (the forward result) -> dy where y > 0, else 0.
  * MAX_POOL: x T -> the maximum of each window, padding left out; NaN wins.
- * MAX_POOL_GRAD: dy T, x -> dx; each window's gradient goes to its first maximum.
+ * MAX_POOL_GRAD: dy T, x -> dx; each window's gradient goes to its first maximum, or last NaN.
  * UPSAMPLE: x T -> [n,2h,2w,c], nearest. UPSAMPLE_GRAD: dy T -> dx. */
 enum { MT_GRAD_DY, MT_GRAD_FORWARD };
 typedef struct {
