@@ -121,6 +121,29 @@ mt_status mt_image_decode(const char *path, mt_image_header *header, mt_image *i
     return read_path(path, header, image, err);
 }
 
+static bool has_end_marker(const char *path)
+{
+    static const char png_end[8] = "IEND\xAE\x42\x60\x82";
+    char tail[sizeof png_end] = {0};
+    int fd;
+    uint64_t size;
+    mt_error ignored;
+    if (mt_open_input(path, &fd, &size, &ignored) != MT_OK) return false;
+    const bool read = pread(fd, tail, sizeof tail, (off_t)size - (off_t)sizeof tail) > 0;
+    close(fd);
+    return read &&
+           (memcmp(tail, png_end, sizeof tail) == 0 || memcmp(tail + 6, "\xFF\xD9", 2) == 0);
+}
+
+mt_status mt_image_check(const char *path, mt_image_header *header, mt_error *err)
+{
+    if (has_end_marker(path)) return mt_image_probe(path, header, err);
+    mt_image image = {0};
+    const mt_status status = mt_image_decode(path, header, &image, err);
+    mt_image_free(&image);
+    return status;
+}
+
 static bool swaps_axes(int orientation)
 {
     return orientation >= 5;

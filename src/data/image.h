@@ -27,6 +27,8 @@ typedef struct {
 
 /* Reads the headers alone, so damage further on is not seen. */
 mt_status mt_image_probe(const char *path, mt_image_header *header, mt_error *err);
+/* Also decodes a file that does not end as a whole one does, which finds those cut short. */
+mt_status mt_image_check(const char *path, mt_image_header *header, mt_error *err);
 /* The pixels as stored, whatever the orientation. A file that lacks some of them is an error. */
 mt_status mt_image_decode(const char *path, mt_image_header *header, mt_image *image,
                           mt_error *err);

@@ -36,7 +36,7 @@ static mt_status probe_image(void *context, size_t index, int thread, mt_error *
     char path[MT_PATH_MAX];
     mt_status status = *name ? mt_path(path, err, "%s/%s", store->image_folder, name)
                              : mt_fail(err, MT_ERR_INPUT, "has no file name");
-    if (status == MT_OK) status = mt_image_probe(path, &probe->headers[index], err);
+    if (status == MT_OK) status = mt_image_check(path, &probe->headers[index], err);
     if (status != MT_OK) mt_error_prefix(err, "image %" PRId64, store->images[index].id);
     const size_t done = ++probe->done;
     if (done % REPORT_EVERY == 0 && done < store->image_count) report(probe, done);

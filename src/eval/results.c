@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "data/coco_reader.h"
 #include "data/tally.h"
 
 #include <inttypes.h>
@@ -62,7 +63,8 @@ static mt_status read_value(results_reader *r, const mt_json_event *event, mt_er
                    : wrong_value(r, event, "a finite number", err);
 
     int64_t id;
-    if (!mt_json_integer(event, &id)) return wrong_value(r, event, "a whole number", err);
+    if (!(r->field == CATEGORY_ID ? mt_json_integer(event, &id) : mt_coco_image_id(event, &id)))
+        return wrong_value(r, event, "a whole number", err);
     if (r->field == CATEGORY_ID) {
         r->category = id;
         return MT_OK;
