@@ -75,7 +75,8 @@ const mt_config_key mt_config_keys[] = {
     {KEY(data.builtin_size, INT, "128"), RANGE(32, 4096)},
 
     {KEY(train.steps, INT, NULL), RANGE(1, 1e9), .replaces = "train.epochs"},
-    {KEY(train.epochs, REAL, "12"), RANGE(0, 1e6), .above = true, .word = "auto", .replaces = "train.steps"},
+    {KEY(train.epochs, REAL, "12"), RANGE(0, 1e6), .above = true, .word = "auto",
+     .replaces = "train.steps"},
     {KEY(train.batch, INT, "8"), RANGE(1, 65536)},
     {KEY(train.micro_batch, INT, "1"), RANGE(1, 1024)},
     {KEY(train.seed, SEED, "0")},

@@ -1,6 +1,7 @@
 /* Runs a model on its first micro-batch and saves what the tests compare with torchvision: the
- * weights, the images' names, every named value and, in training, each parameter's gradient.
- * usage: probe train|eval OUT.safetensors CONFIG [section.key=value]... */
+ * weights, the images' names, every named value and, in fp32 training, which side of zero each ReLU
+ * saw; in training also each parameter's gradient. usage: probe train|eval OUT.safetensors CONFIG
+ * [section.key=value]... */
 #include "base/memory.h"
 #include "first_batch.h"
 #include "math/update.h"
@@ -15,8 +16,9 @@ typedef struct {
     mt_file_tensor tensors[MOST_TENSORS];
     struct {
         char name[MT_PARAM_NAME_MAX + 16];
-        const mt_param *param; /* if set, `data` is a flat host array; else a device address */
-        const void *data;
+        const mt_param *param; /* a part of `flat`, or NULL for `bytes` of `copy` */
+        const float *flat;
+        void *copy;
         size_t bytes;
     } sources[MOST_TENSORS];
     mt_device *device;
@@ -29,16 +31,8 @@ static void add_param(dump *d, const char *prefix, const mt_param *param, const 
     char *name = d->sources[d->count].name;
     snprintf(name, sizeof d->sources[0].name, "%s.%s", prefix, param->name);
     d->sources[d->count].param = param;
-    d->sources[d->count].data = flat;
+    d->sources[d->count].flat = flat;
     d->tensors[d->count++] = mt_param_in_file(param, name);
-}
-
-static void add_value(dump *d, const char *name, mt_tensor t, const void *address)
-{
-    const char *dtype = t.dtype == MT_F32 ? "F32" : "I32";
-    d->sources[d->count].data = address;
-    d->sources[d->count].bytes = mt_tensor_bytes(t);
-    d->tensors[d->count++] = (mt_file_tensor){name, dtype, 4, {t.n, t.h, t.w, t.c}};
 }
 
 static mt_status fetch(mt_device *device, void *host, const void *address, size_t bytes,
@@ -48,12 +42,56 @@ static mt_status fetch(mt_device *device, void *host, const void *address, size_
     return device->backend->synchronize(device, MT_STREAM_COMPUTE, err);
 }
 
+static mt_status add_value(dump *d, const char *name, mt_tensor t, const void *address,
+                           mt_error *err)
+{
+    const size_t at = d->count++, bytes = d->sources[at].bytes = mt_tensor_bytes(t);
+    snprintf(d->sources[at].name, sizeof d->sources[at].name, "%s", name);
+    d->tensors[at] = (mt_file_tensor){
+        d->sources[at].name, t.dtype == MT_F32 ? "F32" : "I32", 4, {t.n, t.h, t.w, t.c}};
+    if (!(d->sources[at].copy = mt_alloc(bytes, 1, err))) return MT_ERR_MEMORY;
+    return fetch(d->device, d->sources[at].copy, address, bytes, err);
+}
+
+static mt_status add_signs(dump *d, int relu, mt_tensor t, const void *address, mt_error *err)
+{
+    char name[32];
+    snprintf(name, sizeof name, "relu.%03d", relu);
+    MT_TRY(add_value(d, name, t, address, err));
+    const float *values = d->sources[d->count - 1].copy;
+    bool *positive = d->sources[d->count - 1].copy;
+    for (size_t i = 0; i < mt_elements(t); i++)
+        memcpy(&positive[i], &(bool){values[i] > 0}, sizeof *positive);
+    d->sources[d->count - 1].bytes = mt_elements(t);
+    d->tensors[d->count - 1].dtype = "BOOL";
+    return MT_OK;
+}
+
+static mt_status run_nodes(dump *d, const mt_replica *replica, const mt_program *program,
+                           mt_error *err)
+{
+    const mt_graph *graph = program->graph;
+    for (size_t n = 0, relus = 0; n < graph->node_count; n++) {
+        const mt_op *op = &graph->nodes[n].op;
+        const bool relu = (op->kind == MT_OP_CONV && op->conv.relu) ||
+                          (op->kind == MT_OP_BATCH_NORM && op->norm.relu);
+        MT_TRY(mt_program_run(program, &replica->regions, n, n + 1, err));
+        if (relu && graph->options.training && graph->options.dtype == MT_F32)
+            MT_TRY(add_signs(d, (int)relus++, op->out[0],
+                             mt_program_address(program, &replica->regions, graph->nodes[n].out[0]),
+                             err));
+    }
+    return MT_OK;
+}
+
 static mt_status fill_tensor(void *context, size_t index, void *bytes, mt_error *err)
 {
+    (void)err;
     const dump *d = context;
-    if (!d->sources[index].param)
-        return fetch(d->device, bytes, d->sources[index].data, d->sources[index].bytes, err);
-    mt_param_export(d->sources[index].param, d->sources[index].data, bytes);
+    if (d->sources[index].param)
+        mt_param_export(d->sources[index].param, d->sources[index].flat, bytes);
+    else
+        memcpy(bytes, d->sources[index].copy, d->sources[index].bytes);
     return MT_OK;
 }
 
@@ -79,7 +117,7 @@ static mt_status probe(first_batch *f, bool training, const char *path, dump *d,
     mt_replica *replica = &f->replica;
     d->device = replica->device;
     MT_TRY(mt_replica_begin(replica, f->batch, training, true, &program, err));
-    MT_TRY(mt_program_run(program, &replica->regions, 0, program->graph->node_count, err));
+    MT_TRY(run_nodes(d, replica, program, err));
 
     const mt_params *params = &replica->model->params;
     for (size_t i = 0; i < params->param_count; i++)
@@ -87,8 +125,8 @@ static mt_status probe(first_batch *f, bool training, const char *path, dump *d,
     if (training) MT_TRY(add_gradients(d, replica, err));
     for (mt_value v = 1; v < (mt_value)program->graph->value_count; v++)
         if (program->graph->values[v].name)
-            add_value(d, program->graph->values[v].name, mt_shape(program->graph, v),
-                      mt_program_address(program, &replica->regions, v));
+            MT_TRY(add_value(d, program->graph->values[v].name, mt_shape(program->graph, v),
+                             mt_program_address(program, &replica->regions, v), err));
 
     mt_text images = {0};
     for (int i = 0; i < f->batch->shape.images; i++)
@@ -113,6 +151,8 @@ int main(int argc, char **argv)
     mt_status status = first_batch_open(&f, argv + 3, training, &err);
     if (status == MT_OK) status = probe(&f, training, argv[2], &d, &err);
     if (status != MT_OK) fprintf(stderr, "%s\n", err.message);
+    for (size_t i = 0; i < d.count; i++)
+        free(d.sources[i].copy);
     free(d.sums);
     free(d.gradients);
     first_batch_close(&f);
