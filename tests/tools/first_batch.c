@@ -2,6 +2,8 @@
 
 #include "data/dataset.h"
 
+#include <stdlib.h>
+
 static mt_status load_weights(mt_session *session, mt_error *err)
 {
     const mt_load_options options = {.seed = session->config.train.seed};
@@ -15,8 +17,11 @@ static mt_status load_weights(mt_session *session, mt_error *err)
 
 mt_status first_batch_open(first_batch *f, char **arguments, bool training, mt_error *err)
 {
-    *f = (first_batch){
-        .job = {.config = arguments[0], .overrides = (const char **)arguments + 1, .cpus = 1}};
+    const char *gpu = getenv("MTRAIN_GPU");
+    *f = (first_batch){.job = {.config = arguments[0],
+                               .overrides = (const char **)arguments + 1,
+                               .gpus = gpu,
+                               .cpus = !gpu}};
     MT_TRY(mt_session_create(&f->job, &f->session, err));
     mt_session *session = f->session;
     mt_config *config = &session->config;

@@ -16,7 +16,8 @@ typedef struct {
 } first_batch;
 
 /* `arguments` are a config, then section.key=value overrides, then NULL. The batch comes from the
- * training split in either mode. Close it also after a failure. */
+ * training split in either mode. The device is the GPU that MTRAIN_GPU numbers, else the CPU. Close
+ * it also after a failure. */
 mt_status first_batch_open(first_batch *f, char **arguments, bool training, mt_error *err);
 void first_batch_close(first_batch *f);
 
