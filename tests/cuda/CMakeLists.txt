@@ -28,15 +28,17 @@ file(GLOB library_sources CONFIGURE_DEPENDS libraries/*.c)
 add_library(mt_cuda_standin STATIC ${MT_CUDA_HOST_SOURCES} ${library_sources}
                                    $<TARGET_OBJECTS:mt_sim_kernels>)
 target_link_libraries(mt_cuda_standin PUBLIC mt_sim)
-# The libraries' loops declare whole operands, so they need no checks of their own.
-set_source_files_properties(libraries/reference.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
 
 add_executable(mtrain-standin ${PROJECT_SOURCE_DIR}/src/cli/main.c)
 target_link_libraries(mtrain-standin PRIVATE mt_cli mt_cuda_standin)
 set_target_properties(mtrain-standin PROPERTIES RUNTIME_OUTPUT_DIRECTORY
                                                 ${PROJECT_BINARY_DIR}/tools)
 
-add_subdirectory(checks)
-if(TARGET mt_cuda AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/plans/CMakeLists.txt)
-  add_subdirectory(plans)
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+if(NOT TARGET mt_cuda)
+  list(FILTER suites EXCLUDE REGEX "/plans/CMakeLists")
 endif()
+foreach(suite ${suites})
+  get_filename_component(folder ${suite} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()

@@ -86,7 +86,8 @@ static __global__ void shared_overrun(int *data, bool bug)
 
 static __global__ void vector(int *data, bool bug)
 {
-    if (blockIdx.x == 0 && threadIdx.x == 0) *(int4 *)(data + (bug ? 2 : 4)) = make_int4(1, 2, 3, 4);
+    if (blockIdx.x == 0 && threadIdx.x == 0)
+        *(int4 *)(data + (bug ? 2 : 4)) = make_int4(1, 2, 3, 4);
 }
 
 static __global__ void two_barriers(int *, bool bug)

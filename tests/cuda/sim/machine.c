@@ -1,4 +1,5 @@
-/* The simulated machine: its settings, the trace, injected failures and the list of live objects. */
+/* The simulated machine: its settings, the trace, injected failures and the list of live objects.
+ */
 #include "runtime.h"
 
 #include <fcntl.h>
@@ -116,7 +117,8 @@ static void configure(void)
         const char *colon = strchr(failure, ':');
         if (!colon || (calls_until_failure = strtol(colon + 1, NULL, 10)) < 1)
             sim_die("MT_SIM_FAIL: expected FUNCTION:N, with N from 1");
-        snprintf(failing_function, sizeof failing_function, "%.*s", (int)(colon - failure), failure);
+        snprintf(failing_function, sizeof failing_function, "%.*s", (int)(colon - failure),
+                 failure);
     }
     if (trace && *trace &&
         (trace_file = open(trace, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) < 0)

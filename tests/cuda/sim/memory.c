@@ -200,7 +200,8 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaM
     const void *host = upload ? src : dst;
     sim_begin_work_for(stream, __func__, __builtin_return_address(0));
     const bool pageable = (upload || download) && !use_host_memory(host, count, download);
-    copy(download ? dst : sim_write(dst, count), upload ? src : sim_read(src, count), count, stream);
+    copy(download ? dst : sim_write(dst, count), upload ? src : sim_read(src, count), count,
+         stream);
     sim_end_work();
     if (!pageable) return cudaSuccess;
     sim_trace("pageable", stream, count_of(count).text);

@@ -1,6 +1,6 @@
 /* prelude.cuh: included before a .cu file, lets the host's C++ compiler build it for the simulator.
- * The file is compiled with -fsanitize=thread,bounds,alignment only for the calls that this inserts:
- * the assembler sends them to races.c, so no sanitizer's runtime is needed. */
+ * The file is compiled with -fsanitize=thread,bounds,alignment only for the calls that this
+ * inserts: the assembler sends them to races.c, so no sanitizer's runtime is needed. */
 #ifndef MT_SIM_PRELUDE_CUH
 #define MT_SIM_PRELUDE_CUH
 

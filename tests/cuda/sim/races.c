@@ -11,8 +11,8 @@
 typedef enum { WRITE, READ, ATOMIC, KINDS } access_kind;
 static const char *const kind_names[KINDS] = {"write", "read", "atomic operation"};
 
-/* Time << WHO_BITS | who, or 0 for nobody. Who is a thread, WARPS + a warp for several of its lanes,
- * or BLOCK for several warps. */
+/* Time << WHO_BITS | who, or 0 for nobody. Who is a thread, WARPS + a warp for several of its
+ * lanes, or BLOCK for several warps. */
 typedef uint64_t stamp;
 enum { WHO_BITS = 11, WARPS = SIM_MAX_THREADS, BLOCK = (1 << WHO_BITS) - 1 };
 
@@ -58,7 +58,8 @@ static int find_segments(struct dl_phdr_info *info, size_t size, void *unused)
 {
     (void)size, (void)unused;
     for (const ElfW(Phdr) *h = info->dlpi_phdr; h < info->dlpi_phdr + info->dlpi_phnum; h++) {
-        if (h->p_type == PT_TLS) shadow.shared = (range){(uintptr_t)info->dlpi_tls_data, h->p_memsz};
+        if (h->p_type == PT_TLS)
+            shadow.shared = (range){(uintptr_t)info->dlpi_tls_data, h->p_memsz};
         if (h->p_type != PT_LOAD) continue;
         if (!shadow.program.bytes) shadow.program.start = info->dlpi_addr + h->p_vaddr;
         shadow.program.bytes = info->dlpi_addr + h->p_vaddr + h->p_memsz - shadow.program.start;
@@ -254,7 +255,8 @@ static inline __attribute__((always_inline)) void check(const void *address, siz
         char *start = a.address + done - offset;
         part = bytes - done < SIM_PAGE - offset ? bytes - done : SIM_PAGE - offset;
         page *p = slot_of(start);
-        if (!p->start) p = add_page((memory_access){start + offset, bytes, kind, code}, start, shift);
+        if (!p->start)
+            p = add_page((memory_access){start + offset, bytes, kind, code}, start, shift);
         if (offset + part > p->valid_bytes) refuse(a, "out of bounds");
         if (shift < p->shift) refine(p, shift);
         for (size_t i = offset >> p->shift; i < (offset + part) >> p->shift; i++)

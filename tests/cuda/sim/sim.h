@@ -32,10 +32,10 @@ __attribute__((noreturn, format(printf, 1, 2))) void sim_die(const char *format,
 /* Notes one call in MT_SIM_TRACE, as the tab-separated line
  *   thread, device, stream, function, detail
  * Threads count from 0 in order of their first call. The device is the thread's current one. A
- * stream is "DEVICE.N", the N-th made on that device from 0, or "-" for NULL. `detail` is a kernel's
- * name or a number of bytes; NULL gives "-". The making of a context is the function "context",
- * and a copy that keeps the host waiting for want of pinned memory adds the function "pageable".
- * Returns false if MT_SIM_FAIL wants this call to fail. */
+ * stream is "DEVICE.N", the N-th made on that device from 0, or "-" for NULL. `detail` is a
+ * kernel's name or a number of bytes; NULL gives "-". The making of a context is the function
+ * "context", and a copy that keeps the host waiting for want of pinned memory adds the function
+ * "pageable". Returns false if MT_SIM_FAIL wants this call to fail. */
 bool sim_call(const char *function, cudaStream_t stream, const char *detail);
 
 /* The calling thread's current device, as the program numbers it; -1 with no driver. */
@@ -52,9 +52,9 @@ void sim_need_context(void);
 void sim_begin_work(cudaStream_t stream, const char *function);
 void sim_end_work(void);
 
-/* Inside work: the host address of `bytes` at a device pointer. They must lie in one live allocation
- * of the current device. ThreadSanitizer is told that all of them are read, or written, so the loops
- * that follow need no instrumentation. No bytes give NULL. */
+/* Inside work: the host address of `bytes` at a device pointer. They must lie in one live
+ * allocation of the current device. ThreadSanitizer is told that all of them are read, or written,
+ * so the loops that follow need no instrumentation. No bytes give NULL. */
 const void *sim_read(const void *device, size_t bytes);
 void *sim_write(void *device, size_t bytes);
 

@@ -1,5 +1,5 @@
-/* The stand-in runtime's streams and events. Each stream is a ThreadSanitizer fiber, and its address
- * names the clock of its finished work. */
+/* The stand-in runtime's streams and events. Each stream is a ThreadSanitizer fiber, and its
+ * address names the clock of its finished work. */
 #include "runtime.h"
 
 #include <sched.h>

@@ -1,0 +1,12 @@
+# Copies the kernel source FROM to TO without its first __syncthreads().
+file(READ ${FROM} source)
+set(barrier "__syncthreads();")
+string(FIND "${source}" "${barrier}" start)
+if(start EQUAL -1)
+  message(FATAL_ERROR "${FROM} has no barrier to remove")
+endif()
+string(LENGTH "${barrier}" length)
+math(EXPR end "${start} + ${length}")
+string(SUBSTRING "${source}" 0 ${start} before)
+string(SUBSTRING "${source}" ${end} -1 after)
+file(WRITE ${TO} "${before};${after}")
