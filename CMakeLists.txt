@@ -29,8 +29,22 @@ if(MTRAIN_SANITIZE)
 endif()
 
 find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(YAJL REQUIRED IMPORTED_TARGET yajl)
+
+# Makes the target <name>::<name>, for a library that CMake has no module for. Nothing here needs
+# pkg-config; CMAKE_PREFIX_PATH names further places to look.
+function(mtrain_find_library name header)
+  find_path(${name}_INCLUDE_DIR ${header} REQUIRED)
+  find_library(${name}_LIBRARY ${name} REQUIRED)
+  add_library(${name}::${name} UNKNOWN IMPORTED)
+  set_target_properties(${name}::${name} PROPERTIES
+                        IMPORTED_LOCATION ${${name}_LIBRARY}
+                        INTERFACE_INCLUDE_DIRECTORIES ${${name}_INCLUDE_DIR})
+endfunction()
+
+# Keeps sources of the calling layer from being compiled.
+function(mtrain_leave_out)
+  set_source_files_properties(${ARGN} PROPERTIES HEADER_FILE_ONLY ON)
+endfunction()
 
 # One library per folder of src/, linked only to the layers below it.
 function(mtrain_layer name)

@@ -1,8 +1,8 @@
-pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+mtrain_find_library(cmocka cmocka.h)
 
 add_library(mt_test_support STATIC support/support.c)
 target_include_directories(mt_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(mt_test_support PUBLIC mt_base PkgConfig::CMOCKA)
+target_link_libraries(mt_test_support PUBLIC mt_base cmocka::cmocka)
 target_compile_definitions(mt_test_support PUBLIC MT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 # Makes each test_*.c of the calling folder a test program, linked to the given libraries.

@@ -1,4 +1,5 @@
-mtrain_layer(base PUBLIC Threads::Threads m PRIVATE PkgConfig::YAJL)
+mtrain_find_library(yajl yajl/yajl_parse.h)
+mtrain_layer(base PUBLIC Threads::Threads m PRIVATE yajl::yajl)
 
 # The shipped configs are compiled in, so that they work in any folder.
 file(GLOB configs CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/data/*.ini)

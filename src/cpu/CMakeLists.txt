@@ -1,8 +1,26 @@
-find_package(OpenMP REQUIRED COMPONENTS C)
-# oneDNN's own CMake package insists on OpenCL as Debian builds it, so look for the files instead.
-find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.h REQUIRED)
-find_library(DNNL_LIBRARY dnnl REQUIRED)
-message(STATUS "oneDNN: ${DNNL_LIBRARY}")
+set(MTRAIN_ONEDNN AUTO CACHE STRING "CPU convolutions by oneDNN: AUTO (if it is found), ON or OFF")
 
-mtrain_layer(cpu PUBLIC mt_ops PRIVATE ${DNNL_LIBRARY} OpenMP::OpenMP_C)
-target_include_directories(mt_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+mtrain_layer(cpu PUBLIC mt_ops)
+
+find_package(OpenMP COMPONENTS C)
+if(OpenMP_C_FOUND)
+  target_link_libraries(mt_cpu PRIVATE OpenMP::OpenMP_C)
+else()
+  message(STATUS "OpenMP: not found, so a CPU replica has one thread whatever train.threads says")
+  target_compile_options(mt_cpu PRIVATE -fopenmp-simd -Wno-unknown-pragmas)
+endif()
+
+# oneDNN's own CMake package insists on OpenCL as Debian builds it, so look for the files instead.
+find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.h)
+find_library(DNNL_LIBRARY dnnl)
+if(MTRAIN_ONEDNN AND DNNL_INCLUDE_DIR AND DNNL_LIBRARY AND OpenMP_C_FOUND)
+  message(STATUS "oneDNN: ${DNNL_LIBRARY}")
+  target_link_libraries(mt_cpu PRIVATE ${DNNL_LIBRARY})
+  target_include_directories(mt_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+  mtrain_leave_out(convolver_plain.c)
+elseif(MTRAIN_ONEDNN AND NOT MTRAIN_ONEDNN STREQUAL "AUTO")
+  message(FATAL_ERROR "MTRAIN_ONEDNN is on, but oneDNN (libdnnl-dev) or OpenMP is missing")
+else()
+  message(NOTICE "-- oneDNN: not used, so the CPU back end gets its slow, plain convolutions")
+  mtrain_leave_out(convolver_onednn.c conv.c onednn.c packed_filters.c)
+endif()

@@ -2,10 +2,9 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "cpu/conv.h"
+#include "cpu/convolver.h"
 #include "cpu/pages.h"
 
-#include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -13,17 +12,16 @@
 typedef struct {
     mt_device base;
     int threads;
-    mt_onednn library;
-    mt_packed_filters filters;
+    mt_convolver *convolver;
     double busy_since, busy_seconds;
 } cpu_device;
 
 struct mt_kernel {
     mt_op op;
-    mt_cpu_conv conv;
+    mt_convolver_plan *plan;
 };
 
-/* The convolutions, which have no entry, go to oneDNN. */
+/* The convolutions, which have no entry, go to the convolver. */
 static const struct {
     mt_cpu_kernel_fn *run;
     mt_cpu_workspace_fn *workspace;
@@ -83,21 +81,20 @@ static mt_status cpu_describe(int index, mt_device_info *info, mt_error *err)
     *info =
         (mt_device_info){.model = "this processor",
                          .memory = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE)};
-    mt_onednn_describe(info->details, sizeof info->details);
+    mt_convolver_describe(info->details, sizeof info->details);
     return MT_OK;
 }
 
 static bool cpu_supports(int index, mt_dtype dtype)
 {
     (void)index;
-    return dtype == MT_F32 || (dtype == MT_BF16 && mt_onednn_has_bf16());
+    return dtype == MT_F32 || (dtype == MT_BF16 && mt_convolver_has_bf16());
 }
 
 static void cpu_close(mt_device *device)
 {
     cpu_device *cpu = (cpu_device *)device;
-    mt_packed_filters_clear(&cpu->filters);
-    mt_onednn_close(&cpu->library);
+    mt_convolver_close(cpu->convolver);
     free(cpu);
 }
 
@@ -109,17 +106,14 @@ static mt_status cpu_open(const mt_device_options *options, mt_device **out, mt_
     cpu->base.backend = mt_cpu_backend();
     cpu->base.index = options->index;
     cpu->threads = options->threads;
-    /* Both settings hold for this thread only. oneDNN splits its sums by the thread count. */
-    omp_set_dynamic(0);
-    omp_set_num_threads(options->threads);
 
     char library[96];
-    mt_onednn_describe(library, sizeof library);
+    mt_convolver_describe(library, sizeof library);
     snprintf(cpu->base.name, sizeof cpu->base.name, "cpu %d", options->index);
     snprintf(cpu->base.description, sizeof cpu->base.description, "%d thread%s, %s", cpu->threads,
              cpu->threads == 1 ? "" : "s", library);
 
-    const mt_status status = mt_onednn_open(&cpu->library, err);
+    const mt_status status = mt_convolver_open(cpu->threads, &cpu->convolver, err);
     if (status == MT_OK)
         *out = &cpu->base;
     else
@@ -155,7 +149,7 @@ static mt_status cpu_allocate(mt_device *device, size_t bytes, void **out, mt_er
 static void cpu_release(mt_device *device, void *memory)
 {
     /* Another filter may come to lie at the same address. */
-    if (memory) mt_packed_filters_clear(&((cpu_device *)device)->filters);
+    if (memory) mt_convolver_forget(((cpu_device *)device)->convolver, NULL);
     free(memory);
 }
 
@@ -242,7 +236,7 @@ static mt_status cpu_wait(mt_device *device, mt_stream stream, const mt_event *e
 static void cpu_discard(mt_device *device, mt_kernel *kernel)
 {
     (void)device;
-    if (kernel) mt_cpu_conv_discard(&kernel->conv);
+    if (kernel) mt_convolver_discard(kernel->plan);
     free(kernel);
 }
 
@@ -259,7 +253,7 @@ static mt_status cpu_prepare(mt_device *device, const mt_op *op, mt_kernel **out
     if (own_kernels[op->kind].run) return MT_OK;
 
     const mt_status status =
-        mt_cpu_conv_prepare(&kernel->conv, &cpu->library, op, workspace_bytes, err);
+        mt_convolver_prepare(cpu->convolver, op, &kernel->plan, workspace_bytes, err);
     if (status != MT_OK) {
         cpu_discard(device, kernel);
         *out = NULL;
@@ -276,8 +270,8 @@ static mt_status cpu_launch(mt_device *device, mt_stream stream, mt_kernel *kern
     const mt_cpu_call call = {&kernel->op, operands->in, operands->out, operands->workspace,
                               cpu->threads};
     if (!own_kernels[kind].run)
-        return mt_cpu_conv_launch(&kernel->conv, &cpu->library, &cpu->filters, &call, err);
-    if (kind == MT_OP_FOLD) mt_packed_filter_changed(&cpu->filters, call.out[MT_FOLD_OUT_FILTER]);
+        return mt_convolver_launch(cpu->convolver, kernel->plan, &call, err);
+    if (kind == MT_OP_FOLD) mt_convolver_forget(cpu->convolver, call.out[MT_FOLD_OUT_FILTER]);
     own_kernels[kind].run(&call);
     return MT_OK;
 }

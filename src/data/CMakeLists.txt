@@ -1,5 +1,5 @@
-pkg_check_modules(EXPAT REQUIRED IMPORTED_TARGET expat>=2.4)
-pkg_check_modules(JPEG REQUIRED IMPORTED_TARGET libjpeg)
-pkg_check_modules(PNG REQUIRED IMPORTED_TARGET libpng)
+find_package(EXPAT 2.4 REQUIRED)
+find_package(JPEG REQUIRED)
+find_package(PNG REQUIRED)
 
-mtrain_layer(data PUBLIC mt_base PRIVATE PkgConfig::EXPAT PkgConfig::JPEG PkgConfig::PNG)
+mtrain_layer(data PUBLIC mt_base PRIVATE EXPAT::EXPAT JPEG::JPEG PNG::PNG)

@@ -1,0 +1,70 @@
+#include "cpu/convolver.h"
+
+#include "base/memory.h"
+#include "cpu/conv.h"
+
+#include <omp.h>
+#include <stdlib.h>
+
+struct mt_convolver {
+    mt_onednn library;
+    mt_packed_filters filters;
+};
+
+struct mt_convolver_plan {
+    mt_cpu_conv conv;
+};
+
+void mt_convolver_describe(char *text, size_t size)
+{
+    mt_onednn_describe(text, size);
+}
+
+bool mt_convolver_has_bf16(void)
+{
+    return mt_onednn_has_bf16();
+}
+
+mt_status mt_convolver_open(int threads, mt_convolver **out, mt_error *err)
+{
+    /* Both settings hold for this thread only. oneDNN splits its sums by the thread count. */
+    omp_set_dynamic(0);
+    omp_set_num_threads(threads);
+    if (!(*out = mt_alloc(1, sizeof **out, err))) return MT_ERR_MEMORY;
+    return mt_onednn_open(&(*out)->library, err);
+}
+
+void mt_convolver_close(mt_convolver *convolver)
+{
+    if (!convolver) return;
+    mt_packed_filters_clear(&convolver->filters);
+    mt_onednn_close(&convolver->library);
+    free(convolver);
+}
+
+void mt_convolver_forget(mt_convolver *convolver, const void *address)
+{
+    if (address)
+        mt_packed_filter_changed(&convolver->filters, address);
+    else
+        mt_packed_filters_clear(&convolver->filters);
+}
+
+mt_status mt_convolver_prepare(mt_convolver *convolver, const mt_op *op, mt_convolver_plan **out,
+                               size_t *workspace_bytes, mt_error *err)
+{
+    if (!(*out = mt_alloc(1, sizeof **out, err))) return MT_ERR_MEMORY;
+    return mt_cpu_conv_prepare(&(*out)->conv, &convolver->library, op, workspace_bytes, err);
+}
+
+mt_status mt_convolver_launch(mt_convolver *convolver, const mt_convolver_plan *plan,
+                              const mt_cpu_call *call, mt_error *err)
+{
+    return mt_cpu_conv_launch(&plan->conv, &convolver->library, &convolver->filters, call, err);
+}
+
+void mt_convolver_discard(mt_convolver_plan *plan)
+{
+    if (plan) mt_cpu_conv_discard(&plan->conv);
+    free(plan);
+}
