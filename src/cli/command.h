@@ -7,12 +7,13 @@
 #include "cli/options.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
+#include "mtrain/machine.h"
 
 typedef struct {
     char *const *argv;
     cli_terminal *terminal;
     cli_signals signals;
-    mt_text output; /* for standard output, written if the command succeeds */
+    mt_text output; /* for standard output, written when the command ends, however it does */
     mt_text advice; /* for standard error, after the message of a failure */
 } cli_session;
 
@@ -24,6 +25,7 @@ typedef struct {
 } cli_command;
 
 extern const cli_command cli_train_command, cli_eval_command, cli_score_command;
+extern const cli_command cli_devices_command, cli_selftest_command;
 
 /* For commands that run a model, and for those that print results. */
 extern const cli_option cli_job_options[], cli_output_options[];
@@ -31,5 +33,10 @@ extern const cli_option cli_job_options[], cli_output_options[];
 /* Both are bound to the session's terminal, and the job to its signals too. */
 mt_log cli_log(cli_session *session);
 mt_job cli_job(const cli_arguments *arguments, cli_session *session);
+
+/* A line per device and the table of links; or the same as members of a JSON object. */
+void cli_report_inventory(const mt_inventory *inventory, bool json, mt_text *out);
+/* Appends `before`, then `text` as a JSON string, or null if it is empty. */
+void cli_json_text(mt_text *out, const char *before, const char *text);
 
 #endif

@@ -11,7 +11,8 @@ enum { EXIT_DONE, EXIT_FAILED, EXIT_BAD_INPUT };
 
 /* The first is the default. */
 static const cli_command *const commands[] = {&cli_train_command, &cli_eval_command,
-                                              &cli_score_command};
+                                              &cli_score_command, &cli_devices_command,
+                                              &cli_selftest_command};
 
 static void describe_program(mt_text *out)
 {
@@ -20,7 +21,7 @@ static void describe_program(mt_text *out)
         mt_text_printf(out, "%-6s mtrain %s\n", i ? "" : "Usage:", commands[i]->usage);
     mt_text_printf(out, "       mtrain --version\n\nCommands:\n");
     for (size_t i = 0; i < MT_COUNT(commands); i++)
-        mt_text_printf(out, "  %-8s%s\n", commands[i]->name, commands[i]->summary);
+        mt_text_printf(out, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
     mt_text_printf(out, "\n'mtrain COMMAND --help' lists a command's options.\n"
                         "'mtrain --cfg demo.ini' trains a small model on built-in data.\n");
 }
@@ -102,7 +103,9 @@ static int run(cli_session *session)
     mt_error err;
     mt_status status = dispatch(session->argv + 1, session, &err);
     cli_terminal_end_tasks(session->terminal);
-    if (status == MT_OK) status = write_output(&session->output, &err);
+    mt_error later;
+    const mt_status written = write_output(&session->output, status == MT_OK ? &err : &later);
+    if (status == MT_OK) status = written;
     if (status == MT_OK) return EXIT_DONE;
 
     cli_terminal_message(session->terminal, status == MT_STOPPED ? CLI_NOTE : CLI_ERROR,

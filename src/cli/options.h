@@ -17,7 +17,7 @@ typedef struct {
     const char *config, *data, *weights, *gpus, *out, *split, *truth, *results, *metric;
     cli_list overrides;
     int cpus, max_detections;
-    bool resume, overwrite, json;
+    bool resume, overwrite, json, quick;
 } cli_arguments;
 
 typedef enum {

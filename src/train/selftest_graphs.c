@@ -1,0 +1,197 @@
+/* One GPU's ops, met by walking the graphs of real models node by node. */
+#include "train/selftest.h"
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "cpu/cpu.h"
+#include "data/builtin.h"
+#include "device/gpu.h"
+#include "train/devices.h"
+#include "train/replica.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Each changes mt_selftest_model. */
+static const char frozen_norm[] = "version = 1\n";
+static const char batch_norm[] = "version = 1\n[model]\n norm = batch\n"
+                                 "[roi]\n samples = 13\n positive_fraction = 0.25\n"
+                                 "[data]\n min_size = 61\n max_size = 90\n"
+                                 "[train]\n micro_batch = 2\n accumulate = fp32\n";
+static const char full_width[] =
+    "version = 1\n[model]\n backbone = resnet50\n width = 64\n fpn_channels = 256\n freeze = 2\n"
+    "[rpn]\n samples = 256\n pre_nms_train = 2000\n post_nms_train = 2000\n"
+    " pre_nms_test = 1000\n post_nms_test = 200\n"
+    "[roi]\n pool_size = 7\n channels = 1024\n samples = 128\n positive_fraction = 0.25\n"
+    " detections = 100\n"
+    "[data]\n min_size = 210\n max_size = 280\n";
+
+typedef struct {
+    mt_op_bench *bench;
+    mt_config config;
+    mt_store *store;
+    mt_model model;
+    float *weights;
+    mt_loader *loaders[2]; /* by `training` */
+    mt_step_controls controls;
+    mt_replica replica;
+} walk;
+
+/* Constant first values, such as zero biases, would hide an op that ignores them. */
+static void draw_weights(const mt_params *params, float *weights)
+{
+    mt_random random = mt_random_open(0, MT_RANDOM_INIT, 0);
+    for (const mt_param *p = params->params; p < params->params + params->param_count; p++) {
+        mt_param_initialise(p, 0, weights);
+        for (size_t i = 0; p->init.kind == MT_INIT_CONSTANT && i < mt_elements(p->tensor); i++)
+            weights[p->offset + i] += (float)(0.2 * mt_random_uniform(&random) - 0.1);
+    }
+}
+
+static mt_status build_model(walk *w, const char *changes, mt_precision precision, mt_error *err)
+{
+    mt_config *config = &w->config;
+    mt_config_defaults(config);
+    MT_TRY(mt_config_parse(config, "the self-test", mt_selftest_model, err));
+    MT_TRY(mt_config_parse(config, "the self-test", changes, err));
+    config->train.precision = precision;
+    MT_TRY(mt_builtin_store(&config->data, "train", &w->store, err));
+    MT_TRY(mt_loader_resolve(config, w->store, err));
+    MT_TRY(mt_model_create(&w->model, config, (int)w->store->class_count,
+                           mt_gpu_backend()->image_channels, err));
+    if (!(w->weights = mt_alloc(w->model.params.length, sizeof(float), err))) return MT_ERR_MEMORY;
+    draw_weights(&w->model.params, w->weights);
+    return MT_OK;
+}
+
+static mt_status walk_program(walk *w, const mt_program *program, mt_error *err)
+{
+    const mt_regions *regions = &w->replica.regions;
+    for (size_t n = 0; n < program->graph->node_count; n++) {
+        const mt_node *node = &program->graph->nodes[n];
+        mt_operands at = {.workspace =
+                              (char *)regions->at[MT_REGION_ARENA] + program->workspaces[n]};
+        for (int i = 0; i < MT_MAX_INPUTS; i++)
+            at.in[i] = mt_program_address(program, regions, node->in[i]);
+        for (int o = 0; o < MT_MAX_OUTPUTS; o++)
+            at.out[o] = mt_program_address(program, regions, node->out[o]);
+        MT_TRY(mt_selftest_op(w->bench, &node->op, program->kernels[n], &at, err));
+    }
+    return MT_OK;
+}
+
+static mt_status walk_graphs(walk *w, int index, mt_error *err)
+{
+    /* Outside training a batch norm is folded like a frozen one, so that graph is nothing new. */
+    const int first_use = w->config.model.norm == MT_NORM_BATCH;
+    const mt_batch *batches[2] = {0};
+    mt_replica_uses uses = {0};
+    for (int training = first_use; training < 2; training++) {
+        const mt_loader_options loading = {w->store, &w->config, training, .consumers = 1,
+                                           .slots = 1};
+        MT_TRY(mt_loader_open(&loading, &w->loaders[training], err));
+        MT_TRY(mt_loader_next(w->loaders[training], 0, &batches[training], err));
+        *(training ? &uses.training : &uses.evaluation) = batches[training]->shape;
+    }
+
+    mt_replica *replica = &w->replica;
+    const mt_device_options options = {.index = index, .tf32 = w->bench->tf32};
+    MT_TRY(mt_replica_open(replica, mt_gpu_backend(), &options, &w->model, uses, err));
+    MT_TRY(mt_replica_load(replica, w->weights, err));
+    w->bench->gpu = replica->device;
+    w->controls = mt_step_controls_for(
+        w->model.options.dtype == MT_F16 ? (float)w->config.train.loss_scale : 1);
+    MT_TRY(mt_replica_set_controls(replica, &w->controls, err));
+
+    for (int training = first_use; training < 2; training++) {
+        const mt_program *program;
+        MT_TRY(mt_replica_begin(replica, batches[training], training, true, &program, err));
+        if (training) MT_TRY(walk_program(w, replica->folds[training], err));
+        MT_TRY(walk_program(w, program, err));
+    }
+    return MT_OK;
+}
+
+static mt_status check_model(mt_op_bench *bench, int index, mt_precision precision,
+                             const char *changes, int threads, mt_error *err)
+{
+    walk *w = mt_alloc(1, sizeof *w, err);
+    if (!w) return MT_ERR_MEMORY;
+    w->bench = bench;
+    mt_status status =
+        mt_cpu_backend()->open(&(mt_device_options){.threads = threads}, &bench->cpu, err);
+    if (status == MT_OK) status = build_model(w, changes, precision, err);
+    if (status == MT_OK) status = walk_graphs(w, index, err);
+    if (status == MT_OK && changes == frozen_norm)
+        status = mt_selftest_lone_ops(bench, w->model.options.dtype, err);
+
+    mt_replica_drain(&w->replica);
+    mt_replica_close(&w->replica);
+    for (size_t i = 0; i < MT_COUNT(w->loaders); i++)
+        mt_loader_close(w->loaders[i]);
+    free(w->weights);
+    mt_model_free(&w->model);
+    mt_store_free(w->store);
+    free(w);
+    if (bench->cpu) mt_cpu_backend()->close(bench->cpu);
+    bench->cpu = bench->gpu = NULL;
+    return status;
+}
+
+/* After a device's failure, that is said once rather than for each op that it kept from running. */
+static mt_status add_checks(const mt_op_bench *bench, mt_check check, const mt_error *failure,
+                            mt_selftest_report *report, mt_error *err)
+{
+    for (mt_op_kind kind = 0; kind < MT_OP_COUNT; kind++) {
+        const mt_op_tally *tally = &bench->kinds[kind];
+        if (!mt_bench_covers(bench, kind) || (failure && !tally->cases)) continue;
+        snprintf(check.name, sizeof check.name, "%s", mt_op_name(kind));
+        snprintf(check.note, sizeof check.note, "%s", tally->note);
+        check.cases = tally->cases;
+        check.error = tally->worst.error;
+        check.limit = tally->worst.limit;
+        MT_TRY(tally->telling || tally->note[0] || failure
+                   ? mt_selftest_add(report, check, err)
+                   : mt_selftest_add_failure(report, check,
+                                             "never checked with a result other than zero", err));
+    }
+    if (!failure) return MT_OK;
+    mt_check rest = {.name = "the other ops"};
+    memcpy(rest.group, check.group, sizeof rest.group);
+    return mt_selftest_add_failure(report, rest, failure->message, err);
+}
+
+mt_status mt_selftest_gpu(const mt_selftest_options *options, int index, int cpu_threads,
+                          mt_selftest_report *report, mt_error *err)
+{
+    /* The fastest comes first, and gets the full-width model. Cards with bf16 also have TF32. */
+    static const struct {
+        const char *name;
+        mt_precision precision;
+        mt_dtype needs;
+        bool tf32;
+    } modes[] = {{"bf16", MT_PRECISION_BF16, MT_BF16, false},
+                 {"fp16", MT_PRECISION_FP16, MT_F16, false},
+                 {"fp32", MT_PRECISION_FP32, MT_F32, false},
+                 {"tf32", MT_PRECISION_FP32, MT_BF16, true}};
+    bool wide = !options->quick;
+    for (size_t m = 0; m < MT_COUNT(modes); m++) {
+        if (!mt_gpu_backend()->supports(index, modes[m].needs)) continue;
+        mt_check check = {0};
+        snprintf(check.group, sizeof check.group, "gpu %d %s", index, modes[m].name);
+        mt_info(&options->log, "Checking the ops of %s", check.group);
+
+        const mt_precision precision = modes[m].precision;
+        mt_op_bench bench = {options, .tf32 = modes[m].tf32};
+        mt_error failure;
+        mt_status status = check_model(&bench, index, precision, frozen_norm, 1, &failure);
+        if (status == MT_OK && !bench.tf32)
+            status = check_model(&bench, index, precision, batch_norm, 1, &failure);
+        if (status == MT_OK && wide)
+            status = check_model(&bench, index, precision, full_width, cpu_threads, &failure);
+        wide = false;
+        if (status == MT_STOPPED) return mt_fail(err, MT_STOPPED, "%s", failure.message);
+        MT_TRY(add_checks(&bench, check, status == MT_OK ? NULL : &failure, report, err));
+    }
+    return MT_OK;
+}
