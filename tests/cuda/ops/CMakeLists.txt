@@ -1,7 +1,3 @@
-if(NOT TARGET mt_op_tests)
-  return()
-endif()
-
 function(standin_op_tests name)
   add_executable(${name} main.c)
   target_compile_definitions(${name} PRIVATE MT_STANDIN)

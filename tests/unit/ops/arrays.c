@@ -42,12 +42,37 @@ static double keep_digits(double value, int binary_digits)
     return ldexp(rint(ldexp(fraction, binary_digits)), exponent - binary_digits);
 }
 
+/* fp16 has 11 digits, none of them under 2^-24, and ends at 65504. */
+static double round_to_half(double value)
+{
+    if (!isfinite(value)) return value;
+    value = fabs(value) < 0x1p-14 ? rint(value * 0x1p24) * 0x1p-24 : keep_digits(value, 11);
+    return fabs(value) > 65504 ? copysign(INFINITY, value) : value;
+}
+
+static uint16_t half_bits(double value)
+{
+    const int sign = signbit(value) ? 0x8000 : 0;
+    if (!isfinite(value)) return (uint16_t)(sign | (isnan(value) ? 0x7e00 : 0x7c00));
+    const int exponent = ilogb(fmax(fabs(value), 0x1p-14));
+    return (uint16_t)(sign | (((exponent + 14) << 10) + (int)ldexp(fabs(value), 10 - exponent)));
+}
+
+static double half_value(uint16_t bits)
+{
+    const int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    double size = exponent ? ldexp(1024 + fraction, exponent - 25) : ldexp(fraction, -24);
+    if (exponent == 31) size = fraction ? NAN : INFINITY;
+    return bits & 0x8000 ? -size : size;
+}
+
 double round_to(mt_dtype dtype, double value)
 {
     switch (dtype) {
     case MT_F64: return value;
     case MT_F32: return (float)value;
     case MT_BF16: return isfinite(value) ? keep_digits(value, 8) : value;
+    case MT_F16: return round_to_half(value);
     default: return rint(value);
     }
 }
@@ -64,6 +89,7 @@ static void store(mt_dtype dtype, void *bytes, size_t i, double value)
     case MT_I32: ((int32_t *)bytes)[i] = (int32_t)value; break;
     case MT_I64: ((int64_t *)bytes)[i] = (int64_t)value; break;
     case MT_BF16: ((uint16_t *)bytes)[i] = (uint16_t)(single.bits >> 16); break;
+    case MT_F16: ((uint16_t *)bytes)[i] = half_bits(value); break;
     case MT_F32: ((float *)bytes)[i] = single.value; break;
     default: ((double *)bytes)[i] = value;
     }
@@ -81,6 +107,7 @@ static double load(mt_dtype dtype, const void *bytes, size_t i)
     case MT_I32: return ((const int32_t *)bytes)[i];
     case MT_I64: return (double)((const int64_t *)bytes)[i];
     case MT_BF16: single.bits = (uint32_t)((const uint16_t *)bytes)[i] << 16; return single.value;
+    case MT_F16: return half_value(((const uint16_t *)bytes)[i]);
     case MT_F32: return ((const float *)bytes)[i];
     default: return ((const double *)bytes)[i];
     }
@@ -152,7 +179,8 @@ void spoil_past_counts(pool *p, array *list, const array *counts, int capacity)
     const size_t per_item = per_image / (size_t)capacity;
     for (size_t n = 0; n < counts->count; n++)
         for (size_t i = (size_t)counts->v[n] * per_item; i < per_image; i++)
-            list->v[n * per_image + i] = junk[below(p, MT_COUNT(junk))];
+            list->v[n * per_image + i] =
+                round_to(list->shape.dtype, junk[below(p, MT_COUNT(junk))]);
 }
 
 void add_terms(array *a, const array *addend)
@@ -173,10 +201,18 @@ double error_bound(const array *expected, size_t i)
     return expected->error[i] + roundings(expected->terms[i], expected->term_sizes[i]);
 }
 
-double storage_error(const array *expected, size_t i)
+double rounding_error(mt_dtype dtype, double size)
 {
-    const double size = fabs(expected->v[i]) + error_bound(expected, i);
-    return expected->shape.dtype == MT_BF16 ? 0x1p-8 * size : 0;
+    if (dtype == MT_F16) return fmax(0x1p-11 * fabs(size), 0x1p-25);
+    return dtype == MT_BF16 ? 0x1p-8 * fabs(size) : 0;
+}
+
+void allow_rounding(array *expected, mt_dtype dtype)
+{
+    for (size_t i = 0; i < expected->count; i++)
+        if (isfinite(expected->v[i]))
+            expected->error[i] +=
+                rounding_error(dtype, fabs(expected->v[i]) + error_bound(expected, i));
 }
 
 bool agrees(const array *expected, size_t i, double actual)

@@ -94,8 +94,10 @@ void add_terms(array *a, const array *addend);
 void apply_relu(array *a);
 
 double error_bound(const array *expected, size_t i);
-/* What rounding a float result to its own type adds to that bound. */
-double storage_error(const array *expected, size_t i);
+/* The most that storing an fp32 number of this size in `dtype` can move it. */
+double rounding_error(mt_dtype dtype, double size);
+/* The values so far may be stored in `dtype` on their way to the result. */
+void allow_rounding(array *expected, mt_dtype dtype);
 bool agrees(const array *expected, size_t i, double actual);
 
 #endif

@@ -11,7 +11,7 @@ static const uint8_t poisons[] = {0xFF, 0x5A};
 /* Guard, contents, guard; on the device and mirrored on the host. */
 struct buffer {
     mt_tensor shape;
-    size_t bytes;
+    size_t bytes, guard;
     void *device, *host;
     uint8_t poison;
     buffer *next;
@@ -23,8 +23,9 @@ struct kernel {
     kernel *next;
 };
 
-int thread_count(int choice)
+int thread_count(const bench *b, int choice)
 {
+    if (b->is_gpu) return choice == 0;
 #ifdef __SANITIZE_THREAD__
     const int counts[] = {1, 0}; /* ThreadSanitizer cannot follow OpenMP */
 #else
@@ -46,20 +47,22 @@ void close_device(bench *b)
         b->backend->discard(b->device, b->kernels->prepared);
     for (; b->buffers; b->buffers = b->buffers->next) {
         b->backend->release(b->device, b->buffers->device);
-        if (b->buffers->host) b->backend->release_host(b->buffers->host);
+        if (b->buffers->host) b->backend->release_host(0, b->buffers->host);
     }
     if (b->device) b->backend->close(b->device);
     b->device = NULL;
+    if (b->set_aside) b->backend = b->set_aside;
+    b->set_aside = NULL;
 }
 
 static size_t guarded_size(const buffer *buf)
 {
-    return GUARD + buf->bytes + GUARD;
+    return buf->guard + buf->bytes + buf->guard;
 }
 
 static void *address(const buffer *buf)
 {
-    return buf ? (uint8_t *)buf->device + GUARD : NULL;
+    return buf ? (uint8_t *)buf->device + buf->guard : NULL;
 }
 
 /* Without `contents` the poison fills everything. */
@@ -68,7 +71,7 @@ static void fill(bench *b, buffer *buf, const void *contents, uint8_t poison)
     mt_error err;
     buf->poison = poison;
     memset(buf->host, poison, guarded_size(buf));
-    if (contents) memcpy((uint8_t *)buf->host + GUARD, contents, buf->bytes);
+    if (contents) memcpy((uint8_t *)buf->host + buf->guard, contents, buf->bytes);
     assert_ok(b->backend->upload(b->device, MT_STREAM_COMPUTE, buf->device, buf->host,
                                  guarded_size(buf), &err));
     assert_ok(b->backend->synchronize(b->device, MT_STREAM_COMPUTE, &err));
@@ -81,12 +84,12 @@ static const void *download(bench *b, buffer *buf, const char *role, int index)
     assert_ok(b->backend->download(b->device, MT_STREAM_COMPUTE, buf->host, buf->device,
                                    guarded_size(buf), &err));
     assert_ok(b->backend->synchronize(b->device, MT_STREAM_COMPUTE, &err));
-    const uint8_t *before = buf->host, *after = before + GUARD + buf->bytes;
-    for (size_t i = 0; i < GUARD; i++)
+    const uint8_t *before = buf->host, *after = before + buf->guard + buf->bytes;
+    for (size_t i = 0; i < buf->guard; i++)
         if (before[i] != buf->poison || after[i] != buf->poison)
             fail_msg("%s: wrote %s %s %d", b->situation,
                      after[i] != buf->poison ? "after" : "before", role, index);
-    return before + GUARD;
+    return before + buf->guard;
 }
 
 buffer *new_buffer(bench *b, mt_tensor shape)
@@ -94,9 +97,10 @@ buffer *new_buffer(bench *b, mt_tensor shape)
     mt_error err;
     buffer *buf = pool_take(&b->pool, 1, sizeof *buf);
     *buf = (buffer){.shape = shape, .bytes = mt_tensor_bytes(shape), .next = b->buffers};
+    buf->guard = b->checks_bounds ? 0 : GUARD;
     b->buffers = buf;
     assert_ok(b->backend->allocate(b->device, guarded_size(buf), &buf->device, &err));
-    assert_ok(b->backend->allocate_host(guarded_size(buf), &buf->host, &err));
+    assert_ok(b->backend->allocate_host(0, guarded_size(buf), &buf->host, &err));
     fill(b, buf, NULL, poisons[0]);
     return buf;
 }
@@ -224,11 +228,17 @@ static void check_placement(bench *b, op_case *c, int threads, placement place)
     if (!c->actual[0]) memcpy(c->actual, actual, sizeof actual);
 }
 
-static void check_placements(bench *b, op_case *c, int threads)
+static placement all_apart(void)
 {
     placement apart;
     for (int o = 0; o < MT_MAX_OUTPUTS; o++)
         apart.input[o] = APART;
+    return apart;
+}
+
+static void check_placements(bench *b, op_case *c, int threads)
+{
+    const placement apart = all_apart();
     check_placement(b, c, threads, apart);
 
     placement all = apart;
@@ -247,15 +257,61 @@ static void check_placements(bench *b, op_case *c, int threads)
     if (outputs_in_place > 1) check_placement(b, c, threads, all);
 }
 
+/* Whether the op has floating sums, which each back end takes in its own order. */
+static bool sums_freely(mt_op_kind kind)
+{
+    switch (kind) {
+    case MT_OP_CONV:
+    case MT_OP_CONV_DATA_GRAD:
+    case MT_OP_CONV_FILTER_GRAD:
+    case MT_OP_BATCH_NORM:
+    case MT_OP_BATCH_NORM_GRAD:
+    case MT_OP_MAX_POOL_GRAD:
+    case MT_OP_UPSAMPLE_GRAD:
+    case MT_OP_PATCHES_GRAD:
+    case MT_OP_ROI_ALIGN:
+    case MT_OP_ROI_ALIGN_GRAD:
+    case MT_OP_RPN_LOSS:
+    case MT_OP_BOX_LOSS:
+    case MT_OP_CHUNK_SQUARES: return true;
+    default: return false;
+    }
+}
+
+/* The twin's outputs become the expected ones: exactly, or for such sums within the bounds that the
+ * reference has, and a step of the stored type. */
+static void compare_with_twin(bench *b, const op_case *c)
+{
+    op_case same = *c;
+    memset(same.actual, 0, sizeof same.actual);
+    b->set_aside = b->backend;
+    b->backend = b->twin;
+    open_device(b, 1);
+    check_placement(b, &same, 1, all_apart());
+    close_device(b);
+    snprintf(b->situation, sizeof b->situation, "%s against the twin", mt_op_name(c->op.kind));
+    for (int o = 0; o < MT_MAX_OUTPUTS; o++) {
+        array *theirs = same.actual[o];
+        if (!theirs) continue;
+        for (size_t i = 0; sums_freely(c->op.kind) && i < theirs->count; i++) {
+            const double bound = error_bound(c->expected[o], i);
+            if (bound > 0)
+                theirs->error[i] = bound + 2 * rounding_error(theirs->shape.dtype, theirs->v[i]);
+        }
+        compare(b, o, c->actual[o], theirs);
+    }
+}
+
 void check_op(bench *b, op_case *c)
 {
     memset(c->actual, 0, sizeof c->actual);
     b->covered[c->op.kind] = true;
-    for (int choice = 0; thread_count(choice); choice++) {
-        open_device(b, thread_count(choice));
-        check_placements(b, c, thread_count(choice));
+    for (int choice = 0; thread_count(b, choice); choice++) {
+        open_device(b, thread_count(b, choice));
+        check_placements(b, c, thread_count(b, choice));
         close_device(b);
     }
+    if (b->twin && b->twin->supports(0, b->dtype)) compare_with_twin(b, c);
 }
 
 bench *begin(void **state)
@@ -277,6 +333,12 @@ int use_fp32(void **state)
 int use_bf16(void **state)
 {
     ((bench *)*state)->dtype = MT_BF16;
+    return 0;
+}
+
+int use_fp16(void **state)
+{
+    ((bench *)*state)->dtype = MT_F16;
     return 0;
 }
 

@@ -13,10 +13,14 @@ typedef struct kernel kernel;
 
 typedef struct {
     const mt_backend *backend;
-    mt_dtype dtype; /* T, for this test */
+    const mt_backend *twin; /* if set, check_op also compares with its outputs */
+    bool is_gpu;            /* it has no thread counts, and its libraries round as op.h allows */
+    bool checks_bounds;     /* buffers get no guards, which would hide stray reads from it */
+    mt_dtype dtype;         /* T, for this test */
     pool pool;
     bool covered[MT_OP_COUNT]; /* every output of such an op has met a reference */
     mt_device *device;
+    const mt_backend *set_aside; /* while the twin stands in for `backend` */
     buffer *buffers;
     kernel *kernels;
     char situation[512]; /* for messages */
@@ -36,7 +40,7 @@ typedef struct {
 void check_op(bench *b, op_case *c);
 
 /* The steps of check_op, for tests that launch several ops over the same memory. */
-int thread_count(int choice); /* 0 after the last choice */
+int thread_count(const bench *b, int choice); /* 0 after the last choice */
 void open_device(bench *b, int threads);
 void close_device(bench *b);
 buffer *new_buffer(bench *b, mt_tensor shape);
@@ -51,13 +55,15 @@ bench *begin(void **state);
 
 int use_fp32(void **state);
 int use_bf16(void **state);
+int use_fp16(void **state);
 int end_test(void **state);
 
 /* clang-format off */
 #define op_test(test) {#test, test, use_fp32, end_test, NULL}
 #define typed_op_test(test)                         \
     {#test "/fp32", test, use_fp32, end_test, NULL}, \
-    {#test "/bf16", test, use_bf16, end_test, NULL}
+    {#test "/bf16", test, use_bf16, end_test, NULL}, \
+    {#test "/fp16", test, use_fp16, end_test, NULL}
 /* clang-format on */
 
 typedef struct {
@@ -67,5 +73,8 @@ typedef struct {
 
 extern const topic infer_topic, conv_topic, norm_topic, elementwise_topic, matching_topic,
     suppression_topic, window_topic, loss_topic, update_topic;
+
+/* Runs every topic, or the tests that the program's argument picks by name: '*roi_align*' */
+int run_op_tests(bench *b, int argc, char **argv);
 
 #endif

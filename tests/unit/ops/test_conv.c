@@ -35,6 +35,7 @@ typedef struct {
     mt_conv_attributes attributes;
     array *x, *filter, *dy;
     array *y, *dx, *dfilter;
+    bool rounds_in_steps; /* as a GPU's libraries may: see op.h */
 } layer;
 
 /* The gradients are the adjoints of the forward map: every product x * w that goes into y sends
@@ -75,7 +76,7 @@ static layer random_layer(bench *b, geometry g)
     const mt_tensor filter = {b->dtype, g.filters, g.filter_h, g.filter_w, g.c};
     const mt_tensor y = {b->dtype, g.n, (g.h + 2 * g.pad - g.filter_h) / g.stride + 1,
                          (g.w + 2 * g.pad - g.filter_w) / g.stride + 1, g.filters};
-    layer l = {.attributes = {.stride = g.stride, .pad = g.pad}};
+    layer l = {.attributes = {.stride = g.stride, .pad = g.pad}, .rounds_in_steps = b->is_gpu};
     l.x = random_array(p, x, -1, 1);
     l.filter = random_array(p, filter, -1, 1);
     l.dy = random_array(p, y, -1, 1);
@@ -93,11 +94,15 @@ static op_case forward_case(pool *p, const layer *l, int options)
     c.op.conv.relu = options & RELU;
     c.op.conv.float_output = options & FLOAT_OUTPUT;
     if (options & FLOAT_OUTPUT) l->y->shape.dtype = MT_F32;
+    const mt_dtype step_type = l->rounds_in_steps ? l->y->shape.dtype : MT_F32;
+    if (options & (BIAS | ADDEND)) allow_rounding(l->y, step_type);
     if (options & BIAS) {
         const array *bias = c.in[MT_CONV_BIAS] =
             random_array(p, mt_vector(MT_F32, l->y->shape.c), -2, 2);
-        for (size_t i = 0; i < l->y->count; i++)
+        for (size_t i = 0; i < l->y->count; i++) {
             add_term(l->y, i, bias->v[i % bias->count]);
+            l->y->error[i] += rounding_error(step_type, bias->v[i % bias->count]);
+        }
     }
     if (options & ADDEND) c.in[MT_CONV_ADDEND] = random_array(p, l->y->shape, -2, 2);
     add_terms(l->y, c.in[MT_CONV_ADDEND]);
@@ -114,8 +119,7 @@ static op_case data_grad_case(pool *p, const layer *l, bool addend)
     c.op.conv.filter = l->filter->shape;
     if (addend) c.in[MT_DATA_GRAD_ADDEND] = random_array(p, l->x->shape, -2, 2);
     /* dx may be stored in T before the addend joins it, as when a separate ADD follows. */
-    for (size_t i = 0; addend && i < l->dx->count; i++)
-        l->dx->error[i] = storage_error(l->dx, i);
+    if (addend) allow_rounding(l->dx, l->dx->shape.dtype);
     add_terms(l->dx, c.in[MT_DATA_GRAD_ADDEND]);
     return c;
 }
@@ -176,11 +180,11 @@ static void conv_data_grad_adds_its_addend(void **state)
     check_data_grads(begin(state), true);
 }
 
-static void conv_filter_grad_is_the_adjoint(void **state)
+static void check_filter_grads(bench *b, const geometry *list, size_t count)
 {
-    bench *b = begin(state);
-    for (size_t g = 0; g < MT_COUNT(geometries); g++) {
-        const layer l = random_layer(b, geometries[g]);
+    for (size_t g = 0; g < count; g++) {
+        const layer l = random_layer(b, list[g]);
+        if (l.rounds_in_steps) allow_rounding(l.dfilter, b->dtype);
         op_case c = {.op = {.kind = MT_OP_CONV_FILTER_GRAD, .conv = l.attributes},
                      .in = {[MT_FILTER_GRAD_DY] = l.dy, [MT_FILTER_GRAD_X] = l.x},
                      .expected = {l.dfilter}};
@@ -195,6 +199,20 @@ static void conv_filter_grad_is_the_adjoint(void **state)
         c.expected[MT_FILTER_GRAD_OUT_BIAS] = dbias;
         check_op(b, &c);
     }
+}
+
+static void conv_filter_grad_is_the_adjoint(void **state)
+{
+    check_filter_grads(begin(state), geometries, MT_COUNT(geometries));
+}
+
+/* A back end is likely to sum so many positions, or channels, in several parts. */
+static void conv_bias_grad_sums_large_maps(void **state)
+{
+    static const geometry large[] = {{2, 41, 37, 1, 8, 1, 1, 1, 0},
+                                     {1, 53, 67, 1, 3, 1, 1, 1, 0},
+                                     {1, 5, 3, 1, 264, 1, 1, 1, 0}};
+    check_filter_grads(begin(state), large, MT_COUNT(large));
 }
 
 static void fold_row(op_case *c, int part, int from, int row)
@@ -270,7 +288,8 @@ static void fold_rounds_ties_to_even(void **state)
     op_case c = fold_case(&b->pool, (mt_tensor){b->dtype, 3, 1, 1, 37}, 3, 37);
     array *weights = c.in[MT_FOLD_WEIGHTS];
     for (size_t i = 0; i < weights->count; i++)
-        weights->v[i] = (i % 3 ? 1 : -1) * (2 - 0x1p-8 * (double)i);
+        weights->v[i] =
+            (i % 3 ? 1 : -1) * (2 - (b->dtype == MT_F16 ? 0x1p-11 : 0x1p-8) * (double)i);
     solve_fold(&b->pool, &c);
     check_op(b, &c);
 }
@@ -332,8 +351,8 @@ static void check_refolding(bench *b, geometry g)
 static void convs_see_a_filter_that_fold_changed(void **state)
 {
     bench *b = begin(state);
-    for (int choice = 0; thread_count(choice); choice++) {
-        open_device(b, thread_count(choice));
+    for (int choice = 0; thread_count(b, choice); choice++) {
+        open_device(b, thread_count(b, choice));
         for (size_t g = 0; g < MT_COUNT(option_geometries); g++)
             check_refolding(b, option_geometries[g]);
         close_device(b);
@@ -347,6 +366,7 @@ static const struct CMUnitTest tests[] = {
     typed_op_test(conv_data_grad_is_the_adjoint),
     typed_op_test(conv_data_grad_adds_its_addend),
     typed_op_test(conv_filter_grad_is_the_adjoint),
+    typed_op_test(conv_bias_grad_sums_large_maps),
     typed_op_test(fold_joins_and_pads_parts),
     typed_op_test(fold_rounds_ties_to_even),
     typed_op_test(fold_applies_a_frozen_norm),

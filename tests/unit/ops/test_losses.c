@@ -139,6 +139,23 @@ static void box_loss_and_its_gradient_match_the_reference(void **state)
     check_setting(b, MT_OP_BOX_LOSS, (setting){91, 9, 7, {7, 2, 7}, 0.5, 4, 1.0F / 9});
 }
 
+static void the_loss_scale_multiplies_only_the_gradient(void **state)
+{
+    bench *b = begin(state);
+    const float scales[] = {1024, 0x1p24F}; /* the second overflows fp16, which must show */
+    for (int variant = 0; variant < 4; variant++) {
+        op_case c = loss_case(b, variant & 1 ? MT_OP_RPN_LOSS : MT_OP_BOX_LOSS, settings[0]);
+        const mt_pass_controls controls = {.loss_scale = scales[variant / 2]};
+        c.in[MT_LOSS_CONTROLS] = struct_array(&b->pool, &controls, sizeof controls);
+        solve(&b->pool, &c);
+        array *gradient = c.expected[MT_LOSS_OUT_GRADIENT];
+        for (size_t i = 0; i < gradient->count; i++)
+            expect(gradient, i, gradient->v[i] * controls.loss_scale,
+                   gradient->error[i] * controls.loss_scale);
+        check_op(b, &c);
+    }
+}
+
 /* The trainer finds a diverged step by its losses. */
 static void losses_report_nan_in_the_term_that_met_it(void **state)
 {
@@ -160,6 +177,7 @@ static void losses_report_nan_in_the_term_that_met_it(void **state)
 static const struct CMUnitTest tests[] = {
     typed_op_test(rpn_loss_and_its_gradient_match_the_reference),
     typed_op_test(box_loss_and_its_gradient_match_the_reference),
+    typed_op_test(the_loss_scale_multiplies_only_the_gradient),
     typed_op_test(losses_report_nan_in_the_term_that_met_it),
 };
 const topic loss_topic = {tests, MT_COUNT(tests)};

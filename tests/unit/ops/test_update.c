@@ -3,6 +3,8 @@
 
 #include "math/update.h"
 
+enum { LOSS_SCALE = 4096 };
+
 static const mt_dtype sum_types[] = {MT_I64, MT_F32};
 
 /* What a sum of this type stores for the number 1. */
@@ -27,7 +29,7 @@ typedef struct {
 static op_case check_pass(bench *b, pass s)
 {
     pool *p = &b->pool;
-    const mt_pass_controls controls = {s.first_pass};
+    const mt_pass_controls controls = {s.first_pass, LOSS_SCALE};
     array *sums = zeros(p, s.rule.sums), *fault = zeros(p, mt_vector(MT_I32, 1));
     op_case c = {.op = {.kind = MT_OP_ACCUMULATE, .accumulate = s.rule},
                  .in = {s.gradient, s.scale, struct_array(p, &controls, sizeof controls)},
@@ -41,6 +43,7 @@ static op_case check_pass(bench *b, pass s)
                 const int row = s.rule.first_row + k;
                 double term = s.gradient->v[offset(s.gradient, row, 0, at, channel)];
                 if (s.scale) term *= s.scale->v[row];
+                if (s.rule.unscale) term /= LOSS_SCALE;
                 if (!isfinite(term) || fabs(term) > s.rule.limit) {
                     term = 0;
                     fault->v[0] = fmax(fault->v[0], s.rule.tag);
@@ -79,7 +82,7 @@ static void accumulate_takes_its_part_and_ignores_padding(void **state)
                                      cases[i].channels};
             const mt_tensor part = {sum_types[options & 1], cases[i].taken_rows, whole.h, whole.w,
                                     cases[i].taken_channels};
-            pass s = {.rule = {part, cases[i].first_row, 5, 100}, .first_pass = options & 2};
+            pass s = {.rule = {part, cases[i].first_row, 5, 100, false}, .first_pass = options & 2};
             s.gradient = random_gradient(p, whole);
             s.sums = random_sums(p, part, 4);
             if (options & 4) s.scale = random_array(p, mt_vector(MT_F32, whole.n), -3, 3);
@@ -107,7 +110,7 @@ static void accumulate_drops_bad_terms_and_raises_the_fault(void **state)
     for (size_t i = 0; i < MT_COUNT(cases); i++)
         for (int options = 0; options < 8; options++) {
             const mt_tensor shape = {sum_types[options & 1], 5, 3, 3, 37};
-            pass s = {.rule = {shape, 0, TAG, LIMIT},
+            pass s = {.rule = {shape, 0, TAG, LIMIT, false},
                       .first_pass = options & 2,
                       .fault = cases[i].fault_before};
             s.gradient = random_gradient(p, mt_with_dtype(shape, MT_F32));
@@ -120,9 +123,27 @@ static void accumulate_drops_bad_terms_and_raises_the_fault(void **state)
         }
 }
 
+static void accumulate_unscales_before_it_applies_the_limit(void **state)
+{
+    bench *b = begin(state);
+    pool *p = &b->pool;
+    enum { TAG = 5 };
+    for (int options = 0; options < 16; options++) {
+        const mt_tensor shape = {sum_types[options & 1], 5, 3, 3, options & 2 ? 37 : 24};
+        pass s = {.rule = {.sums = shape, .tag = TAG, .limit = 4, .unscale = true}};
+        s.gradient = random_array(p, mt_with_dtype(shape, MT_F32), -LOSS_SCALE, LOSS_SCALE);
+        s.sums = random_sums(p, shape, 4);
+        if (options & 4) s.scale = random_array(p, mt_vector(MT_F32, 5), 1, 3);
+        if (options & 8) s.gradient->v[7] = 5 * LOSS_SCALE;
+        const op_case c = check_pass(b, s);
+        assert_int_equal((int)c.actual[MT_ACCUMULATE_OUT_FAULT]->v[0], options & 8 ? TAG : 0);
+    }
+}
+
 static array *sum_passes(bench *b, array *const *gradients, array *scale, const char *order)
 {
-    pass s = {.rule = {mt_with_dtype(gradients[0]->shape, MT_I64), 0, 1, 100}, .scale = scale};
+    pass s = {.rule = {mt_with_dtype(gradients[0]->shape, MT_I64), 0, 1, 100, false},
+              .scale = scale};
     for (; *order; order++) {
         s.gradient = gradients[*order - '0'];
         s.first_pass = !s.sums;
@@ -153,7 +174,7 @@ static void fixed_point_sums_hold_terms_at_the_limit(void **state)
     bench *b = begin(state);
     enum { TERMS = 4 };
     const double limit = 0x1p26 / TERMS;
-    pass s = {.rule = {mt_vector(MT_I64, 37), 0, 1, (float)limit},
+    pass s = {.rule = {mt_vector(MT_I64, 37), 0, 1, (float)limit, false},
               .gradient = zeros(&b->pool, mt_vector(MT_F32, 37))};
     for (size_t i = 0; i < s.gradient->count; i++)
         s.gradient->v[i] = i % 2 ? limit : -limit;
@@ -319,6 +340,7 @@ static void update_is_pytorchs_adamw(void **state)
 static const struct CMUnitTest tests[] = {
     op_test(accumulate_takes_its_part_and_ignores_padding),
     op_test(accumulate_drops_bad_terms_and_raises_the_fault),
+    op_test(accumulate_unscales_before_it_applies_the_limit),
     op_test(fixed_point_sums_do_not_depend_on_order_or_grouping),
     op_test(fixed_point_sums_hold_terms_at_the_limit),
     op_test(chunk_squares_of_floats_leave_statistics_out),
