@@ -56,6 +56,19 @@ static __device__ __forceinline__ unsigned earlier_lanes()
     return (1U << lane_index()) - 1;
 }
 
+/* table[i], for a short table among a kernel's arguments. Indexing it directly would make every
+ * thread copy the argument to local memory. */
+template <typename T, int N> static __device__ __forceinline__ T look_up(const T (&table)[N], int i)
+{
+    T found = table[0];
+#pragma unroll
+    for (int k = 1; k < N; k++) {
+        const T entry = table[k];
+        found = k <= i ? entry : found;
+    }
+    return found;
+}
+
 /* Hands out a workspace piece by piece. With no memory it only measures, so that one function
  * gives both an op's layout and its size. */
 struct mt_cuda_arena {

@@ -107,10 +107,10 @@ __global__ void __launch_bounds__(LIST_THREADS)
     sums[0][thread] = class_sum;
     sums[1][thread] = box_sum;
     __syncthreads();
-    for (int half = LIST_THREADS / 2; half > 0; half /= 2) {
-        if (thread < half) {
-            sums[0][thread] += sums[0][thread + half];
-            sums[1][thread] += sums[1][thread + half];
+    for (int width = LIST_THREADS / 2; width > 0; width /= 2) {
+        if (thread < width) {
+            sums[0][thread] += sums[0][thread + width];
+            sums[1][thread] += sums[1][thread + width];
         }
         __syncthreads();
     }

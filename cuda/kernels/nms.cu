@@ -92,10 +92,12 @@ __global__ void __launch_bounds__(LIST_THREADS) sweep_overlaps(mt_cuda_suppressi
         const size_t from = s.candidates.at(list, first + j);
         const rank_key key = j < chunk.length ? s.candidates.keys[from] : NO_KEY;
 
+        /* Marks from this warp, from the warps before it, and from all that is settled. */
         unsigned out = key == NO_KEY, unsettled[LIST_WARPS];
+        const unsigned own = out ? 0 : overlaps[(settled + warp_index()) * s.chunk + j];
 #pragma unroll
         for (int w = 0; w < LIST_WARPS; w++)
-            unsettled[w] = !out && w <= warp_index() ? overlaps[(settled + w) * s.chunk + j] : 0;
+            unsettled[w] = !out && w < warp_index() ? overlaps[(settled + w) * s.chunk + j] : 0;
         if (!out) {
 #pragma unroll 8
             for (int word = 0; word < settled; word++)
@@ -107,7 +109,8 @@ __global__ void __launch_bounds__(LIST_THREADS) sweep_overlaps(mt_cuda_suppressi
         for (int w = 0; w < LIST_WARPS; w++) {
             if (w >= block_warps()) break;
             if (w == warp_index()) {
-                const unsigned survivors = settle_warp(out != 0, unsettled[w]);
+                const unsigned survivors = settle_warp(out != 0, own);
+                out |= own & survivors;
                 if (lane_index() == 0) alive[settled + w] = survivors;
                 rank = kept + __popc(survivors & earlier_lanes());
             }

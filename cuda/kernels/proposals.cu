@@ -41,10 +41,10 @@ struct anchor_scores {
 __device__ __forceinline__ anchor_scores scores_of(const head_scores &head, int image, int level,
                                                    int index)
 {
-    const int first = head.lists.first[level], anchor = index % head.anchors;
-    const int cells = (head.lists.first[level + 1] - first) / head.anchors;
+    const int first = look_up(head.lists.first, level), anchor = index % head.anchors;
+    const int cells = (look_up(head.lists.first, level + 1) - first) / head.anchors;
     const size_t cell = (size_t)image * cells + (index - first) / head.anchors;
-    const float *row = head.maps[level] + cell * head.channels[level];
+    const float *row = look_up(head.maps, level) + cell * look_up(head.channels, level);
     return {row + anchor, row + head.anchors + 4 * anchor};
 }
 
@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(LIST_THREADS) key_logits(head_scores head)
 {
     const int image = (int)blockIdx.x, total = head.lists.indices;
     for (int i = list_thread(), level = 0; i < total; i += list_threads()) {
-        while (i >= head.lists.first[level + 1])
+        while (i >= look_up(head.lists.first, level + 1))
             level++;
         head.lists.keys[(size_t)image * total + i] =
             mt_rank_key(*scores_of(head, image, level, i).logit, i);

@@ -28,8 +28,8 @@ struct key_span {
 __device__ __forceinline__ key_span list_of_block(const mt_cuda_key_lists &from)
 {
     const int image = (int)blockIdx.x / from.parts, part = (int)blockIdx.x % from.parts;
-    return {from.keys + (size_t)image * from.first[from.parts] + from.first[part],
-            from.first[part + 1] - from.first[part]};
+    const int first = look_up(from.first, part), total = look_up(from.first, from.parts);
+    return {from.keys + (size_t)image * total + first, look_up(from.first, part + 1) - first};
 }
 
 /* The grid is as wide as the longest list needs. */
