@@ -38,14 +38,14 @@ template <class Sum, int N> __global__ void accumulate_terms(accumulate_job job,
     const floats<N> gradient =
         ((const floats<N> *)job
              .gradient)[run_at(at, job.grid.height.value, job.grid.width.value, job.gradient_runs)];
-    const float scale = job.scales ? job.scales[at.n] : 1;
+    float scale = job.scales ? job.scales[at.n] : 1;
     pack<Sum, N> sums = {};
     if (!job.controls->first_pass) sums = out[index];
-    const float unscale = job.unscale ? 1 / job.controls->loss_scale : 1; /* exact */
+    if (job.unscale) scale /= job.controls->loss_scale;
 
     bool faulty = false;
     for (int i = 0; i < N; i++) {
-        const float term = gradient.at[i] * scale * unscale;
+        const float term = gradient.at[i] * scale;
         const bool sound = fabsf(term) <= job.limit;
         faulty |= !sound;
         add_term(sums.at[i], sound ? term : 0);
