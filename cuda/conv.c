@@ -8,7 +8,7 @@
 
 _Static_assert(sizeof(mt_cuda_product) == 21 * sizeof(int), "memcmp would see padding");
 
-enum { MAX_SHARES = 4 };
+enum { MAX_SHARES = 3 };
 
 static mt_cuda_product product_of(const mt_op *op)
 {
@@ -45,11 +45,11 @@ static bool same_product(const mt_cuda_product *a, const mt_cuda_product *b)
 static int list_shares(const mt_cuda_product *wanted, mt_cuda_product shares[MAX_SHARES])
 {
     int count = 0;
-    mt_cuda_product p = shares[count++] = *wanted;
-    if (p.bias && p.bias != p.y.dtype) {
-        p.bias = p.y.dtype;
-        shares[count++] = p;
-    }
+    mt_cuda_product p = *wanted;
+    /* cuBLASLt documents no bias of another type than the result's, and cuDNN has no precompiled
+     * engine for one. */
+    if (p.bias) p.bias = p.y.dtype;
+    shares[count++] = p;
     if (p.bias || p.addend || p.relu) {
         p.bias = MT_ABSENT;
         p.addend = p.relu = false;
@@ -123,11 +123,12 @@ static mt_status plan(mt_cuda_conv *conv, mt_cuda_planner *planner, mt_error *er
             return MT_OK;
         }
     const mt_cuda_product *p = &conv->wanted;
-    return mt_fail(err, MT_ERR_DEVICE,
-                   "cuDNN has no deterministic engine for %d filters of %dx%dx%d over %dx%dx%d, "
-                   "stride %d, within %s of workspace; try another train.precision or a newer cuDNN",
-                   p->filter.n, p->filter.h, p->filter.w, p->filter.c, p->x.n, p->x.h, p->x.w,
-                   p->stride, mt_bytes((double)planner->workspace_limit).text);
+    return mt_fail(
+        err, MT_ERR_DEVICE,
+        "cuDNN has no deterministic engine for %d filters of %dx%dx%d over %dx%dx%d, "
+        "stride %d, within %s of workspace; try another train.precision or a newer cuDNN",
+        p->filter.n, p->filter.h, p->filter.w, p->filter.c, p->x.n, p->x.h, p->x.w, p->stride,
+        mt_bytes((double)planner->workspace_limit).text);
 }
 
 static void drop(mt_cuda_conv_cache *cache, mt_cuda_planner *planner, size_t index)
@@ -156,8 +157,8 @@ static mt_status add(mt_cuda_conv_cache *cache, mt_cuda_planner *planner,
                      const mt_cuda_product *wanted, mt_cuda_conv **out, mt_error *err)
 {
     make_room(cache, planner);
-    MT_TRY(mt_reserve(&cache->items, &cache->capacity, cache->count + 1, sizeof(mt_cuda_conv *),
-                      err));
+    MT_TRY(
+        mt_reserve(&cache->items, &cache->capacity, cache->count + 1, sizeof(mt_cuda_conv *), err));
     mt_cuda_conv *conv = mt_alloc(1, sizeof *conv, err);
     if (!conv) return MT_ERR_MEMORY;
     conv->wanted = *wanted;

@@ -1,8 +1,8 @@
 /* conv.h: the three convolution ops, each as one library call and what that leaves to our kernels.
  *
- * Sums are taken in fp32. With 16-bit operands, three things may be rounded to 16 bits on the way,
- * where no library offers better: the bias; or the product before bias and addend join it; and a
- * filter gradient, which in fp16 overflows to infinity and so lowers the loss scale.
+ * Sums are taken in fp32, but the libraries force some rounding to 16 bits on the way. A 16-bit
+ * result has either its bias rounded first, or the product before bias and addend join it. cuDNN
+ * also rounds filter gradients; in fp16 one may overflow to infinity, which lowers the loss scale.
  * Ownership: the cache owns the plans. One that is acquired lives at least until it is released.
  * Threads: the device's own, with that device current. */
 #ifndef MT_CUDA_CONV_H

@@ -79,7 +79,8 @@ static cublasStatus_t describe_operation(const mt_cuda_planner *planner, const m
                                                 sizeof bias);
 }
 
-static cublasStatus_t state_wishes(const mt_cuda_planner *planner, cublasLtMatmulPreference_t wishes)
+static cublasStatus_t state_wishes(const mt_cuda_planner *planner,
+                                   cublasLtMatmulPreference_t wishes)
 {
     /* A split sum is joined in fp32, in a pass of its own and so in a fixed order. */
     static const struct {
@@ -137,9 +138,7 @@ static mt_status matmul_make(mt_cuda_planner *planner, const mt_cuda_product *pr
 {
     (void)any_speed;
     *out = NULL;
-    /* The only type of bias that cuBLASLt documents for these products is the result's. */
-    if (!is_matrix_product(product) || (product->bias && product->bias != product->y.dtype))
-        return MT_OK;
+    if (!is_matrix_product(product)) return MT_OK;
     matmul_plan *plan = mt_alloc(1, sizeof *plan, err);
     if (!plan) return MT_ERR_MEMORY;
     const cublasStatus_t result = build(planner, product, plan);

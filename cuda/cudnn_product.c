@@ -174,7 +174,7 @@ static void try_engine(const mt_cuda_planner *planner, cudnn_plan *plan, mt_desc
 }
 
 /* After a refusal, which only rules out what was tried, forgets it and all but `kept` descriptors.
- * Any other error stays: going on would make the choice depend on an accident. */
+ * Any other error stays: going on could make the choice depend on an accident. */
 static void back_out(mt_descriptors *set, int kept)
 {
     if (CUDNN_STATUS_CATEGORY(set->status) == CUDNN_STATUS_NOT_SUPPORTED)
@@ -202,6 +202,9 @@ static void choose_engine(const mt_cuda_planner *planner, cudnn_plan *plan, mt_d
     for (int64_t i = 0; i < count && !set->status; i++) {
         try_engine(planner, plan, configs[i]);
         if (plan->executable) return;
+        /* The graph is sound by now, so this too only means that the engine does not suit it. */
+        if (CUDNN_STATUS_CATEGORY(set->status) == CUDNN_STATUS_BAD_PARAM)
+            set->status = CUDNN_STATUS_NOT_SUPPORTED;
         back_out(set, listed);
     }
     back_out(set, before);
@@ -246,7 +249,9 @@ static mt_status execute(mt_cuda_planner *planner, const cudnn_plan *plan,
 {
     const mt_cuda_product *p = &plan->product;
     int64_t ids[5] = {p->kind == MT_OP_CONV ? X : Y, p->kind == MT_OP_CONV_FILTER_GRAD ? X : FILTER,
-                      p->kind == MT_OP_CONV ? Y : p->kind == MT_OP_CONV_DATA_GRAD ? X : FILTER};
+                      p->kind == MT_OP_CONV             ? Y
+                      : p->kind == MT_OP_CONV_DATA_GRAD ? X
+                                                        : FILTER};
     const void *addresses[5] = {at->first, at->second, at->result};
     int count = 3;
     if (p->addend && !adds_in_place(p)) ids[count] = ADDEND, addresses[count++] = at->addend;

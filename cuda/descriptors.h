@@ -37,7 +37,10 @@ int64_t mt_descriptor_get(mt_descriptors *set, mt_descriptor from, cudnnBackendA
 void mt_descriptors_trim(mt_descriptors *set, int kept);
 
 /* The same, with cuDNN's names shortened. */
-#define MT_SET(name, type, count, values) {CUDNN_ATTR_##name, CUDNN_TYPE_##type, (count), (values)}
+#define MT_SET(name, type, count, values)                                                          \
+    {                                                                                              \
+        CUDNN_ATTR_##name, CUDNN_TYPE_##type, (count), (values)                                    \
+    }
 #define MT_LINK(name, descriptor) MT_SET(name, BACKEND_DESCRIPTOR, 1, &(descriptor))
 #define MT_MAKE(set, type, attributes)                                                             \
     mt_descriptor_make((set), CUDNN_BACKEND_##type##_DESCRIPTOR, (attributes), MT_COUNT(attributes))

@@ -89,7 +89,8 @@ static mt_status link_to(mt_cuda_device *gpu, const mt_device *peer, mt_route *r
     if (*route == MT_ROUTE_DIRECT) MT_TRY(enable_access(gpu, peer->index, route, err));
     mt_cuda_link *link = find_link(gpu, peer);
     if (!link) {
-        MT_TRY(mt_reserve(&gpu->links, &gpu->link_capacity, gpu->link_count + 1, sizeof *link, err));
+        MT_TRY(
+            mt_reserve(&gpu->links, &gpu->link_capacity, gpu->link_count + 1, sizeof *link, err));
         link = &gpu->links[gpu->link_count++];
         *link = (mt_cuda_link){.peer = peer, .card = peer->index};
     }

@@ -30,7 +30,7 @@ typedef struct {
     mt_op_kind kind;        /* says which of the three tensors is the result, or its gradient */
     mt_tensor x, filter, y; /* each in the type that it is stored in */
     int stride, pad;
-    mt_dtype bias; /* MT_ABSENT for none */
+    mt_dtype bias; /* MT_ABSENT for none; a library takes only the result's type */
     int addend, relu;
 } mt_cuda_product;
 

@@ -47,7 +47,10 @@ static mt_op gradient_of(const mt_op *forward, mt_op_kind kind)
     const mt_tensor x = forward->in[MT_CONV_X], filter = forward->in[MT_CONV_FILTER];
     return (mt_op){
         .kind = kind,
-        .conv = {.stride = forward->conv.stride, .pad = forward->conv.pad, .x = x, .filter = filter},
+        .conv = {.stride = forward->conv.stride,
+                 .pad = forward->conv.pad,
+                 .x = x,
+                 .filter = filter},
         .in = {mt_with_dtype(forward->out[0], x.dtype), kind == MT_OP_CONV_DATA_GRAD ? filter : x}};
 }
 
