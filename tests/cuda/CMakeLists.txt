@@ -30,7 +30,7 @@ add_library(mt_cuda_standin STATIC ${MT_CUDA_HOST_SOURCES} ${library_sources}
 target_link_libraries(mt_cuda_standin PUBLIC mt_sim)
 
 add_executable(mtrain-standin ${PROJECT_SOURCE_DIR}/src/cli/main.c)
-target_link_libraries(mtrain-standin PRIVATE mt_cli mt_cuda_standin)
+target_link_libraries(mtrain-standin PRIVATE mt_cli mt_train mt_cuda_standin)
 set_target_properties(mtrain-standin PROPERTIES RUNTIME_OUTPUT_DIRECTORY
                                                 ${PROJECT_BINARY_DIR}/tools)
 
