@@ -59,7 +59,8 @@ struct head_scores {
 };
 
 /* A warp per box. */
-__global__ void __launch_bounds__(LIST_THREADS) score_classes(head_scores head, mt_cuda_pools likely)
+__global__ void __launch_bounds__(LIST_THREADS)
+    score_classes(head_scores head, mt_cuda_pools likely)
 {
     const int image = (int)blockIdx.x, classes = head.rule.classes, count = head.boxes.count(image);
     for (int box = list_thread() / WARP; box < count; box += list_threads() / WARP) {
@@ -90,7 +91,8 @@ __global__ void __launch_bounds__(LIST_THREADS)
     const int image = (int)blockIdx.x, classes = head.rule.classes, limit = head.rule.limit;
     const size_t out = (size_t)image * limit;
     const int count = rank_pool(best, limit, [&](int rank, rank_key key) {
-        const int box = (int)mt_rank_index(key) / classes, label = (int)mt_rank_index(key) % classes;
+        const int box = (int)mt_rank_index(key) / classes,
+                  label = (int)mt_rank_index(key) % classes;
         const mt_image_info info = head.infos[image];
         const float x_scale = (float)info.original_width / (float)info.width;
         const float y_scale = (float)info.original_height / (float)info.height;

@@ -127,15 +127,15 @@ size_t mt_cuda_head_loss_workspace(const mt_op *op)
 void mt_cuda_head_loss(const mt_cuda_call *call)
 {
     const mt_op *op = call->op;
-    const loss_operands in = {
-        op->loss,
-        (const float *)call->in[MT_LOSS_SCORES],
-        (const float *)call->in[MT_LOSS_DELTAS],
-        (const int *)call->in[MT_LOSS_LABELS],
-        op->kind == MT_OP_RPN_LOSS ? (const int *)call->in[MT_LOSS_PICKS] : nullptr,
-        (const mt_pass_controls *)call->in[MT_LOSS_CONTROLS],
-        (int)mt_rows(op->in[MT_LOSS_SCORES]),
-        op->in[MT_LOSS_SCORES].c};
+    const loss_operands in = {op->loss,
+                              (const float *)call->in[MT_LOSS_SCORES],
+                              (const float *)call->in[MT_LOSS_DELTAS],
+                              (const int *)call->in[MT_LOSS_LABELS],
+                              op->kind == MT_OP_RPN_LOSS ? (const int *)call->in[MT_LOSS_PICKS]
+                                                         : nullptr,
+                              (const mt_pass_controls *)call->in[MT_LOSS_CONTROLS],
+                              (int)mt_rows(op->in[MT_LOSS_SCORES]),
+                              op->in[MT_LOSS_SCORES].c};
     float2 *row_terms = (float2 *)call->workspace;
     void *gradient = call->out[MT_LOSS_OUT_GRADIENT];
 

@@ -98,7 +98,8 @@ __global__ void __launch_bounds__(LIST_THREADS)
         int rank = i;
         for (int other = finest; other < finest + levels && rank < limit; other++)
             if (other != list)
-                rank += lower_keys_in_sorted(kept.keys + kept.at(other, 0), kept.counts[other], key);
+                rank +=
+                    lower_keys_in_sorted(kept.keys + kept.at(other, 0), kept.counts[other], key);
         if (rank >= limit) continue;
         boxes[out + rank] = kept.boxes[kept.at(list, i)];
         logits[out + rank] = *scores_of(head, image, level, (int)mt_rank_index(key)).logit;

@@ -59,7 +59,8 @@ __global__ void __launch_bounds__(LIST_THREADS)
     if (negative && list_thread() == 0) picks.counts[image] = positives + count;
 }
 
-__global__ void __launch_bounds__(LIST_THREADS) sort_picks(mt_cuda_pools picks, int *out, int *counts)
+__global__ void __launch_bounds__(LIST_THREADS)
+    sort_picks(mt_cuda_pools picks, int *out, int *counts)
 {
     int *to = out + (size_t)blockIdx.x * picks.capacity;
     const int count =
@@ -128,14 +129,11 @@ void mt_cuda_sample(const mt_cuda_call *call)
 void mt_cuda_targets(const mt_cuda_call *call)
 {
     const mt_tensor picks = call->op->in[MT_TARGETS_PICKS];
-    const target_operands operands = {(const int *)call->in[MT_TARGETS_PICKS],
-                                      (const int *)call->in[MT_TARGETS_MATCHES],
-                                      (const int *)call->in[MT_TARGETS_TRUTH_LABELS],
-                                      box_input(call, MT_TARGETS_BOXES, nullptr),
-                                      box_input(call, MT_TARGETS_TRUTH, nullptr),
-                                      (float4 *)call->out[MT_TARGETS_OUT_BOXES],
-                                      (float4 *)call->out[MT_TARGETS_OUT_DELTAS],
-                                      (int *)call->out[MT_TARGETS_OUT_LABELS]};
+    const target_operands operands = {
+        (const int *)call->in[MT_TARGETS_PICKS],        (const int *)call->in[MT_TARGETS_MATCHES],
+        (const int *)call->in[MT_TARGETS_TRUTH_LABELS], box_input(call, MT_TARGETS_BOXES, nullptr),
+        box_input(call, MT_TARGETS_TRUTH, nullptr),     (float4 *)call->out[MT_TARGETS_OUT_BOXES],
+        (float4 *)call->out[MT_TARGETS_OUT_DELTAS],     (int *)call->out[MT_TARGETS_OUT_LABELS]};
     const int threads = threads_for(picks.h);
     MT_LAUNCH(make_targets, list_grid(picks.n, picks.h, threads), threads, call->stream, operands,
               picks.h, call->op->targets.weights);

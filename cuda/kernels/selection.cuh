@@ -46,7 +46,8 @@ mt_cuda_selection mt_cuda_plan_selection(mt_cuda_key_lists from, int wanted, mt_
 void mt_cuda_select(const mt_cuda_selection &selection, cudaStream_t stream);
 
 /* Whole blocks call this, each warp with the same key per lane. The first warp gets the answer. */
-static __device__ __forceinline__ int count_lower_keys(const rank_key *keys, int count, rank_key key)
+static __device__ __forceinline__ int count_lower_keys(const rank_key *keys, int count,
+                                                       rank_key key)
 {
     __shared__ int partial[LIST_WARPS][WARP];
     const int share = (count + block_warps() - 1) / block_warps();

@@ -1,0 +1,3 @@
+mtrain_unit_tests(mt_op_tests mt_cpu mt_cuda_standin)
+add_test(NAME test_long_lists_reverse COMMAND test_long_lists)
+set_tests_properties(test_long_lists_reverse PROPERTIES TIMEOUT 600 ENVIRONMENT MT_SIM_ORDER=reverse)
