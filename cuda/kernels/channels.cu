@@ -131,6 +131,7 @@ __device__ __forceinline__ bool total_slices(const slice_sums &in, unsigned chan
     const unsigned channel = own_column();
     sum = product = 0;
     if (channel < channels)
+#pragma unroll 4
         for (int slice = (int)threadIdx.x / COLUMNS; slice < in.slices; slice += ROW_LANES) {
             sum += in.sums[slice * channels + channel];
             if (in.products) product += in.products[slice * channels + channel];

@@ -91,7 +91,7 @@ __global__ void square_chunks(const pack<Sum, QUAD> *sums, const uint8_t *groups
 /* Without `seconds` the optimiser is SGD. The grid is exact, as chunks are whole blocks. */
 template <class Sum>
 __global__ void update_weights(const pack<Sum, QUAD> *all_sums, const uint8_t *groups,
-                               const mt_update_rule *__restrict__ rule, floats<QUAD> *all_weights,
+                               const mt_update_rule *step, floats<QUAD> *all_weights,
                                floats<QUAD> *firsts, floats<QUAD> *seconds)
 {
     static_assert(MT_CHUNK % (PLACE_THREADS * QUAD) == 0, "a chunk must be whole blocks");
@@ -100,20 +100,21 @@ __global__ void update_weights(const pack<Sum, QUAD> *all_sums, const uint8_t *g
     floats<QUAD> weights = all_weights[index], first = firsts[index], second = {};
     if (seconds) second = seconds[index];
     const int group = groups[index / (MT_GRANULE / QUAD)];
-    const float rate = rule->groups[group].rate, decay = rule->groups[group].decay;
-    const float scale = rule->mean_scale * rule->clip_scale;
+    const mt_update_rule rule = *step; /* in registers, so its groups cannot be indexed */
+    const float rate = step->groups[group].rate, decay = step->groups[group].decay;
+    const float scale = rule.mean_scale * rule.clip_scale;
 
 #pragma unroll
     for (int i = 0; i < QUAD; i++) {
         const float sum = (float)sums.at[i];
         float &weight = weights.at[i];
         if (group == MT_GROUP_STATISTIC)
-            weight = mt_update_statistic(weight, sum * rule->mean_scale, rate);
+            weight = mt_update_statistic(weight, sum * rule.mean_scale, rate);
         else if (seconds)
-            weight = mt_update_adamw(rule, rate, decay, weight, sum * scale, &first.at[i],
+            weight = mt_update_adamw(&rule, rate, decay, weight, sum * scale, &first.at[i],
                                      &second.at[i]);
         else
-            weight = mt_update_sgd(rule, rate, decay, weight, sum * scale, &first.at[i]);
+            weight = mt_update_sgd(&rule, rate, decay, weight, sum * scale, &first.at[i]);
     }
     all_weights[index] = weights;
     firsts[index] = first;
