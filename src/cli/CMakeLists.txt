@@ -5,5 +5,5 @@ list(FILTER sources EXCLUDE REGEX "/main\\.c$")
 set_target_properties(mt_cli PROPERTIES SOURCES "${sources}")
 
 add_executable(mtrain main.c)
-target_link_libraries(mtrain PRIVATE mt_cli mt_gpu)
+target_link_libraries(mtrain PRIVATE mt_cli mt_train mt_gpu)
 set_target_properties(mtrain PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
