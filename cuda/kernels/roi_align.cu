@@ -245,8 +245,9 @@ __device__ __forceinline__ void store_crossing(Runs runs, pyramid_level map, nhw
     });
 }
 
+/* Unless told that four blocks are enough, the assembler spills to fit in one more. */
 template <class Runs>
-__global__ void __launch_bounds__(GATHER_THREADS) gather_rois(Runs runs, gather_job job)
+__global__ void __launch_bounds__(GATHER_THREADS, 4) gather_rois(Runs runs, gather_job job)
 {
     int level = 0;
     for (int l = 0; l < MT_MAX_LEVELS - 1; l++)
