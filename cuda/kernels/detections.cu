@@ -58,8 +58,8 @@ struct head_scores {
     }
 };
 
-/* A warp per box. */
-__global__ void __launch_bounds__(LIST_THREADS)
+/* A warp per box. Without the second bound the compiler spills registers to fit more blocks. */
+__global__ void __launch_bounds__(LIST_THREADS, 2)
     score_classes(head_scores head, mt_cuda_pools likely)
 {
     const int image = (int)blockIdx.x, classes = head.rule.classes, count = head.boxes.count(image);
