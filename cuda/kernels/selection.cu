@@ -20,6 +20,9 @@ constexpr int KEYS_PER_THREAD = 8;
  * settled after two. */
 constexpr int SPARE_BITS = 10;
 
+/* Lists up to this long, as the box head's proposals are, are ranked whole to save the launches. */
+constexpr int SHORT_LIST = 3072;
+
 struct key_span {
     const rank_key *keys;
     int length;
@@ -157,7 +160,8 @@ mt_cuda_selection mt_cuda_plan_selection(mt_cuda_key_lists from, int wanted, mt_
     while ((int64_t)1 << s.index_bits < from.indices)
         s.index_bits++;
     s.pools.lists = from.images * from.parts;
-    s.pools.capacity = mt_min_int(s.longest, wanted + (1 << SPARE_BITS));
+    s.pools.capacity =
+        s.longest <= SHORT_LIST ? s.longest : mt_min_int(s.longest, wanted + (1 << SPARE_BITS));
     if (s.longest > s.pools.capacity)
         s.passes = (int)blocks_for(32 + s.index_bits - SPARE_BITS, DIGIT_BITS);
 
