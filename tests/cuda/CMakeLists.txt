@@ -20,6 +20,9 @@ function(mtrain_simulated_kernels name)
     -O1 -g1 -U_FORTIFY_SOURCE -fno-exceptions -fno-rtti -fno-strict-aliasing -ffp-contract=off
     -fno-math-errno -fsanitize=thread,bounds,alignment -fno-sanitize-recover=all
     "$<$<CXX_COMPILER_ID:GNU>:-fsanitize=bounds-strict;--param=tsan-instrument-func-entry-exit=0>")
+  if(MTRAIN_SANITIZE MATCHES undefined)
+    target_compile_options(${name} PRIVATE -fsanitize=shift,signed-integer-overflow)
+  endif()
 endfunction()
 
 mtrain_simulated_kernels(mt_sim_kernels ${MT_CUDA_KERNEL_SOURCES})

@@ -4,13 +4,18 @@ function(standin_op_tests name)
   target_link_libraries(${name} PRIVATE ${ARGN} mt_op_tests mt_cpu mt_cuda_standin)
 endfunction()
 
-standin_op_tests(test_ops_standin)
-add_test(NAME test_ops_standin_forward COMMAND test_ops_standin)
-set_tests_properties(test_ops_standin_forward PROPERTIES TIMEOUT 600)
-# Without fusion our own kernel finishes each convolution.
-add_test(NAME test_ops_standin_reverse COMMAND test_ops_standin)
-set_tests_properties(test_ops_standin_reverse PROPERTIES TIMEOUT 600
-                     ENVIRONMENT "MT_SIM_ORDER=reverse;MT_SIM_FUSION=off")
+# These tests use one stream, so ThreadSanitizer has nothing to find, and one order serves the other
+# sanitizers. Without fusion our own kernel finishes each convolution.
+if(NOT MTRAIN_SANITIZE STREQUAL "thread")
+  standin_op_tests(test_ops_standin)
+  add_test(NAME test_ops_standin_reverse COMMAND test_ops_standin)
+  set_tests_properties(test_ops_standin_reverse PROPERTIES TIMEOUT 600
+                       ENVIRONMENT "MT_SIM_ORDER=reverse;MT_SIM_FUSION=off")
+endif()
+if(NOT MTRAIN_SANITIZE)
+  add_test(NAME test_ops_standin_forward COMMAND test_ops_standin)
+  set_tests_properties(test_ops_standin_forward PROPERTIES TIMEOUT 600)
+endif()
 
 # The op tests that `pattern` picks must report a race once `source` has lost a barrier. The linker
 # takes the changed copy, and so leaves the original in its library.
