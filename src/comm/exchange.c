@@ -149,7 +149,7 @@ static mt_status pull_bucket(const mt_exchange *exchange, int rank, size_t bucke
             const mt_member *peer = peer_of(exchange, rank, turn);
             MT_TRY(backend->copy_from_peer(device, MT_STREAM_REDUCE, me->staging, peer->device,
                                            peer->sums + at * size, bytes, err));
-            MT_TRY(backend->launch(device, MT_STREAM_REDUCE,
+            MT_TRY(mt_launch_alone(device, MT_STREAM_REDUCE, MT_OP_ADD,
                                    last ? me->buckets[bucket].add_last : me->add_piece, &operands,
                                    err));
         }

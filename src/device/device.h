@@ -120,5 +120,8 @@ struct mt_device {
 
 /* Infers and prepares an op that runs outside any graph, and so has no workspace. */
 mt_status mt_prepare_alone(mt_device *device, mt_op *op, mt_kernel **out, mt_error *err);
+/* Launches it; a failure names the device and the op. */
+mt_status mt_launch_alone(mt_device *device, mt_stream stream, mt_op_kind kind, mt_kernel *kernel,
+                          const mt_operands *operands, mt_error *err);
 
 #endif

@@ -182,7 +182,8 @@ mt_status mt_optimizer_measure(const mt_optimizer *o, double *host, mt_error *er
     for (const mt_owned_slice *slice = o->slices; slice < o->slices + o->slice_count; slice++) {
         mt_operands operands = inputs_of(o, slice);
         operands.out[0] = (double *)o->squares + slice->at / MT_CHUNK;
-        MT_TRY(device->backend->launch(device, MT_STREAM_COMPUTE, slice->squares, &operands, err));
+        MT_TRY(mt_launch_alone(device, MT_STREAM_COMPUTE, MT_OP_CHUNK_SQUARES, slice->squares,
+                               &operands, err));
         MT_TRY(device->backend->download(device, MT_STREAM_COMPUTE,
                                          host + slice->range.begin / MT_CHUNK, operands.out[0],
                                          length_of(slice) / MT_CHUNK * sizeof(double), err));
@@ -201,7 +202,8 @@ mt_status mt_optimizer_update(const mt_optimizer *o, const mt_update_rule *rule,
             (float *)o->replica->regions.at[MT_REGION_WEIGHTS] + slice->range.begin;
         for (int m = 0; m < MT_MAX_MOMENTS && o->moments[m]; m++)
             operands.out[MT_UPDATE_OUT_FIRST + m] = (float *)o->moments[m] + slice->at;
-        MT_TRY(device->backend->launch(device, MT_STREAM_COMPUTE, slice->update, &operands, err));
+        MT_TRY(mt_launch_alone(device, MT_STREAM_COMPUTE, MT_OP_UPDATE, slice->update, &operands,
+                               err));
     }
     return MT_OK;
 }
