@@ -46,11 +46,6 @@ cudaError_t sim_enter(const char *function, sim_need need, cudaStream_t stream, 
     return sim_result(allocates ? cudaErrorMemoryAllocation : cudaErrorLaunchFailure);
 }
 
-cudaError_t cudaPeekAtLastError(void)
-{
-    return last_error;
-}
-
 cudaError_t cudaGetLastError(void)
 {
     const cudaError_t status = last_error;
@@ -58,55 +53,30 @@ cudaError_t cudaGetLastError(void)
     return status;
 }
 
-typedef struct {
-    cudaError_t status;
-    const char *name, *text;
-} error_entry;
-
-static error_entry describe_error(cudaError_t status)
-{
-#define ENTRY(name, text) name, #name, text
-    static const error_entry entries[] = {
-        {ENTRY(cudaSuccess, "no error")},
-        {ENTRY(cudaErrorInvalidValue, "invalid argument")},
-        {ENTRY(cudaErrorMemoryAllocation, "out of memory")},
-        {ENTRY(cudaErrorInvalidConfiguration, "invalid configuration argument")},
-        {ENTRY(cudaErrorInsufficientDriver,
-               "CUDA driver version is insufficient for CUDA runtime version")},
-        {ENTRY(cudaErrorNoDevice, "no CUDA-capable device is detected")},
-        {ENTRY(cudaErrorInvalidDevice, "invalid device ordinal")},
-        {ENTRY(cudaErrorPeerAccessUnsupported,
-               "peer access is not supported between these two devices")},
-        {ENTRY(cudaErrorInvalidResourceHandle, "invalid resource handle")},
-        {ENTRY(cudaErrorNotReady, "device not ready")},
-        {ENTRY(cudaErrorPeerAccessAlreadyEnabled, "peer access is already enabled")},
-        {ENTRY(cudaErrorPeerAccessNotEnabled, "peer access has not been enabled")},
-        {ENTRY(cudaErrorLaunchFailure, "unspecified launch failure")}};
-#undef ENTRY
-    for (size_t i = 0; i < sizeof entries / sizeof *entries; i++)
-        if (entries[i].status == status) return entries[i];
-    return (error_entry){status, "unrecognized error code", "unrecognized error code"};
-}
-
-const char *cudaGetErrorName(cudaError_t error)
-{
-    return describe_error(error).name;
-}
-
 const char *cudaGetErrorString(cudaError_t error)
 {
-    return describe_error(error).text;
+    switch (error) {
+    case cudaSuccess: return "no error";
+    case cudaErrorInvalidValue: return "invalid argument";
+    case cudaErrorMemoryAllocation: return "out of memory";
+    case cudaErrorInvalidConfiguration: return "invalid configuration argument";
+    case cudaErrorInsufficientDriver:
+        return "CUDA driver version is insufficient for CUDA runtime version";
+    case cudaErrorNoDevice: return "no CUDA-capable device is detected";
+    case cudaErrorInvalidDevice: return "invalid device ordinal";
+    case cudaErrorPeerAccessUnsupported:
+        return "peer access is not supported between these two devices";
+    case cudaErrorInvalidResourceHandle: return "invalid resource handle";
+    case cudaErrorNotReady: return "device not ready";
+    case cudaErrorPeerAccessAlreadyEnabled: return "peer access is already enabled";
+    case cudaErrorLaunchFailure: return "unspecified launch failure";
+    default: return "unrecognized error code";
+    }
 }
 
 cudaError_t cudaDriverGetVersion(int *driverVersion)
 {
     *driverVersion = sim_get_machine()->driver_version;
-    return cudaSuccess;
-}
-
-cudaError_t cudaRuntimeGetVersion(int *runtimeVersion)
-{
-    *runtimeVersion = CUDART_VERSION;
     return cudaSuccess;
 }
 
@@ -119,13 +89,6 @@ cudaError_t cudaGetDeviceCount(int *count)
 {
     SIM_ENTER(SIM_QUERY, NULL, NULL);
     *count = sim_get_machine()->count;
-    return cudaSuccess;
-}
-
-cudaError_t cudaGetDevice(int *device)
-{
-    SIM_ENTER(SIM_QUERY, NULL, NULL);
-    *device = current_device;
     return cudaSuccess;
 }
 
@@ -187,25 +150,16 @@ cudaError_t cudaDeviceCanAccessPeer(int *canAccessPeer, int device, int peerDevi
     return cudaSuccess;
 }
 
-static cudaError_t set_peer_access(int peer, bool enabled)
-{
-    sim_machine *machine = sim_get_machine();
-    if (!exists(peer) || peer == current_device) return cudaErrorInvalidDevice;
-    if (enabled && machine->peers == SIM_PEERS_NONE) return cudaErrorPeerAccessUnsupported;
-    sim_make_context(peer);
-    bool *state = &machine->gpus[current_device].peer_enabled[peer];
-    if (__atomic_exchange_n(state, enabled, __ATOMIC_RELAXED) != enabled) return cudaSuccess;
-    return enabled ? cudaErrorPeerAccessAlreadyEnabled : cudaErrorPeerAccessNotEnabled;
-}
-
 cudaError_t cudaDeviceEnablePeerAccess(int peerDevice, unsigned flags)
 {
     SIM_ENTER(SIM_IN_CONTEXT, NULL, NULL);
-    return sim_result(flags ? cudaErrorInvalidValue : set_peer_access(peerDevice, true));
-}
-
-cudaError_t cudaDeviceDisablePeerAccess(int peerDevice)
-{
-    SIM_ENTER(SIM_IN_CONTEXT, NULL, NULL);
-    return sim_result(set_peer_access(peerDevice, false));
+    sim_machine *machine = sim_get_machine();
+    if (flags) return sim_result(cudaErrorInvalidValue);
+    if (!exists(peerDevice) || peerDevice == current_device)
+        return sim_result(cudaErrorInvalidDevice);
+    if (machine->peers == SIM_PEERS_NONE) return sim_result(cudaErrorPeerAccessUnsupported);
+    sim_make_context(peerDevice);
+    bool *enabled = &machine->gpus[current_device].peer_enabled[peerDevice];
+    const bool already = __atomic_exchange_n(enabled, true, __ATOMIC_RELAXED);
+    return sim_result(already ? cudaErrorPeerAccessAlreadyEnabled : cudaSuccess);
 }

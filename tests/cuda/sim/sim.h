@@ -3,7 +3,8 @@
  * ThreadSanitizer sees only the order that streams, events and synchronisation promise. A device
  * pointer carries its owner in its top bits, so it faults when host code follows it.
  * Misuse that real hardware would answer with undefined behaviour ends the process: see sim_die.
- * So does memory, a stream or an event that is left at exit.
+ * So does memory, a stream or an event that is left at exit. Only the runtime functions in use
+ * exist.
  *
  * The environment describes the machine:
  *   MT_SIM_GPUS    how many devices (2); 0 for no driver. CUDA_VISIBLE_DEVICES picks among them.

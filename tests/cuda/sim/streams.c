@@ -86,32 +86,24 @@ void sim_declare(const void *host, size_t bytes, bool write)
     __tsan_ignore_thread_begin();
 }
 
-static void wait_for(void *clock, bool stalled, const char *function)
+static void wait_for(cudaStream_t stream, const char *function)
 {
-    if (stalled) sim_die("%s: would wait for ever, behind a stalled copy", function);
-    if (clock) SIM_TSAN(acquire(clock));
+    if (stream->stalled) sim_die("%s: would wait for ever, behind a stalled copy", function);
+    SIM_TSAN(acquire(stream));
 }
 
 void sim_wait_for_stream(cudaStream_t stream, const char *function)
 {
     check_handle(SIM_STREAM, stream, function);
-    wait_for(stream, stream->stalled, function);
+    wait_for(stream, function);
 }
 
 void sim_wait_for_device(int device, const char *function)
 {
     sim_lock();
     for (sim_object *o = sim_first_object(); o; o = o->next)
-        if (o->kind == SIM_STREAM && o->device == device)
-            wait_for(o, ((cudaStream_t)o)->stalled, function);
+        if (o->kind == SIM_STREAM && o->device == device) wait_for((cudaStream_t)o, function);
     sim_unlock();
-}
-
-cudaError_t cudaDeviceSynchronize(void)
-{
-    SIM_ENTER(SIM_IN_CONTEXT, NULL, NULL);
-    sim_wait_for_device(sim_device(), __func__);
-    return cudaSuccess;
 }
 
 static cudaStream_t new_stream(unsigned flags)
@@ -187,11 +179,6 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags)
     return cudaSuccess;
 }
 
-cudaError_t cudaEventCreate(cudaEvent_t *event)
-{
-    return cudaEventCreateWithFlags(event, cudaEventDefault);
-}
-
 cudaError_t cudaEventDestroy(cudaEvent_t event)
 {
     SIM_ENTER(SIM_IN_CONTEXT, NULL, NULL);
@@ -224,38 +211,18 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
     return cudaSuccess;
 }
 
-/* Orders the caller after the event's latest record, unless that will never be reached. */
-static bool follow(cudaEvent_t event, const char *function)
-{
-    check_handle(SIM_EVENT, event, function);
-    sim_lock();
-    const bool reached = !event->stalled;
-    if (reached) wait_for(event->clock, false, function);
-    sim_unlock();
-    return reached;
-}
-
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags)
 {
     SIM_ENTER(SIM_IN_CONTEXT, stream, NULL);
     if (flags) return sim_result(cudaErrorInvalidValue);
+    check_handle(SIM_EVENT, event, __func__);
     sim_begin_work(stream, __func__);
-    if (!follow(event, __func__)) stream->stalled = true;
+    sim_lock();
+    if (event->clock) SIM_TSAN(acquire(event->clock));
+    stream->stalled |= event->stalled;
+    sim_unlock();
     sim_end_work();
     return cudaSuccess;
-}
-
-cudaError_t cudaEventSynchronize(cudaEvent_t event)
-{
-    SIM_ENTER(SIM_IN_CONTEXT, NULL, NULL);
-    wait_for(NULL, !follow(event, __func__), __func__);
-    return cudaSuccess;
-}
-
-cudaError_t cudaEventQuery(cudaEvent_t event)
-{
-    SIM_ENTER(SIM_IN_CONTEXT, NULL, NULL);
-    return follow(event, __func__) ? cudaSuccess : cudaErrorNotReady;
 }
 
 /* The host's time between the two records, which says nothing of a GPU's speed. */
