@@ -16,7 +16,7 @@ const char mt_selftest_model[] =
     "[roi]\n pool_size = 3\n channels = 40\n samples = 47\n positive_fraction = 1\n"
     " detections = 41\n"
     "[data]\n builtin_train = 16\n min_size = 57\n max_size = 61\n"
-    "[train]\n lr = 0.01\n schedule = constant\n loss_scale = 128\n bucket_mb = 0.5\n"
+    "[train]\n lr = 0.1\n schedule = constant\n loss_scale = 128\n bucket_mb = 0.5\n"
     "[eval]\n every = never\n"
     "[checkpoint]\n every = never\n";
 

@@ -115,13 +115,13 @@ static mt_status check_run(trainings *t, const char *gpus, const char *precision
     return mt_selftest_add(t->report, check, err);
 }
 
-/* Only like cards promise the same bytes. */
+/* Only like cards promise the same bytes. One design may be sold under several names. */
 static bool all_alike(const mt_inventory *inventory)
 {
-    for (const mt_card *card = inventory->gpus; card < inventory->gpus + inventory->gpu_count;
-         card++)
-        if (strcmp(card->model, inventory->gpus->model) != 0 ||
-            strcmp(card->details, inventory->gpus->details) != 0)
+    const mt_card *first = inventory->gpus;
+    for (const mt_card *card = first; card < first + inventory->gpu_count; card++)
+        if (strcmp(card->details, first->details) != 0 ||
+            (strcmp(card->model, first->model) != 0 && card->memory != first->memory))
             return false;
     return true;
 }
