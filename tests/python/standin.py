@@ -55,7 +55,8 @@ def run_standin(*arguments, mutant=None, status=0, visible=None, **machine):
         if not name.startswith("MT_SIM_") and name != "CUDA_VISIBLE_DEVICES"
     }
     environment |= {f"MT_SIM_{name.upper()}": str(v) for name, v in {"gpus": 4, **machine}.items()}
-    environment["TSAN_OPTIONS"] = "halt_on_error=1 exitcode=66 atexit_sleep_ms=0"
+    race_options = "halt_on_error=1 exitcode=66 atexit_sleep_ms=0"
+    environment["TSAN_OPTIONS"] = f"{os.environ.get('TSAN_OPTIONS', '')} {race_options}"
     if visible is not None:
         environment["CUDA_VISIBLE_DEVICES"] = visible
     if mutant:

@@ -6,6 +6,7 @@ import signal
 
 import pytest
 from conftest import BUILD
+from safetensors.numpy import load
 from standin import Run, needs_standin, run_standin
 
 pytestmark = needs_standin
@@ -57,7 +58,7 @@ def images_per_gpu(run):
 
 # ---- Against the CPU back end ----
 
-FP32_TOLERANCE = 1e-3
+FP32_TOLERANCE = 1e-4
 
 
 @pytest.mark.parametrize("norm", NORMS)
@@ -87,14 +88,15 @@ def test_reduced_precision_stays_near_fp32(shared, train, settings):
     assert any("tensor_core" in name for name in run.count("cudnnBackendExecute"))
     # Rounding changes which proposals are sampled, so single terms can differ more than their sum.
     for step, expected in zip(run.steps, shared("--cpus 1").steps, strict=True):
-        assert step["loss"] == pytest.approx(expected["loss"], rel=0.05)
-        assert step["grad_norm"] == pytest.approx(expected["grad_norm"], rel=0.2)
+        assert step["loss"] == pytest.approx(expected["loss"], rel=0.02)
+        assert step["grad_norm"] == pytest.approx(expected["grad_norm"], rel=0.1)
 
 
 def test_eval_matches_the_cpu_and_is_the_same_on_any_gpus(shared, tmp_path):
     def detections(*flags):
         weights, results = shared("--gpus 0,1").folder / "last.safetensors", tmp_path / "found.json"
-        run_standin("eval", "--weights", weights, "--results", results, *flags)
+        few = ["--set", "data.builtin_val=4"]
+        run_standin("eval", "--weights", weights, "--results", results, *few, *flags)
         return json.loads(results.read_text())
 
     found, expected = detections("--gpus", "1"), detections("--cpus", "1")
@@ -188,7 +190,10 @@ def test_overflowing_fp16_steps_are_skipped_alike_everywhere(tmp_path):
     ]
     assert f"{sum(skipped)} of {steps} steps overflowed" in whole.log
 
-    train("parts", "--gpus 1", 2)
+    # Skipped steps change neither weights nor moments.
+    after_one = load(train("parts", "--gpus 1", 1).checkpoint)
+    after_two = load(train("parts", "--gpus 3,1 --resume", 2).checkpoint)
+    assert all((after_two[name] == tensor).all() for name, tensor in after_one.items())
     assert train("parts", "--gpus 2,1,0 --resume", steps).checkpoint == whole.checkpoint
 
 
@@ -216,10 +221,10 @@ def test_bad_devices_are_refused_before_data_is_read(train, gpus, settings, mach
     assert not run.contexts and not run.folder.exists()
 
 
-def test_with_no_driver_and_no_flag_the_cpu_trains(shared, train):
-    run = train("", gpus=0)
-    assert re.search("CPU replica.*no NVIDIA driver found", run.log)
-    assert run.checkpoint == shared("--cpus 1").checkpoint
+def test_with_no_driver_and_no_flag_the_cpu_trains(train):
+    run = train("", {"train.batch": 1}, gpus=0)
+    assert re.search("1 CPU replica.*no NVIDIA driver found", run.log)
+    assert len(run.steps) == 2 and run.checkpoint
 
 
 def test_too_little_memory_is_found_before_any_is_taken(train):
@@ -256,6 +261,13 @@ def test_a_failed_call_names_the_gpu_the_op_and_the_step(shared, train, function
     assert run.count("cudaStreamDestroy").total() == 6, "each worker closes its three streams"
 
 
+def test_a_failed_launch_outside_the_graph_is_named_too(shared, train):
+    last = shared("--gpus 0,1").count("cudaLaunchKernel").total()
+    run = train("--gpus 0,1", status=1, fail=f"cudaLaunchKernel:{last}")
+    assert re.search(r"step 2: gpu \d: update: ", run.log), run.log
+    assert not (run.folder / "last.safetensors").exists()
+
+
 # ---- The checks above can fail ----
 
 
@@ -284,7 +296,15 @@ def test_a_context_on_an_unlisted_gpu_is_caught(train):
 
 def test_a_swapped_stride_is_caught(shared, train):
     run = train("--gpus 0,1", mutant="swapped_strides")
-    assert worst_difference(run, shared("--cpus 1")) > 10 * FP32_TOLERANCE
+    assert worst_difference(run, shared("--cpus 1")) > 100 * FP32_TOLERANCE
+
+
+@pytest.mark.parametrize(
+    "notes, hazard", [("numerical", "not deterministic"), ("behavior", "compiled at run time")]
+)
+def test_an_unfit_cudnn_engine_is_caught(train, notes, hazard):
+    run = train("--gpus 0", mutant=f"{notes}_notes_ignored", status=-signal.SIGABRT)
+    assert f"the chosen engine is {hazard}" in run.log
 
 
 @pytest.mark.parametrize("dropped", ["gradients", "weights"])

@@ -69,11 +69,14 @@ def check_steps(run):
             assert 1 <= figures(calls)["host waits"] <= 2
         # Nobody waits for a peer during backward, so only the slower is sure to copy early.
         assert any(copies_before_backward_ends(calls) for calls in workers)
-    for gpu, calls in enumerate(steps[-1]):
+    return steps
+
+
+def print_figures(workers):
+    for gpu, calls in enumerate(workers):
         print(f"\ngpu {gpu}, per step:")
         for name, value in figures(calls).items():
             print(f"  {name:32}{value:14,}")
-    return steps
 
 
 @pytest.mark.parametrize("peers", ["direct", "none"])
@@ -81,6 +84,8 @@ def test_a_steady_step_sets_nothing_up_rarely_waits_and_copies_early(tmp_path, p
     settings = {"train.steps": 3, "train.batch": 4, "train.precision": "bf16"}
     first, second = check_steps(Run(tmp_path / "run", "--gpus 0,1", settings, peers=peers))
     assert list(map(figures, first)) == list(map(figures, second))
+    if peers == "direct":
+        print_figures(second)
 
 
 @pytest.mark.long
@@ -96,4 +101,4 @@ def test_a_full_size_step_of_res50_fpn(tmp_path):
     flags = f"--gpus 0,1 --weights none --data {data}"
     run = Run(tmp_path / "run", flags, settings, config="res50_fpn.ini", mutant="no_work")
     assert "in bf16; images up to 1344x800" in run.log
-    check_steps(run)
+    print_figures(check_steps(run)[-1])

@@ -314,7 +314,6 @@ static cublasStatus_t check_memory(const problem *p, const algorithm *a, bool re
                                                   : CUBLAS_STATUS_SUCCESS;
 }
 
-/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): A to D are taken here. */
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t descriptor,
                               const void *alpha, const void *a, cublasLtMatrixLayout_t a_layout,
                               const void *b, cublasLtMatrixLayout_t b_layout, const void *beta,

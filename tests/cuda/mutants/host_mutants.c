@@ -12,6 +12,7 @@
 WRAP(mt_gpu_backend);
 WRAP(cudaSetDevice);
 WRAP(cudnnBackendSetAttribute);
+WRAP(cudnnBackendGetAttribute);
 WRAP(cudnnBackendExecute);
 WRAP(cublasLtMatmul);
 WRAP(sim_launch);
@@ -112,6 +113,18 @@ cudnnStatus_t __wrap_cudnnBackendSetAttribute(cudnnBackendDescriptor_t descripto
         return __real_cudnnBackendSetAttribute(descriptor, name, type, count,
                                                (const int64_t[]){s[0], s[1], s[3], s[2]});
     return __real_cudnnBackendSetAttribute(descriptor, name, type, count, values);
+}
+
+cudnnStatus_t __wrap_cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor,
+                                              cudnnBackendAttributeName_t name,
+                                              cudnnBackendAttributeType_t type, int64_t room,
+                                              int64_t *count, void *values)
+{
+    const cudnnStatus_t status =
+        __real_cudnnBackendGetAttribute(descriptor, name, type, room, count, values);
+    if (name == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE && is("numerical_notes_ignored")) *count = 0;
+    if (name == CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE && is("behavior_notes_ignored")) *count = 0;
+    return status;
 }
 
 /* "no_work" traces launches and runs none, which makes a full-size step quick to count. */
