@@ -33,6 +33,7 @@ static const mt_tensor shapes[] = {{.n = 2, .h = 9, .w = 11, .c = 19},
                                    {.n = 3, .h = 2, .w = 3, .c = 131},
                                    {.n = 1, .h = 8, .w = 8, .c = 64},
                                    {.n = 2, .h = 17, .w = 15, .c = 1},
+                                   {.n = 1, .h = 17, .w = 16, .c = 8},
                                    {.n = 1, .h = 1, .w = 1, .c = 5}};
 
 typedef struct {
@@ -108,6 +109,13 @@ static void batch_norm_uses_the_statistics_of_the_batch(void **state)
         for (int options = 0; options < 4; options++)
             check_norm(b, random_array(&b->pool, mt_with_dtype(shapes[i], b->dtype), -1, 3),
                        options & 1, options & 2);
+}
+
+static void batch_norm_sums_large_maps(void **state)
+{
+    bench *b = begin(state);
+    check_norm(b, random_array(&b->pool, (mt_tensor){b->dtype, 2, 70, 65, 8}, -1, 3), true, true);
+    check_norm(b, random_array(&b->pool, (mt_tensor){b->dtype, 2, 19, 17, 72}, -1, 3), true, true);
 }
 
 static void batch_norm_survives_a_large_mean_and_no_spread(void **state)
@@ -201,6 +209,7 @@ static void batch_norm_grad_matches_finite_differences(void **state)
 static const struct CMUnitTest tests[] = {
     typed_op_test(normalize_scales_inside_and_clears_outside),
     typed_op_test(batch_norm_uses_the_statistics_of_the_batch),
+    typed_op_test(batch_norm_sums_large_maps),
     typed_op_test(batch_norm_survives_a_large_mean_and_no_spread),
     typed_op_test(batch_norm_with_relu_keeps_nan_in_its_channel),
     typed_op_test(batch_norm_grad_matches_finite_differences),

@@ -110,6 +110,7 @@ static void patches_copy_and_their_grad_is_the_adjoint(void **state)
     bench *b = begin(state);
     check_patches(b, (mt_tensor){.h = 7, .w = 10, .c = 19}, MT_MAX_LEVELS, 3, 3);
     check_patches(b, (mt_tensor){.h = 3, .w = 2, .c = 259}, 2, 2, 3);
+    check_patches(b, (mt_tensor){.h = 4, .w = 5, .c = 16}, 2, 2, 3);
     check_patches(b, (mt_tensor){.h = 5, .w = 4, .c = 32}, 1, 1, 1);
     check_patches(b, (mt_tensor){.h = 4, .w = 6, .c = 1}, 3, 2, 5);
 }
@@ -261,10 +262,19 @@ static void roi_align_grad_sums_many_boxes_in_one_place(void **state)
                     grid_boxes(&b->pool, IMAGES, 512, 8, 8, 1), (int[]){512, 0, 0});
 }
 
+static void roi_align_and_its_grad_take_boxes_of_many_cells(void **state)
+{
+    bench *b = begin(state);
+    const mt_tensor finest = {.h = 3, .w = 151, .c = 8};
+    check_roi_align(b, (mt_roi_attributes){.size = 7, .samples = 2, .finest_stride = 4}, finest, 1,
+                    scattered_boxes(&b->pool, 70, finest, 4, 4), (int[]){70, 3, 65});
+}
+
 static const struct CMUnitTest tests[] = {
     typed_op_test(patches_copy_and_their_grad_is_the_adjoint),
     typed_op_test(roi_align_samples_and_its_grad_is_the_adjoint),
     typed_op_test(roi_align_and_its_grad_treat_edges_as_torchvision_does),
+    typed_op_test(roi_align_and_its_grad_take_boxes_of_many_cells),
     typed_op_test(roi_align_grad_sums_many_boxes_in_one_place),
 };
 const topic window_topic = {tests, MT_COUNT(tests)};
