@@ -63,17 +63,15 @@ static mt_status read_value(results_reader *r, const mt_json_event *event, mt_er
                    : wrong_value(r, event, "a finite number", err);
 
     int64_t id;
-    if (!(r->field == CATEGORY_ID ? mt_json_integer(event, &id) : mt_coco_image_id(event, &id)))
-        return wrong_value(r, event, "a whole number", err);
-    if (r->field == CATEGORY_ID) {
-        r->category = id;
-        return MT_OK;
-    }
+    if (r->field == CATEGORY_ID)
+        return mt_json_integer(event, &r->category) ? MT_OK
+                                                    : wrong_value(r, event, "a whole number", err);
+    if (!mt_coco_image_id(event, &id)) return wrong_value(r, event, "a whole number or text", err);
     const ptrdiff_t image = mt_store_find_image(r->truth, id);
     if (image < 0)
         return mt_fail(err, MT_ERR_INPUT,
-                       "detection %zu: the ground truth has no image with id %" PRId64, r->number,
-                       id);
+                       "detection %zu: the ground truth has no image with id %.*s", r->number,
+                       event->length < 200 ? (int)event->length : 200, event->text);
     r->detection.image = (uint32_t)image;
     return MT_OK;
 }

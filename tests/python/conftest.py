@@ -9,6 +9,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("MTRAIN_BUILD", ROOT / "build")).resolve()
 DATA = Path(os.environ.get("MTRAIN_TEST_DATA", ROOT.parent / "shared" / "data"))
+# Read when PyTorch loads. Without huge pages a third of its time goes to page faults.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def runner(program):

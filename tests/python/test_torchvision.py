@@ -158,9 +158,12 @@ def test_bf16_gradients_are_as_good_as_autocast(tool, pictures):
     assert ours[worst] <= 2 * theirs[worst], worst
 
 
-# mtrain keeps resized pixels to 1/256 of a level, so resizing costs a little accuracy.
-@pytest.mark.parametrize(("size", "score_error", "pixels"), [(410, 1e-4, 0.01), (350, 1e-3, 0.05)])
-def test_detections(tool, pictures, fp32_pass, tmp_path, size, score_error, pixels):
+# Resized pixels are kept to 1/256 of a level. That moves boxes by hundredths of a pixel, and so may
+# turn an overlap at the NMS threshold the other way.
+@pytest.mark.parametrize(
+    ("size", "score_error", "pixels", "least"), [(410, 1e-4, 0.01, 100), (350, 1e-3, 0.05, 98)]
+)
+def test_detections(tool, pictures, fp32_pass, tmp_path, size, score_error, pixels, least):
     # An untrained head scores all boxes alike; larger last layers spread scores and deltas out.
     weights = reference.with_prefix(fp32_pass[0], "weight.")
     for layer in ("cls_score", "bbox_pred"):
@@ -182,11 +185,41 @@ def test_detections(tool, pictures, fp32_pass, tmp_path, size, score_error, pixe
     boxes = dump["boxes"].reshape(-1, 4)
     distances, twins = torch.cdist(expected["boxes"], boxes, p=float("inf")).min(1)
     score_errors = (dump["scores"].flatten()[twins] - expected["scores"]).abs()
-    print(f"boxes within {distances.max():.1e} px, scores within {score_errors.max():.1e}")
-    assert len(twins.unique()) == 100
-    assert torch.equal(dump["labels"].flatten()[twins].long(), expected["labels"])
-    assert distances.max() <= pixels
-    assert score_errors.max() <= score_error
+    same_label = dump["labels"].flatten()[twins] == expected["labels"]
+    paired = same_label & (distances <= pixels) & (score_errors <= score_error)
+    print(
+        f"{int(paired.sum())} detections within {distances[paired].max():.1e} px "
+        f"and {score_errors[paired].max():.1e} in score"
+    )
+    assert len(twins[paired].unique()) >= least
+
+
+@pytest.mark.long
+def test_without_given_kinks_fp32_is_as_near_to_fp64_as_torchvisions(tool, pictures):
+    dump, images, targets = pictures.probe(tool, "train", "train.precision=fp32")
+
+    def gradients(dtype):
+        model = reference.build(reference.with_prefix(dump, "weight."), min_size=pictures.side)
+        model.rpn.anchor_generator.register_forward_hook(
+            lambda *call: [a.to(dtype) for a in call[2]]
+        )
+        return reference.training_pass(
+            model.to(dtype),
+            [image.to(dtype) for image in images],
+            [{**target, "boxes": target["boxes"].to(dtype)} for target in targets],
+            {**dump, "proposals": dump["proposals"].to(dtype)},
+        )[1]
+
+    def median_error(name, found, expected):
+        errors = torch.tensor(list(reference.relative_errors(found, expected).values()))
+        print(f"{name}: median {errors.median():.1e}, worst {errors.max():.1e}")
+        return errors.median()
+
+    ours = reference.with_prefix(dump, "gradient.")
+    fp32, fp64 = gradients(torch.float32), gradients(torch.float64)
+    median_error("mtrain against torchvision", ours, fp32)
+    theirs = median_error("torchvision against its fp64", fp32, fp64)
+    assert median_error("mtrain against that fp64", ours, fp64) <= 2 * theirs
 
 
 @pytest.mark.parametrize("backbone", ["resnet18", "resnet34", "resnet101"])
