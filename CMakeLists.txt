@@ -60,7 +60,7 @@ foreach(layer base ops graph device cpu data models eval comm io train cli)
 endforeach()
 
 # A program links mt_gpu, after the layers above, to get mt_gpu_backend().
-if(NOT MTRAIN_CUDA STREQUAL "OFF" AND EXISTS ${PROJECT_SOURCE_DIR}/cuda/CMakeLists.txt)
+if(NOT MTRAIN_CUDA STREQUAL "OFF")
   add_subdirectory(cuda)
 endif()
 if(TARGET mt_cuda)

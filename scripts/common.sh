@@ -5,7 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # Debian's and Ubuntu's names. Of "a|b" either will do, and the first is installed.
 build_packages=(
-    gcc libc6-dev cmake ninja-build 'pkg-config|pkgconf' ca-certificates
+    gcc g++ libc6-dev cmake ninja-build 'pkg-config|pkgconf' ca-certificates
     libdnnl-dev libjpeg-dev libpng-dev libyajl-dev libexpat1-dev libssl-dev
     'libcurl4-openssl-dev|libcurl4-gnutls-dev'
 )
@@ -66,8 +66,9 @@ install_test_tools() {
     cp tests/requirements.txt "$installed"
 }
 
+# Takes a preset, then any further arguments for configuring it.
 build() {
     announce "Building the '$1' preset"
-    cmake --preset "$1" --log-level=WARNING
+    cmake --preset "$@" | sed -n '/CUDA\|cuDNN\|oneDNN/p'
     cmake --build --preset "$1"
 }

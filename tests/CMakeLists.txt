@@ -30,6 +30,6 @@ foreach(suite ${suites})
   add_subdirectory(${folder})
 endforeach()
 
-if(MT_CUDA_INCLUDE_DIRS AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt)
+if(MT_CUDA_INCLUDE_DIRS)
   add_subdirectory(cuda)
 endif()
