@@ -4,6 +4,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#ifdef __SANITIZE_THREAD__
+/* oneDNN is not instrumented, so the sanitizer sees its calls to the C library but not the atomics
+ * that order them. This leaves out those calls, and nothing of ours. */
+const char *__tsan_default_suppressions(void);
+const char *__tsan_default_suppressions(void)
+{
+    return "called_from_lib:libdnnl.so\n";
+}
+#endif
+
 static mt_status check(dnnl_status_t status, const char *what, mt_error *err)
 {
     if (status == dnnl_success) return MT_OK;

@@ -327,10 +327,22 @@ const char *mt_op_name(mt_op_kind kind)
     return ops[kind].name;
 }
 
+static mt_status check_sizes(const mt_op *op, const mt_tensor *operands, int count, mt_error *err)
+{
+    for (const mt_tensor *t = operands; t < operands + count; t++)
+        if (mt_elements(*t) > INT32_MAX)
+            return mt_fail(err, MT_ERR_INPUT,
+                           "%s: a tensor of %dx%dx%dx%d is past the limit of 2^31 elements; lower "
+                           "train.micro_batch, data.min_size or data.max_size",
+                           mt_op_name(op->kind), t->n, t->h, t->w, t->c);
+    return MT_OK;
+}
+
 mt_status mt_op_infer(mt_op *op, mt_error *err)
 {
     memset(op->out, 0, sizeof op->out);
-    if (ops[op->kind].shape(op)) return MT_OK;
+    MT_TRY(check_sizes(op, op->in, MT_MAX_INPUTS, err));
+    if (ops[op->kind].shape(op)) return check_sizes(op, op->out, MT_MAX_OUTPUTS, err);
     const mt_tensor a = op->in[0], b = op->in[1];
     return mt_fail(err, MT_ERR_INTERNAL,
                    "%s: its operands do not fit together; the first are %dx%dx%dx%d and "

@@ -88,13 +88,15 @@ typedef struct {
 } mt_fold_attributes;
 
 /* CONV: x T, filter T [k,r,s,c], bias? f32 [k], addend? -> relu?(x * filter + bias + addend), in T
- * or, with `float_output`, in f32. A filter as large as the unpadded input is a linear layer. The
- * libraries' fused ReLU may turn a NaN into 0; it keeps the infinity that precedes one.
- * CONV_DATA_GRAD: dy T, filter, addend? -> dx + addend, shaped as `x`; dx may be rounded to T
- * first. CONV_FILTER_GRAD: dy T, x -> dfilter f32 shaped as `filter`; dbias f32 [k] if
- * `bias_gradient`. Only FOLD may change a filter that a convolution has read, so a back end may
- * keep its own copy.
- */
+ * or, with `float_output`, in f32. A filter as large as the unpadded input is a linear layer.
+ *
+ * CONV_DATA_GRAD: dy T, filter, addend? -> dx + addend, shaped as `x`.
+ *
+ * CONV_FILTER_GRAD: dy T, x -> dfilter f32 shaped as `filter`; dbias f32 [k] if `bias_gradient`.
+ *
+ * Libraries compute these, and may round dx to T before the addend; those of GPUs also the bias,
+ * the product and dfilter. Their ReLU may turn a NaN into 0, but keeps the infinity that precedes
+ * one. Only FOLD may change a filter that has been read, so a back end may keep its own copy. */
 enum { MT_CONV_X, MT_CONV_FILTER, MT_CONV_BIAS, MT_CONV_ADDEND };
 enum { MT_DATA_GRAD_DY, MT_DATA_GRAD_FILTER, MT_DATA_GRAD_ADDEND };
 enum { MT_FILTER_GRAD_DY, MT_FILTER_GRAD_X };
@@ -299,7 +301,8 @@ typedef struct {
 
 const char *mt_op_name(mt_op_kind kind);
 
-/* Fills op->out from the inputs and attributes, or says why they do not fit together. */
+/* Fills op->out from the inputs and attributes, or says why they do not fit together. An operand of
+ * 2^31 elements or more is an input error, as kernels count in 32 bits. */
 mt_status mt_op_infer(mt_op *op, mt_error *err);
 
 /* Whether `output` may be given the same memory as `input`. Back ends handle both cases. */

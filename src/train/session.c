@@ -72,6 +72,7 @@ static mt_status check_memory(void *context, mt_error *err)
     const mt_session *session = context;
     const mt_devices *devices = &session->devices;
     const bool gpus = mt_devices_are_gpus(devices);
+    const double reserve = gpus ? 256e6 : 0; /* for kernels that the libraries load on first use */
     for (int rank = 0; rank < devices->count; rank++) {
         double model = 0, activations = 0;
         for (int other = 0; other < devices->count; other++)
@@ -80,15 +81,15 @@ static mt_status check_memory(void *context, mt_error *err)
                 activations += (double)session->memory[other].activations;
             }
         const double available = (double)session->memory[rank].free;
-        if (model + activations > available)
+        const double needed = model + activations + reserve;
+        if (needed > available)
             return mt_fail(err, MT_ERR_INPUT,
                            "%s: not enough memory: %s is needed (%s for the model, %s for "
                            "activations) and %s is free; lower train.micro_batch, data.min_size or "
                            "data.max_size%s",
-                           gpus ? session->memory[rank].name : "the host",
-                           mt_bytes(model + activations).text, mt_bytes(model).text,
-                           mt_bytes(activations).text, mt_bytes(available).text,
-                           gpus ? "" : ", or --cpus");
+                           gpus ? session->memory[rank].name : "the host", mt_bytes(needed).text,
+                           mt_bytes(model).text, mt_bytes(activations).text,
+                           mt_bytes(available).text, gpus ? "" : ", or --cpus");
     }
     return MT_OK;
 }

@@ -58,3 +58,11 @@ def test_only_the_cpu_back_end_sees_onednn():
         seeing |= more
     assert seeing
     assert not [file for file in seeing if not file.startswith("src/cpu/")]
+
+
+def test_nothing_outside_cuda_sees_its_headers():
+    assert not [
+        (file, header)
+        for file, _, header, quoted in includes()
+        if not quoted and header.startswith(("cuda", "cudnn", "cublas", "curand"))
+    ]

@@ -260,6 +260,19 @@ def test_an_unusable_output_folder_is_found_at_the_start(mtrain, tmp_path):
         assert str(out).removesuffix("/run") in log and "--out" in log and "images" not in log
 
 
+@pytest.mark.parametrize(
+    ("settings", "part"),
+    [
+        (("train.micro_batch=1024", "data.min_size=2048"), "past the limit of 2^31 elements"),
+        (("train.micro_batch=16", "data.min_size=4096"), "not enough memory"),
+    ],
+)
+def test_a_plan_that_cannot_fit_is_refused_before_it_takes_memory(mtrain, tmp_path, settings, part):
+    sizes = ("train.batch=1024", "data.max_size=4096", "train.precision=fp32")
+    log = train(mtrain, tmp_path, *sizes, *settings, cpus=64, status=2).stderr
+    assert part in log and "train.micro_batch" in log
+
+
 def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(mtrain, tmp_path):
     settings = ("train.lr=1000", "train.clip_norm=0", "train.warmup=0", "checkpoint.every=1")
     log = train(mtrain, tmp_path, *RECIPES["frozen norm and SGD"], *settings, status=1).stderr
