@@ -15,7 +15,7 @@ typedef struct {
 
 extern const card turing, ampere, hopper;
 
-void deviceless_open(mt_cuda_planner *planner, const card *described);
+void deviceless_open(mt_cuda_planner *planner, const card *c);
 void deviceless_close(mt_cuda_planner *planner);
 
 #endif

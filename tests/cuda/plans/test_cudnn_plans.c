@@ -38,7 +38,7 @@ static void end(bench *b)
 /* The plan stays acquired, so that the cache ends up with each distinct one. */
 static mt_status plan(bench *b, mt_op op, mt_cuda_conv **conv, mt_error *err)
 {
-    MT_TRY(mt_op_infer(&op, err));
+    assert_int_equal(mt_op_infer(&op, err), MT_OK);
     return mt_cuda_conv_acquire(&b->cache, &b->planner, &op, conv, err);
 }
 
