@@ -5,7 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # Debian's and Ubuntu's names. Of "a|b" either will do, and the first is installed.
 build_packages=(
-    gcc g++ libc6-dev cmake ninja-build 'pkg-config|pkgconf' ca-certificates
+    gcc g++ libc6-dev cmake ninja-build ca-certificates
     libdnnl-dev libjpeg-dev libpng-dev libyajl-dev libexpat1-dev libssl-dev
     'libcurl4-openssl-dev|libcurl4-gnutls-dev'
 )
