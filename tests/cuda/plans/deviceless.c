@@ -3,11 +3,14 @@
 #include "descriptors.h"
 #include "support/support.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 
-const card turing = {"Tesla T4", 75, 40, 16, 1024, 64, 0, 4, 16, 1590, 5001};
-const card ampere = {"NVIDIA A100-SXM4-80GB", 80, 108, 32, 2048, 163, 1024, 40, 80, 1410, 1593};
-const card hopper = {"NVIDIA H100 80GB HBM3", 90, 132, 32, 2048, 227, 1024, 50, 80, 1980, 2619};
+const card turing = {"Tesla T4", 75, 40, 16, 1024, 64, 0, 4, 16, 256, 1590, 5001};
+const card ampere = {
+    "NVIDIA A100-SXM4-80GB", 80, 108, 32, 2048, 163, 1024, 40, 80, 5120, 1410, 1593};
+const card hopper = {
+    "NVIDIA H100 80GB HBM3", 90, 132, 32, 2048, 227, 1024, 50, 80, 5120, 1980, 2619};
 
 /* The library's functions take no context of ours. */
 static mt_cuda_libraries real;
@@ -47,6 +50,8 @@ static cublasStatus_t no_algorithm(cublasLtHandle_t handle, cublasLtMatmulDesc_t
 void deviceless_open(mt_cuda_planner *planner, const card *c)
 {
     mt_error err;
+    /* Newer cuDNNs link to the driver's library. The toolkit's empty one satisfies them. */
+    if (!dlopen("libcuda.so.1", RTLD_LAZY)) (void)dlopen(MT_DRIVER_STUB, RTLD_LAZY);
     assert_ok(mt_cuda_libraries_load(&real, &err));
     *planner = (mt_cuda_planner){.call = real, .workspace_limit = MT_CUDA_WORKSPACE_LIMIT};
     planner->call.cudnnBackendSetAttribute = set_attribute;
@@ -63,10 +68,12 @@ void deviceless_open(mt_cuda_planner *planner, const card *c)
         "\"maxRegistersPerSM\": 65536, \"maxSharedMemoryPerBlock\": 49152, "
         "\"maxSharedMemoryPerBlockOptin\": %d, \"reservedSharedMemoryPerBlock\": %d, "
         "\"l2CacheSize\": %d, \"totalGlobalMem\": %lld, \"smClockRateKHz\": %d, "
-        "\"memClockRateKHz\": %d}",
+        "\"memClockRateKHz\": %d, \"memoryBusWidth\": %d, \"smCountOrigin\": 0, "
+        "\"oversizedSharedMemoryPerBlock\": 0}",
         c->name, 10 * c->architecture, CUDART_VERSION, c->processors, c->blocks_per_processor,
         c->threads_per_processor, c->shared_kib << 10, c->reserved_shared_bytes, c->l2_mib << 20,
-        (long long)c->memory_gib << 30, 1000 * c->clock_mhz, 1000 * c->memory_clock_mhz);
+        (long long)c->memory_gib << 30, 1000 * c->clock_mhz, 1000 * c->memory_clock_mhz,
+        c->bus_bits);
     const mt_attribute attributes[] = {MT_SET(DEVICEPROP_JSON_REPRESENTATION, CHAR, length, json)};
     owned = (mt_descriptors){.call = &real};
     description = MT_MAKE(&owned, DEVICEPROP, attributes);

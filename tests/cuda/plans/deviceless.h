@@ -10,7 +10,8 @@
 typedef struct {
     const char *name;
     int architecture, processors, blocks_per_processor, threads_per_processor;
-    int shared_kib, reserved_shared_bytes, l2_mib, memory_gib, clock_mhz, memory_clock_mhz;
+    int shared_kib, reserved_shared_bytes, l2_mib, memory_gib, bus_bits;
+    int clock_mhz, memory_clock_mhz;
 } card;
 
 extern const card turing, ampere, hopper;
