@@ -69,6 +69,6 @@ install_test_tools() {
 # Takes a preset, then any further arguments for configuring it.
 build() {
     announce "Building the '$1' preset"
-    cmake --preset "$@" | sed -n '/CUDA\|cuDNN\|oneDNN/p'
+    cmake --preset "$@" | sed -n '/^-- .*\(CUDA \|cuDNN\|oneDNN\)/p'
     cmake --build --preset "$1"
 }

@@ -7,42 +7,34 @@ typedef struct {
     bool first_pass;
 } term_rule;
 
-/* Both return whether a term was out of bounds. */
-MT_INLINE int add_fixed(int64_t *restrict sums, const float *restrict gradient, size_t count,
-                        term_rule rule, bool first_pass)
+/* Returns whether a term was out of bounds. */
+MT_INLINE int add_run(void *restrict sums, const float *restrict gradient, size_t count,
+                      term_rule rule, bool fixed, bool first_pass)
 {
     int faulty = 0;
     for (size_t i = 0; i < count; i++) {
         const float term = gradient[i] * rule.scale;
         const bool sound = fabsf(term) <= rule.limit;
         faulty |= !sound;
-        sums[i] = (first_pass ? 0 : sums[i]) + mt_to_fixed(sound ? term : 0);
+        if (fixed)
+            ((int64_t *)sums)[i] =
+                (first_pass ? 0 : ((int64_t *)sums)[i]) + mt_to_fixed(sound ? term : 0);
+        else
+            ((float *)sums)[i] = (first_pass ? 0 : ((float *)sums)[i]) + (sound ? term : 0);
     }
     return faulty;
 }
 
-MT_INLINE int add_floats(float *restrict sums, const float *restrict gradient, size_t count,
-                         term_rule rule, bool first_pass)
-{
-    int faulty = 0;
-    for (size_t i = 0; i < count; i++) {
-        const float term = gradient[i] * rule.scale;
-        const bool sound = fabsf(term) <= rule.limit;
-        faulty |= !sound;
-        sums[i] = (first_pass ? 0 : sums[i]) + (sound ? term : 0);
-    }
-    return faulty;
-}
-
-/* Spelt out so that the first pass never reads the sums. */
+/* Spelt out so that each case is its own loop, and the first pass never reads the sums. */
 MT_INLINE int add_terms(void *sums, mt_dtype dtype, size_t at, const float *gradient, size_t count,
                         term_rule rule)
 {
+    sums = (char *)sums + at * mt_dtype_size(dtype);
     if (dtype == MT_I64)
-        return rule.first_pass ? add_fixed((int64_t *)sums + at, gradient, count, rule, true)
-                               : add_fixed((int64_t *)sums + at, gradient, count, rule, false);
-    return rule.first_pass ? add_floats((float *)sums + at, gradient, count, rule, true)
-                           : add_floats((float *)sums + at, gradient, count, rule, false);
+        return rule.first_pass ? add_run(sums, gradient, count, rule, true, true)
+                               : add_run(sums, gradient, count, rule, true, false);
+    return rule.first_pass ? add_run(sums, gradient, count, rule, false, true)
+                           : add_run(sums, gradient, count, rule, false, false);
 }
 
 MT_VECTORISED static void accumulate_rows(const mt_cpu_call *call, size_t begin, size_t end,

@@ -60,18 +60,24 @@ void *mt_program_address(const mt_program *program, const mt_regions *regions, m
     return value ? (char *)regions->at[info->region] + info->offset : NULL;
 }
 
+mt_operands mt_program_operands(const mt_program *program, const mt_regions *regions, size_t node)
+{
+    const mt_node *at = &program->graph->nodes[node];
+    mt_operands operands = {.workspace =
+                                (char *)regions->at[MT_REGION_ARENA] + program->workspaces[node]};
+    for (int i = 0; i < MT_MAX_INPUTS; i++)
+        operands.in[i] = mt_program_address(program, regions, at->in[i]);
+    for (int o = 0; o < MT_MAX_OUTPUTS; o++)
+        operands.out[o] = mt_program_address(program, regions, at->out[o]);
+    return operands;
+}
+
 mt_status mt_program_run(const mt_program *program, const mt_regions *regions, size_t begin,
                          size_t end, mt_error *err)
 {
     mt_device *device = program->device;
     for (size_t n = begin; n < end; n++) {
-        const mt_node *node = &program->graph->nodes[n];
-        mt_operands operands;
-        for (int i = 0; i < MT_MAX_INPUTS; i++)
-            operands.in[i] = mt_program_address(program, regions, node->in[i]);
-        for (int o = 0; o < MT_MAX_OUTPUTS; o++)
-            operands.out[o] = mt_program_address(program, regions, node->out[o]);
-        operands.workspace = (char *)regions->at[MT_REGION_ARENA] + program->workspaces[n];
+        const mt_operands operands = mt_program_operands(program, regions, n);
         if (device->backend->launch(device, MT_STREAM_COMPUTE, program->kernels[n], &operands,
                                     err) != MT_OK)
             return blame(program, n, err);

@@ -29,6 +29,7 @@ void mt_program_free(mt_program *program);
 mt_status mt_program_run(const mt_program *program, const mt_regions *regions, size_t begin,
                          size_t end, mt_error *err);
 
+mt_operands mt_program_operands(const mt_program *program, const mt_regions *regions, size_t node);
 /* NULL for MT_NO_VALUE. */
 void *mt_program_address(const mt_program *program, const mt_regions *regions, mt_value value);
 

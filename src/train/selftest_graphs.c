@@ -66,16 +66,10 @@ static mt_status build_model(walk *w, const char *changes, mt_precision precisio
 
 static mt_status walk_program(walk *w, const mt_program *program, mt_error *err)
 {
-    const mt_regions *regions = &w->replica.regions;
     for (size_t n = 0; n < program->graph->node_count; n++) {
-        const mt_node *node = &program->graph->nodes[n];
-        mt_operands at = {.workspace =
-                              (char *)regions->at[MT_REGION_ARENA] + program->workspaces[n]};
-        for (int i = 0; i < MT_MAX_INPUTS; i++)
-            at.in[i] = mt_program_address(program, regions, node->in[i]);
-        for (int o = 0; o < MT_MAX_OUTPUTS; o++)
-            at.out[o] = mt_program_address(program, regions, node->out[o]);
-        MT_TRY(mt_selftest_op(w->bench, &node->op, program->kernels[n], &at, err));
+        const mt_operands at = mt_program_operands(program, &w->replica.regions, n);
+        MT_TRY(
+            mt_selftest_op(w->bench, &program->graph->nodes[n].op, program->kernels[n], &at, err));
     }
     return MT_OK;
 }

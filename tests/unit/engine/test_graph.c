@@ -139,7 +139,8 @@ static void check_toy_gradients(bool fuse)
     for (size_t i = 0; i < MT_COUNT(batch->x); i++)
         batch->x[i] = (float)(2 * mt_random_uniform(&random) - 1);
     batch->labels[0] = 2;
-    *(mt_pass_controls *)regions.at[MT_REGION_CONTROLS] = (mt_pass_controls){.first_pass = 1};
+    *(mt_pass_controls *)regions.at[MT_REGION_CONTROLS] =
+        (mt_pass_controls){.first_pass = 1, .loss_scale = 64};
     for (size_t i = 0; i < params.param_count; i++)
         mt_param_initialise(&params.params[i], 7, regions.at[MT_REGION_WEIGHTS]);
     check_slopes(&params, fold, step, &regions);
