@@ -6,6 +6,7 @@
 
 #include <math.h>
 #include <stdint.h>
+#include <string.h>
 
 /* Gradients are summed as 64-bit fixed point, because integer sums do not depend on order. */
 #define MT_FIXED_ONE 68719476736.0F /* 2^36 */
@@ -18,7 +19,19 @@ MT_INLINE float mt_fixed_limit(int terms)
 
 MT_INLINE int64_t mt_to_fixed(float value)
 {
+#ifdef __CUDACC__
     return (int64_t)rintf(value * MT_FIXED_ONE);
+#else
+    /* The same number, in steps that compilers vectorise: adding `shift` to a double rounds it to a
+     * whole number and leaves that in its low bits. The upper and lower 32 bits go separately. */
+    const double shift = 0x1.8p52, scaled = (double)value * MT_FIXED_ONE;
+    const double high = scaled * 0x1p-32 + shift, low = scaled - (high - shift) * 0x1p32 + shift;
+    uint64_t high_bits, low_bits, shift_bits;
+    memcpy(&high_bits, &high, sizeof high);
+    memcpy(&low_bits, &low, sizeof low);
+    memcpy(&shift_bits, &shift, sizeof shift);
+    return (int64_t)((high_bits << 32) + (low_bits - shift_bits));
+#endif
 }
 
 enum {

@@ -51,7 +51,8 @@ static void toy_network(mt_graph *g)
                                  mt_graph_external(g, MT_REGION_BATCH, offsetof(toy_batch, labels),
                                                    mt_list(MT_I32, 1, ROWS, 1)),
                                  mt_graph_external(g, MT_REGION_BATCH, offsetof(toy_batch, deltas),
-                                                   mt_list(MT_F32, 1, ROWS, 4))}};
+                                                   mt_list(MT_F32, 1, ROWS, 4)),
+                                 MT_NO_VALUE, mt_graph_controls(g)}};
     mt_graph_name_loss(g, mt_graph_add(g, &loss).at[MT_LOSS_OUT_TERMS], 0, "loss");
 }
 
