@@ -6,12 +6,6 @@ import pytest
 import runs
 
 
-def test_the_demo_learns_in_a_fraction_of_its_steps(mtrain, tmp_path):
-    settings = ["train.steps=200", "eval.every=100%"]
-    report = mtrain(*runs.arguments(tmp_path, settings, "demo.ini"), "--cpus", 2, "--json").stdout
-    assert json.loads(report)["ap50"] >= 0.8
-
-
 def test_res50_fpn_says_when_it_uses_the_built_in_set(mtrain, tmp_path):
     settings = ["train.steps=1", "train.batch=2", "data.min_size=128", "eval.every=never"]
     log = mtrain(*runs.arguments(tmp_path, settings, "res50_fpn.ini"), "--cpus", 2).stderr
@@ -19,8 +13,7 @@ def test_res50_fpn_says_when_it_uses_the_built_in_set(mtrain, tmp_path):
     (tmp_path / "last.safetensors").unlink()
 
 
-@pytest.mark.long
-def test_the_whole_demo(mtrain, tmp_path):
+def test_the_demo_learns(mtrain, tmp_path):
     report = mtrain("--cfg", "demo.ini", "--out", tmp_path, "--cpus", 2, "--json").stdout
     assert json.loads(report)["ap50"] >= 0.8
 

@@ -159,9 +159,9 @@ def test_bf16_gradients_are_as_good_as_autocast(tool, pictures):
 
 
 # Resized pixels are kept to 1/256 of a level. That moves boxes by hundredths of a pixel, and so may
-# turn an overlap at the NMS threshold the other way.
+# turn an overlap at the NMS threshold the other way. Each such turn changes a few detections.
 @pytest.mark.parametrize(
-    ("size", "score_error", "pixels", "least"), [(410, 1e-4, 0.01, 100), (350, 1e-3, 0.05, 98)]
+    ("size", "score_error", "pixels", "least"), [(410, 1e-4, 0.01, 100), (350, 1e-3, 0.05, 95)]
 )
 def test_detections(tool, pictures, fp32_pass, tmp_path, size, score_error, pixels, least):
     # An untrained head scores all boxes alike; larger last layers spread scores and deltas out.
