@@ -74,7 +74,8 @@ def time_mtrain(options: argparse.Namespace, data: Path, accumulate: str) -> Tim
 def time_torchvision(
     options: argparse.Namespace, data: Path, ranks: int, switches: list[str]
 ) -> Timing:
-    command = [sys.executable, str(Path(__file__).with_name("torchvision_step.py")), *switches]
+    script = str(Path(__file__).with_name("torchvision_step.py"))
+    command = [sys.executable, "-Wignore::FutureWarning", script, *switches]
     command += [f"--data={data}", f"--weights={options.weights}", f"--size={options.size}"]
     command += [f"--steps={options.warmup + options.steps}"]
     command += [f"--threads={4 if options.gpus else options.cpus // ranks}"]
