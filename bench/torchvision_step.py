@@ -72,7 +72,7 @@ def main() -> None:
     images, targets = (list(part) for part in zip(*samples[rank::ranks], strict=True))
     model = build_model(options.weights, classes, options.size).to(device).train()
     if options.channels_last:
-        model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model = model.to(memory_format=torch.channels_last)
     if ranks > 1:
         store = f"file://{options.data / 'rendezvous'}"
         distributed.init_process_group("nccl" if on_gpu else "gloo", store, None, ranks, rank)

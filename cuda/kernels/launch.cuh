@@ -1,4 +1,4 @@
-/* launch.cuh: the one way to start a kernel, so that the tests' simulator can run the same source. */
+/* launch.cuh: the one way to start a kernel, so that a simulator can run the same source. */
 #ifndef MT_CUDA_LAUNCH_CUH
 #define MT_CUDA_LAUNCH_CUH
 
@@ -7,7 +7,8 @@
 /* `grid` and `block` convert to dim3 and are never empty. Shared memory is static. Put a kernel
  * with several template arguments in parentheses. */
 #ifndef MT_LAUNCH
-#define MT_LAUNCH(kernel, grid, block, stream, ...) kernel<<<(grid), (block), 0, (stream)>>>(__VA_ARGS__)
+#define MT_LAUNCH(kernel, grid, block, stream, ...)                                                \
+    kernel<<<(grid), (block), 0, (stream)>>>(__VA_ARGS__)
 #endif
 
 constexpr int WARP = 32;

@@ -8,4 +8,7 @@
 /* NULL in a build without one. */
 const mt_backend *mt_gpu_backend(void);
 
+#define MT_NO_GPU_BACKEND                                                                          \
+    "this build has no CUDA back end; build it where CUDA and cuDNN are installed, or use --cpus"
+
 #endif

@@ -19,7 +19,7 @@ typedef struct {
 static inline size_t mt_dtype_size(mt_dtype dtype)
 {
     switch (dtype) {
-    case MT_ABSENT: return 0;
+    case MT_ABSENT:
     case MT_U8: return 1;
     case MT_U16:
     case MT_F16:
@@ -61,7 +61,7 @@ static inline size_t mt_elements(mt_tensor tensor)
 
 static inline size_t mt_tensor_bytes(mt_tensor tensor)
 {
-    return mt_elements(tensor) * mt_dtype_size(tensor.dtype);
+    return tensor.dtype == MT_ABSENT ? 0 : mt_elements(tensor) * mt_dtype_size(tensor.dtype);
 }
 
 static inline bool mt_same_tensor(mt_tensor a, mt_tensor b)

@@ -73,7 +73,7 @@ static mt_status choose_gpus(mt_devices *devices, const char *list, bool may_sha
 {
     int found;
     *devices = (mt_devices){.backend = mt_gpu_backend()};
-    if (!devices->backend) return mt_fail(err, MT_ERR_INPUT, "this build has no CUDA back end");
+    if (!devices->backend) return mt_fail(err, MT_ERR_INPUT, MT_NO_GPU_BACKEND);
     MT_TRY(devices->backend->count(&found, err));
     if (found == 0) return mt_fail(err, MT_ERR_INPUT, "found 0 GPUs");
 

@@ -45,6 +45,21 @@ static mt_status worker_main(mt_team *team, int rank, void *context, mt_error *e
     return status;
 }
 
+/* The size that a checkpoint was evaluated at holds until the job asks for another. */
+static mt_status apply_job(mt_session *session, mt_error *err)
+{
+    mt_config *config = &session->config;
+    const mt_number_list trained = config->data.min_size, *asked = &config->data.min_size;
+    const int evaluated = config->eval.min_size;
+    config->eval.min_size = MT_AUTO;
+    MT_TRY(mt_session_configure(session, err));
+    bool resized = asked->count > 0 && asked->count != trained.count;
+    for (int i = 0; i < asked->count && !resized; i++)
+        resized = asked->values[i] != trained.values[i];
+    if (config->eval.min_size == MT_AUTO && !resized) config->eval.min_size = evaluated;
+    return MT_OK;
+}
+
 /* A checkpoint's own config comes first, so that --cfg and --set can change parts of it. */
 static mt_status configure(evaluation *e, mt_error *err)
 {
@@ -65,10 +80,7 @@ static mt_status configure(evaluation *e, mt_error *err)
                        "%s: not an mtrain checkpoint, so --cfg must describe its model",
                        job->weights);
     }
-    const int trained_size = config->eval.min_size;
-    MT_TRY(mt_session_configure(e->session, err));
-    if (config->eval.min_size == MT_AUTO) config->eval.min_size = trained_size;
-    return MT_OK;
+    return apply_job(e->session, err);
 }
 
 static mt_status check_results_path(const char *path, mt_error *err)

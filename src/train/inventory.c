@@ -41,9 +41,8 @@ static mt_status list_gpus(const char *gpus, mt_config *config, mt_devices *devi
     if (gpus) return mt_devices_choose(devices, &(mt_job){.gpus = gpus}, config, 1, err);
     int found = 0;
     const mt_backend *backend = mt_gpu_backend();
-    const mt_status status = backend
-                                 ? backend->count(&found, err)
-                                 : mt_fail(err, MT_ERR_INPUT, "this build has no CUDA back end");
+    const mt_status status =
+        backend ? backend->count(&found, err) : mt_fail(err, MT_ERR_INPUT, MT_NO_GPU_BACKEND);
     if (status != MT_OK) keep_message(inventory->absence, err);
     devices->count = status == MT_OK ? mt_min_int(found, MT_MAX_DEVICES) : 0;
     for (int i = 0; i < devices->count; i++)

@@ -5,6 +5,9 @@
 /* What `train.epochs = auto` means: a small data set needs more passes to get enough steps. */
 enum { AUTO_EPOCHS = 12, AUTO_LEAST_STEPS = 300 };
 
+/* Keeps a short trial of a config from spending its time on checkpoints and evaluations. */
+enum { LEAST_STEPS_OF_A_SHARE = 25 };
+
 /* Keeps 3 epochs of 10/3 steps from being 11 steps. */
 static const double slack = 1e-6;
 
@@ -51,6 +54,7 @@ double mt_schedule_rate(const mt_schedule *schedule, int64_t done)
 bool mt_schedule_due(const mt_schedule *schedule, mt_span every, int64_t step)
 {
     if (every.unit == MT_SPAN_NEVER) return false;
-    const double period = in_steps(schedule, every), at = (double)step + slack;
+    const double least = every.unit == MT_SPAN_PERCENT ? LEAST_STEPS_OF_A_SHARE : 0;
+    const double period = fmax(in_steps(schedule, every), least), at = (double)step + slack;
     return step == schedule->steps || floor(at / period) > floor((at - 1) / period);
 }

@@ -198,6 +198,29 @@ def test_evaluation_is_the_same_on_any_number_of_workers(mtrain, finished, tmp_p
     assert report["ap50"] == runs.lines(finished)[-1]["ap50"]
 
 
+def test_evaluation_keeps_the_trained_size_unless_given_another(mtrain, finished, tmp_path):
+    def results(*settings):
+        flags = [f"--set={setting}" for setting in ("data.builtin_val=2", *settings)]
+        weights = ("--weights", finished / "last.safetensors")
+        mtrain("eval", *weights, "--cpus", 1, "--results", tmp_path / "results.json", *flags)
+        return (tmp_path / "results.json").read_text()
+
+    assert results() == results("data.min_size=auto") == results("eval.min_size=64")
+    assert results() != results("data.min_size=32") == results("eval.min_size=32")
+
+
+def test_periods_in_epochs_and_in_shares_of_the_run(mtrain, tmp_path):
+    def evaluated(every, steps):
+        small = ("train.batch=2", "data.builtin_train=5", "data.builtin_val=1")
+        settings = (*small, f"eval.every={every}", f"train.steps={steps}")
+        train(mtrain, tmp_path, *settings, cpus=1, flags=["--overwrite"])
+        return [line["step"] for line in runs.lines(tmp_path) if "ap" in line]
+
+    assert evaluated("1 epoch", 9) == [3, 5, 8, 9]
+    assert evaluated("50%", 54) == [27, 54]
+    assert evaluated("1%", 27) == [25, 27]
+
+
 def test_eval_and_score_agree_on_real_images(mtrain, shared_data, tmp_path):
     data = shared_data("bccd")
     train(mtrain, tmp_path, "train.steps=30", flags=["--data", data])

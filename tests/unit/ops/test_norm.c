@@ -29,12 +29,10 @@ static void normalize_scales_inside_and_clears_outside(void **state)
 }
 
 static const float eps = 1e-5F;
-static const mt_tensor shapes[] = {{.n = 2, .h = 9, .w = 11, .c = 19},
-                                   {.n = 3, .h = 2, .w = 3, .c = 131},
-                                   {.n = 1, .h = 8, .w = 8, .c = 64},
-                                   {.n = 2, .h = 17, .w = 15, .c = 1},
-                                   {.n = 1, .h = 17, .w = 16, .c = 8},
-                                   {.n = 1, .h = 1, .w = 1, .c = 5}};
+static const mt_tensor shapes[] = {
+    {.n = 2, .h = 9, .w = 11, .c = 19}, {.n = 3, .h = 2, .w = 3, .c = 131},
+    {.n = 1, .h = 8, .w = 8, .c = 64},  {.n = 2, .h = 17, .w = 15, .c = 1},
+    {.n = 1, .h = 17, .w = 16, .c = 8}, {.n = 1, .h = 1, .w = 1, .c = 5}};
 
 typedef struct {
     double rows, mean, variance, inverse_spread;
