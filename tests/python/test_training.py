@@ -81,24 +81,25 @@ def test_several_threads_per_replica(mtrain, tmp_path):
     assert digest(tmp_path / "1") == digest(tmp_path / "2")
 
 
-def test_stopping_and_resuming_on_other_counts_changes_nothing(mtrain, tmp_path):
-    settings = ("train.steps=120", "eval.every=25", "checkpoint.every=20")
+def test_stopping_and_resuming_on_other_counts_changes_nothing(mtrain, finished, tmp_path):
+    # Long enough, in a build of any speed, to be still running when a signal comes.
+    total = 80 + int(2 / min(line["step_seconds"] for line in runs.steps(finished)))
+    settings = (f"train.steps={total}", "eval.every=25", "checkpoint.every=20")
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     train(mtrain, whole, *settings)
 
-    for step, cpus, stop in [
-        (3, 3, signal.SIGINT),
-        (25, 1, signal.SIGTERM),
-        (52, 4, signal.SIGKILL),
-    ]:
+    done = 0
+    stops = [(3, 3, signal.SIGINT), (21, 1, signal.SIGTERM), (27, 4, signal.SIGKILL)]
+    for more, cpus, stop in stops:
         process = runs.start(mtrain, broken, *settings, cpus=cpus, flags=["--resume"])
-        runs.wait_for_step(process, broken, max(step, 1))
+        runs.wait_for_step(process, broken, done + more)
         process.send_signal(stop)
         log = process.communicate(timeout=120)[1]
         assert process.returncode == (-stop if stop == signal.SIGKILL else 128 + stop), log
+        done = len(runs.steps(broken))
         if stop != signal.SIGKILL:
             with safe_open(broken / "last.safetensors", "np") as file:
-                assert int(file.metadata()["mtrain.step"]) == len(runs.steps(broken)) < 120
+                assert int(file.metadata()["mtrain.step"]) == done < total
             command = shlex.split(log.split("To resume: ")[1])
 
     subprocess.run(command, check=True, capture_output=True)
