@@ -1,6 +1,7 @@
 #include "cpu/onednn.h"
 
 #include <oneapi/dnnl/dnnl_debug.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -13,6 +14,10 @@ const char *__tsan_default_suppressions(void)
     return "called_from_lib:libdnnl.so\n";
 }
 #endif
+
+/* oneDNN 2.6 adds to a global table of its own, with no lock, when it looks for a bf16 reorder.
+ * Convolutions may hold reorders, so one thread at a time describes either. */
+static pthread_mutex_t describing = PTHREAD_MUTEX_INITIALIZER;
 
 static mt_status check(dnnl_status_t status, const char *what, mt_error *err)
 {
@@ -219,7 +224,9 @@ mt_status mt_onednn_convolution(const mt_onednn *library, const mt_conv_problem 
                                 dnnl_primitive_t *out, mt_error *err)
 {
     dnnl_primitive_desc_t description;
+    pthread_mutex_lock(&describing);
     const dnnl_status_t status = describe_problem(&description, library->engine, problem);
+    pthread_mutex_unlock(&describing);
     return check(status ? status : create_primitive(out, description), "plan a convolution", err);
 }
 
@@ -227,8 +234,10 @@ mt_status mt_onednn_reorder(const mt_onednn *library, mt_const_layout from, mt_c
                             dnnl_primitive_t *out, mt_error *err)
 {
     dnnl_primitive_desc_t description;
+    pthread_mutex_lock(&describing);
     const dnnl_status_t status = dnnl_reorder_primitive_desc_create(
         &description, from, library->engine, to, library->engine, NULL);
+    pthread_mutex_unlock(&describing);
     return check(status ? status : create_primitive(out, description), "plan a reorder", err);
 }
 
