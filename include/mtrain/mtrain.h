@@ -6,6 +6,7 @@
 #define MTRAIN_MTRAIN_H
 
 #include "mtrain/metrics.h"
+#include "mtrain/ranks.h"
 #include "mtrain/status.h"
 
 #include <stdbool.h>
@@ -28,6 +29,15 @@ typedef struct {
     /* Polled from any thread, with log.user. Once it is true the call returns MT_STOPPED soon;
      * training finishes its step and saves first. */
     bool (*should_stop)(void *user);
+    /* Polled likewise, and true once for each request: to save a checkpoint after this step, and to
+     * log what every thread is doing. */
+    bool (*should_save)(void *user);
+    bool (*should_report)(void *user);
+    /* Called on a thread of its own when the job is stuck where it cannot be woken, so that the
+     * call may never return. It should say why and end the process without running exit handlers.
+     */
+    void (*give_up)(void *user, const mt_error *why);
+    mt_ranks *ranks; /* the job's other processes, each of which makes the same call; or NULL */
 } mt_job;
 
 typedef struct {
@@ -35,6 +45,7 @@ typedef struct {
     const char *out; /* the run's folder; by default runs/<name of the config> */
     bool resume;     /* go on from the folder's last checkpoint */
     bool overwrite;  /* replace a run that the folder holds */
+    bool profile;    /* log the time of each op and phase, and write trace.json in the folder */
 } mt_train_options;
 
 /* `metrics` gets the validation result of the final weights; its `images` is 0 without one. */

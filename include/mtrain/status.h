@@ -17,7 +17,8 @@ typedef enum {
     MT_ERR_DEVICE,  /* a device or its library failed */
     MT_ERR_NUMERIC, /* a loss or gradient is not finite */
     MT_ERR_INTERNAL,
-    MT_STOPPED /* the caller asked to stop */
+    MT_STOPPED,    /* the caller asked to stop */
+    MT_ERR_STALLED /* a thread or a rank stopped making progress, or a rank is gone */
 } mt_status;
 
 /* Filled whenever a function returns anything but MT_OK. */

@@ -41,6 +41,8 @@ typedef enum { MT_RESIZE_BILINEAR, MT_RESIZE_ANTIALIAS } mt_resize_kind;
 typedef enum { MT_OPTIMIZER_SGD, MT_OPTIMIZER_ADAMW } mt_optimizer_kind;
 typedef enum { MT_SCHEDULE_CONSTANT, MT_SCHEDULE_STEP, MT_SCHEDULE_COSINE } mt_schedule_kind;
 typedef enum { MT_ACCUMULATE_EXACT, MT_ACCUMULATE_FP32 } mt_accumulate_kind;
+typedef enum { MT_WIRE_EXACT, MT_WIRE_16BIT, MT_WIRE_1BIT } mt_wire_kind;
+typedef enum { MT_METRIC_AP, MT_METRIC_AP50, MT_METRIC_AP75, MT_METRIC_AR } mt_metric_kind;
 typedef enum {
     MT_PRECISION_AUTO,
     MT_PRECISION_FP32,
@@ -91,6 +93,9 @@ typedef struct {
     bool aspect_grouping;
     int pad_to;  /* training images are padded to a multiple of this; or MT_AUTO */
     int loaders; /* threads; or MT_AUTO */
+    bool scaled_jpeg;
+    double cache_mb;
+    int skip_unreadable; /* distinct images */
     int builtin_train, builtin_val, builtin_size;
 } mt_data_config;
 
@@ -107,6 +112,8 @@ typedef struct {
     int loss_scale, workspace_mb;
     bool peer_copies, share_devices;
     double link_timeout;
+    int skip_nonfinite; /* steps */
+    mt_span replica_check;
 
     mt_optimizer_kind optimizer;
     double lr, momentum, beta2, eps, weight_decay;
@@ -123,11 +130,26 @@ typedef struct {
 typedef struct {
     mt_span every;
     int min_size; /* or MT_AUTO: the largest of data.min_size */
+    mt_metric_kind metric;
+    int patience; /* evaluations; 0: never stop early */
+    double min_gain;
 } mt_eval_config;
 
 typedef struct {
     mt_span every;
+    int keep;
 } mt_checkpoint_config;
+
+typedef struct {
+    mt_wire_kind wire;
+    int exact_steps;
+    bool nccl;
+    double timeout;
+} mt_ranks_config;
+
+typedef struct {
+    double report_after, exit_after; /* seconds; 0: never */
+} mt_watchdog_config;
 
 typedef struct {
     mt_model_config model;
@@ -137,6 +159,8 @@ typedef struct {
     mt_train_config train;
     mt_eval_config eval;
     mt_checkpoint_config checkpoint;
+    mt_ranks_config ranks;
+    mt_watchdog_config watchdog;
     /* Where each key got its value ("file:line", "--set"), for messages. */
     char origins[MT_CONFIG_MAX_KEYS][256];
 } mt_config;

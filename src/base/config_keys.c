@@ -70,6 +70,9 @@ const mt_config_key mt_config_keys[] = {
     {KEY(data.aspect_grouping, BOOL, "true")},
     {KEY(data.pad_to, INT, "auto"), PIXELS, .multiple = 32, .word = "auto"},
     {KEY(data.loaders, INT, "auto"), RANGE(0, 256), .word = "auto", INCIDENTAL},
+    {KEY(data.scaled_jpeg, BOOL, "false")},
+    {KEY(data.cache_mb, REAL, "0"), RANGE(0, 1e8), INCIDENTAL},
+    {KEY(data.skip_unreadable, INT, "0"), RANGE(0, 100000), INCIDENTAL},
     {KEY(data.builtin_train, INT, "2000"), RANGE(1, 1e6)},
     {KEY(data.builtin_val, INT, "200"), RANGE(1, 1e6), INCIDENTAL},
     {KEY(data.builtin_size, INT, "128"), RANGE(32, 4096)},
@@ -90,6 +93,8 @@ const mt_config_key mt_config_keys[] = {
     {KEY(train.peer_copies, BOOL, "true"), INCIDENTAL},
     {KEY(train.share_devices, BOOL, "false"), INCIDENTAL},
     {KEY(train.link_timeout, REAL, "30"), RANGE(0, 86400), .above = true, INCIDENTAL},
+    {KEY(train.skip_nonfinite, INT, "0"), RANGE(0, 1e9), INCIDENTAL},
+    {KEY(train.replica_check, SPAN, "1000"), POSITIVE, .word = "never", INCIDENTAL},
     {KEY(train.optimizer, CHOICE, "sgd"), CHOICES("sgd", "adamw")},
     {KEY(train.lr, REAL, "0.01"), NOT_NEGATIVE},
     {KEY(train.momentum, REAL, "0.9"), FRACTION, .below = true},
@@ -110,8 +115,20 @@ const mt_config_key mt_config_keys[] = {
 
     {KEY(eval.every, SPAN, "1 epoch"), POSITIVE, .word = "never", INCIDENTAL},
     {KEY(eval.min_size, INT, "auto"), PIXELS, .word = "auto"},
+    {KEY(eval.metric, CHOICE, "ap"), CHOICES("ap", "ap50", "ap75", "ar")},
+    {KEY(eval.patience, INT, "0"), RANGE(0, 1e6), INCIDENTAL},
+    {KEY(eval.min_gain, REAL, "0"), FRACTION, INCIDENTAL},
 
     {KEY(checkpoint.every, SPAN, "1 epoch"), POSITIVE, .word = "never", INCIDENTAL},
+    {KEY(checkpoint.keep, INT, "2"), RANGE(1, 100000), INCIDENTAL},
+
+    {KEY(ranks.wire, CHOICE, "exact"), CHOICES("exact", "16bit", "1bit")},
+    {KEY(ranks.exact_steps, INT, "0"), RANGE(0, 1e9)},
+    {KEY(ranks.nccl, BOOL, "true"), INCIDENTAL},
+    {KEY(ranks.timeout, REAL, "120"), RANGE(0, 1e6), .above = true, INCIDENTAL},
+
+    {KEY(watchdog.report_after, REAL, "120"), RANGE(0, 1e6), INCIDENTAL},
+    {KEY(watchdog.exit_after, REAL, "900"), RANGE(0, 1e6), INCIDENTAL},
 };
 const size_t mt_config_key_count = MT_COUNT(mt_config_keys);
 

@@ -26,7 +26,7 @@ struct mt_team {
     mt_error first_error;
 };
 
-static void abort_team(mt_team *team, const mt_error *err)
+void mt_team_fail(mt_team *team, const mt_error *err)
 {
     pthread_mutex_lock(&team->lock);
     if (team->first_error.status == MT_OK) team->first_error = *err;
@@ -56,7 +56,7 @@ static void *member_main(void *argument)
     mt_team *team = member->team;
     mt_error err = {0};
     err.status = team->run(team, (int)(member - team->members), team->context, &err);
-    if (err.status != MT_OK) abort_team(team, &err);
+    if (err.status != MT_OK) mt_team_fail(team, &err);
     return NULL;
 }
 
@@ -78,7 +78,7 @@ mt_status mt_team_run(int size, mt_member_fn member, void *context, mt_error *er
         if (cause != 0) {
             mt_error_set(err, MT_ERR_MEMORY, "cannot start thread %d of %d: %s", started + 1, size,
                          mt_reason(cause).text);
-            abort_team(&team, err);
+            mt_team_fail(&team, err);
             depart(&team, size - started);
             break;
         }
@@ -107,7 +107,7 @@ mt_status mt_team_meet(mt_team *team, mt_once_fn once, void *context, mt_error *
         pthread_mutex_unlock(&team->lock);
         const mt_status status = once ? once(context, err) : MT_OK;
         if (status != MT_OK) {
-            abort_team(team, err);
+            mt_team_fail(team, err);
             return status;
         }
         pthread_mutex_lock(&team->lock);
@@ -122,7 +122,7 @@ mt_status mt_team_meet(mt_team *team, mt_once_fn once, void *context, mt_error *
 
 void mt_team_leave(mt_team *team, mt_status status, const mt_error *err)
 {
-    if (status != MT_OK) abort_team(team, err);
+    if (status != MT_OK) mt_team_fail(team, err);
     depart(team, 1);
     pthread_mutex_lock(&team->lock);
     while (team->departed < team->size)
@@ -132,10 +132,7 @@ void mt_team_leave(mt_team *team, mt_status status, const mt_error *err)
 
 void mt_team_advance(mt_team *team, int rank, uint64_t value)
 {
-    pthread_mutex_lock(&team->lock);
-    team->members[rank].counter = value;
-    pthread_cond_broadcast(&team->changed);
-    pthread_mutex_unlock(&team->lock);
+    mt_team_raise(team, &team->members[rank].counter, value);
 }
 
 mt_status mt_team_await(mt_team *team, int members, uint64_t value, uint64_t *lowest, mt_error *err)
@@ -148,6 +145,25 @@ mt_status mt_team_await(mt_team *team, int members, uint64_t value, uint64_t *lo
         if (*lowest >= value || team->first_error.status != MT_OK) break;
         pthread_cond_wait(&team->changed, &team->lock);
     }
+    return unlock_with_status(team, err);
+}
+
+void mt_team_raise(mt_team *team, uint64_t *counter, uint64_t value)
+{
+    pthread_mutex_lock(&team->lock);
+    *counter = value;
+    pthread_cond_broadcast(&team->changed);
+    pthread_mutex_unlock(&team->lock);
+}
+
+mt_status mt_team_wait_for(mt_team *team, const uint64_t *counter, uint64_t value, uint64_t *seen,
+                           const char *whom, mt_error *err)
+{
+    (void)whom;
+    pthread_mutex_lock(&team->lock);
+    while (*counter < value && team->first_error.status == MT_OK)
+        pthread_cond_wait(&team->changed, &team->lock);
+    if (seen) *seen = *counter;
     return unlock_with_status(team, err);
 }
 

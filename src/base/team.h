@@ -36,6 +36,16 @@ void mt_team_advance(mt_team *team, int rank, uint64_t value);
 mt_status mt_team_await(mt_team *team, int members, uint64_t value, uint64_t *lowest,
                         mt_error *err);
 
+/* A counter that only rises, through which members and a thread that serves them hand work over.
+ * These three are also for that thread, while the team lives. */
+void mt_team_raise(mt_team *team, uint64_t *counter, uint64_t value);
+/* Waits until the counter has reached `value`; `seen`, if not NULL, gets the counter. `whom` names
+ * the thread that raises it, and outlives the call. */
+mt_status mt_team_wait_for(mt_team *team, const uint64_t *counter, uint64_t value, uint64_t *seen,
+                           const char *whom, mt_error *err);
+/* As if a member had failed. */
+void mt_team_fail(mt_team *team, const mt_error *err);
+
 /* Calls `body` for each index below `count`, on up to `threads` threads numbered from 0. If calls
  * fail, the error is that of the lowest index, however the threads ran. */
 typedef mt_status (*mt_index_fn)(void *context, size_t index, int thread, mt_error *err);

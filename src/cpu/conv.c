@@ -81,7 +81,7 @@ mt_status mt_cpu_conv_prepare(mt_cpu_conv *plan, const mt_onednn *library, const
     if (plan->unpack) staged = mt_onednn_bytes(plan->convolution, DNNL_ARG_DIFF_WEIGHTS);
 
     const size_t scratch = mt_onednn_bytes(plan->convolution, DNNL_ARG_SCRATCHPAD);
-    plan->scratch_offset = mt_round_up(staged, MT_DEVICE_ALIGNMENT);
+    plan->scratch_offset = mt_round_up(staged, MT_ALIGNMENT);
     *workspace_bytes = plan->scratch_offset + (scratch > reversed ? scratch : reversed);
     return MT_OK;
 }

@@ -233,6 +233,12 @@ static mt_status cpu_wait(mt_device *device, mt_stream stream, const mt_event *e
     return cpu_synchronize(device, stream, err);
 }
 
+static mt_status cpu_await(const mt_device *device, const mt_event *event, mt_error *err)
+{
+    (void)device, (void)event, (void)err;
+    return MT_OK;
+}
+
 static void cpu_discard(mt_device *device, mt_kernel *kernel)
 {
     (void)device;
@@ -281,6 +287,7 @@ const mt_backend *mt_cpu_backend(void)
     static const mt_backend backend = {
         .image_channels = 4,
         .copy_bytes = 128 << 10, /* a piece stays in the core's cache between copy and sum */
+        .is_host = true,
         .count = cpu_count,
         .describe = cpu_describe,
         .supports = cpu_supports,
@@ -299,6 +306,7 @@ const mt_backend *mt_cpu_backend(void)
         .destroy_event = cpu_destroy_event,
         .record = cpu_record,
         .wait = cpu_wait,
+        .await = cpu_await,
         .synchronize = cpu_synchronize,
         .synchronize_within = cpu_synchronize_within,
         .set_busy = cpu_set_busy,

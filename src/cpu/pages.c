@@ -13,7 +13,7 @@ enum { HUGE_PAGE = 2 << 20 };
 mt_status mt_cpu_allocate(size_t bytes, void **out, mt_error *err)
 {
     const bool huge = bytes >= HUGE_PAGE;
-    if (posix_memalign(out, huge ? HUGE_PAGE : MT_DEVICE_ALIGNMENT, bytes ? bytes : 1) != 0) {
+    if (posix_memalign(out, huge ? HUGE_PAGE : MT_ALIGNMENT, bytes ? bytes : 1) != 0) {
         *out = NULL;
         return mt_fail(err, MT_ERR_MEMORY, "out of host memory: cannot allocate %s",
                        mt_bytes((double)bytes).text);

@@ -75,8 +75,9 @@ static mt_status conclude(mt_status status, mt_layout *layout, mt_store **out)
 }
 
 mt_status mt_dataset_read(const mt_data_config *data, mt_split_role role, const char *name,
-                          const mt_log *log, mt_store **out, mt_error *err)
+                          const mt_log *log, mt_stop stop, mt_store **out, mt_error *err)
 {
+    if (mt_stop_asked(stop)) return mt_fail(err, MT_STOPPED, "stopped");
     *out = NULL;
     if (!data->path[0]) return read_builtin(data, role, name, out, err);
     const bool named = name && *name;

@@ -5,6 +5,7 @@
 #define MT_DATA_DATASET_H
 
 #include "base/config.h"
+#include "base/stop.h"
 #include "data/store.h"
 
 typedef enum {
@@ -17,7 +18,7 @@ typedef enum {
  * Every image file is checked to exist and to have a header that we can decode.
  * An absent MT_SPLIT_VAL that was not asked for by name gives MT_OK and NULL. */
 mt_status mt_dataset_read(const mt_data_config *data, mt_split_role role, const char *name,
-                          const mt_log *log, mt_store **out, mt_error *err);
+                          const mt_log *log, mt_stop stop, mt_store **out, mt_error *err);
 
 /* Reads the annotations alone, for scoring: `path` is a COCO file or a data set's folder. */
 mt_status mt_dataset_read_truth(const char *path, const char *split, const mt_log *log,

@@ -38,17 +38,17 @@ typedef struct {
 typedef struct {
     char model[128];   /* "NVIDIA H100 80GB HBM3" */
     char details[160]; /* architecture, driver and library versions */
+    char id[48];       /* the same for one card in every process; empty for the CPU */
     size_t memory;
 } mt_device_info;
 
 /* How copies from a peer travel. */
 typedef enum { MT_ROUTE_DIRECT, MT_ROUTE_HOST } mt_route;
 
-enum { MT_DEVICE_ALIGNMENT = MT_ALIGNMENT };
-
 typedef struct {
     int image_channels; /* what the first convolution wants its input padded to */
     size_t copy_bytes;  /* the best size for one copy from a peer */
+    bool is_host;       /* its memory is the host's, and work is complete when its call returns */
 
     /* These three are for any thread and start nothing on a device. `count` fails with
      * MT_ERR_INPUT, the cause and the way out, when the driver or a library is missing or too old;
@@ -65,7 +65,7 @@ typedef struct {
     mt_status (*open)(const mt_device_options *options, mt_device **out, mt_error *err);
     void (*close)(mt_device *device);
 
-    /* Zeroed, and aligned to MT_DEVICE_ALIGNMENT. Releasing waits for the device; NULL is fine. */
+    /* Zeroed, and aligned to MT_ALIGNMENT. Releasing waits for the device; NULL is fine. */
     mt_status (*allocate)(mt_device *device, size_t bytes, void **out, mt_error *err);
     void (*release)(mt_device *device, void *memory);
     mt_status (*free_memory)(mt_device *device, size_t *bytes, mt_error *err);
@@ -87,6 +87,8 @@ typedef struct {
     mt_status (*record)(mt_device *device, mt_stream stream, mt_event *event, mt_error *err);
     /* Holds back later work of `stream`; the event may be a peer's. */
     mt_status (*wait)(mt_device *device, mt_stream stream, const mt_event *event, mt_error *err);
+    /* Blocks the host until a recorded event is reached. For any thread. */
+    mt_status (*await)(const mt_device *device, const mt_event *event, mt_error *err);
     /* Blocks the host until the stream is idle. */
     mt_status (*synchronize)(mt_device *device, mt_stream stream, mt_error *err);
 

@@ -104,7 +104,7 @@ static mt_status evaluate(evaluation *e, mt_error *err)
 
     MT_TRY(mt_dataset_read(&config->data, MT_SPLIT_EVAL,
                            options->split ? options->split : config->data.val_split, session->log,
-                           &e->store, err));
+                           session->stop, &e->store, err));
     MT_TRY(mt_loader_resolve(config, e->store, err));
     mt_session_describe_split(session, "data", e->store);
 

@@ -83,14 +83,15 @@ static mt_status read_data(mt_trainer *t, mt_error *err)
     const mt_data_config *data = &config->data;
     if (!data->path[0])
         mt_info(session->log, "No --data was given; training on the built-in set of shapes.");
-    MT_TRY(mt_dataset_read(data, MT_SPLIT_TRAIN, data->train_split, session->log, &t->train_store,
-                           err));
+    MT_TRY(mt_dataset_read(data, MT_SPLIT_TRAIN, data->train_split, session->log, session->stop,
+                           &t->train_store, err));
     MT_TRY(mt_loader_resolve(config, t->train_store, err));
     mt_session_describe_split(session, "train", t->train_store);
     t->schedule = mt_schedule_of(&config->train, mt_loader_steps_per_epoch(config, t->train_store));
     if (config->eval.every.unit == MT_SPAN_NEVER) return MT_OK;
 
-    MT_TRY(mt_dataset_read(data, MT_SPLIT_VAL, data->val_split, session->log, &t->val_store, err));
+    MT_TRY(mt_dataset_read(data, MT_SPLIT_VAL, data->val_split, session->log, session->stop,
+                           &t->val_store, err));
     if (!t->val_store) {
         mt_warn(session->log,
                 "%s has no validation split, so nothing is evaluated (data.val_split)", data->path);

@@ -27,8 +27,8 @@ mt_status first_batch_open(first_batch *f, char **arguments, bool training, mt_e
     mt_config *config = &session->config;
     MT_TRY(mt_session_configure(session, err));
     MT_TRY(mt_devices_choose(&session->devices, &f->job, config, 1, err));
-    MT_TRY(mt_dataset_read(&config->data, MT_SPLIT_TRAIN, config->data.train_split, NULL, &f->store,
-                           err));
+    MT_TRY(mt_dataset_read(&config->data, MT_SPLIT_TRAIN, config->data.train_split, NULL,
+                           (mt_stop){0}, &f->store, err));
     MT_TRY(mt_loader_resolve(config, f->store, err));
     MT_TRY(mt_session_build_model(session, f->store->class_count, 0, err));
     MT_TRY(load_weights(session, err));

@@ -64,7 +64,8 @@ static mt_status read_split(const char *mode, const char *path, const char *spli
     MT_TRY(mt_path(data.path, err, "%s", path));
     for (size_t role = 0; role < MT_COUNT(roles); role++)
         if (strcmp(mode, roles[role]) == 0)
-            return mt_dataset_read(&data, (mt_split_role)role, split, &log, store, err);
+            return mt_dataset_read(&data, (mt_split_role)role, split, &log, (mt_stop){0}, store,
+                                   err);
     return mt_dataset_read_truth(path, split, &log, store, err);
 }
 

@@ -122,12 +122,12 @@ static void no_path_means_the_built_in_set(void **state)
     mt_error err;
     mt_store *store;
     for (mt_split_role role = MT_SPLIT_TRAIN; role <= MT_SPLIT_EVAL; role++) {
-        assert_ok(mt_dataset_read(&data, role, "", NULL, &store, &err));
+        assert_ok(mt_dataset_read(&data, role, "", NULL, (mt_stop){0}, &store, &err));
         assert_int_equal(store->image_count, role == MT_SPLIT_TRAIN ? 5 : 3);
         mt_store_free(store);
     }
-    assert_fails(mt_dataset_read(&data, MT_SPLIT_EVAL, "test", NULL, &store, &err), MT_ERR_INPUT,
-                 "built-in", "train, val");
+    assert_fails(mt_dataset_read(&data, MT_SPLIT_EVAL, "test", NULL, (mt_stop){0}, &store, &err),
+                 MT_ERR_INPUT, "built-in", "train, val");
 }
 
 int main(void)

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-enum { GUARD = 4 * MT_DEVICE_ALIGNMENT, APART = -1 };
+enum { GUARD = 4 * MT_ALIGNMENT, APART = -1 };
 
 /* NaN in every float type, then a large finite number: a byte that an op fails to write, or reads
  * without owning it, differs between the two runs. */
