@@ -35,6 +35,7 @@ void mt_graph_free(mt_graph *g)
     if (!g) return;
     free(g->values);
     free(g->nodes);
+    free(g->accumulations);
     free(g);
 }
 
@@ -121,6 +122,11 @@ void mt_graph_accumulate(mt_graph *g, int param, mt_value gradient, int first_ro
         .out = {target, fault}};
     if (vector) node.op.in[MT_ACCUMULATE_GRADIENT] = as_rows(mt_shape(g, gradient));
     mt_graph_add(g, &node);
+    if (g->error.status == MT_OK &&
+        mt_reserve(&g->accumulations, &g->accumulation_capacity, g->accumulation_count + 1,
+                   sizeof *g->accumulations, &g->error) == MT_OK)
+        g->accumulations[g->accumulation_count++] =
+            (mt_accumulation){p->offset, p->offset + mt_elements(sums), g->node_count};
 }
 
 void mt_graph_name(mt_graph *g, mt_value value, const char *name)
@@ -147,12 +153,9 @@ void mt_graph_name_loss(mt_graph *g, mt_value terms, int index, const char *name
 
 size_t mt_graph_sums_ready(const mt_graph *g, size_t begin, size_t end)
 {
-    for (size_t count = g->node_count; count > 0; count--) {
-        const mt_node *node = &g->nodes[count - 1];
-        if (node->op.kind != MT_OP_ACCUMULATE) continue;
-        const mt_value_info *sums = &g->values[node->out[MT_ACCUMULATE_OUT_SUMS]];
-        const size_t first = sums->offset / mt_dtype_size(sums->tensor.dtype);
-        if (first < end && first + mt_elements(sums->tensor) > begin) return count;
+    for (size_t count = g->accumulation_count; count > 0; count--) {
+        const mt_accumulation *last = &g->accumulations[count - 1];
+        if (last->begin < end && last->end > begin) return last->nodes;
     }
     return 0;
 }

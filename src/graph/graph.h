@@ -54,6 +54,11 @@ typedef struct {
     int index;
 } mt_loss;
 
+/* A parameter's sums, in elements, and how many nodes have run once a term has been added. */
+typedef struct {
+    size_t begin, end, nodes;
+} mt_accumulation;
+
 typedef struct {
     bool training;
     mt_dtype dtype;     /* of activations and filters */
@@ -68,7 +73,9 @@ typedef struct {
     mt_params *declaring; /* the same table while layers may still add to it, else NULL */
     mt_value_info *values;
     mt_node *nodes;
+    mt_accumulation *accumulations; /* in the order that they run */
     size_t value_count, value_capacity, node_count, node_capacity;
+    size_t accumulation_count, accumulation_capacity;
     mt_loss losses[MT_MAX_LOSSES];
     int loss_count;
     mt_error error;
@@ -95,7 +102,7 @@ mt_value mt_graph_controls(mt_graph *g);
 mt_outputs mt_graph_add(mt_graph *g, const mt_node *node);
 
 /* Adds rows of `gradient`, from `first_row` and times `row_scale` if given, to a parameter's sums.
- */
+ * No node may move afterwards, so fusion comes first. */
 void mt_graph_accumulate(mt_graph *g, int param, mt_value gradient, int first_row,
                          mt_value row_scale);
 

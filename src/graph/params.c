@@ -20,11 +20,18 @@ int mt_params_find(const mt_params *table, const char *name)
     return MT_NO_PARAM;
 }
 
-static size_t place_params(mt_params *table, bool trainable, size_t offset)
+typedef enum { RUNNING, LEARNED, FROZEN } section;
+
+static section section_of(const mt_param *param)
+{
+    return !param->trainable ? FROZEN : param->role == MT_ROLE_STATISTIC ? RUNNING : LEARNED;
+}
+
+static size_t place_params(mt_params *table, section wanted, size_t offset)
 {
     for (size_t i = 0; i < table->param_count; i++) {
         mt_param *param = &table->params[i];
-        if (param->trainable != trainable) continue;
+        if (section_of(param) != wanted) continue;
         param->offset = offset;
         offset += mt_round_up(mt_elements(param->tensor), MT_GRANULE);
     }
@@ -40,8 +47,10 @@ static size_t take_bytes(size_t *end, size_t bytes)
 
 void mt_params_lay_out(mt_params *table)
 {
-    table->trainable_length = mt_round_up(place_params(table, true, 0), MT_CHUNK);
-    table->length = place_params(table, false, table->trainable_length);
+    table->statistics_length = mt_round_up(place_params(table, RUNNING, 0), MT_CHUNK);
+    table->trainable_length =
+        mt_round_up(place_params(table, LEARNED, table->statistics_length), MT_CHUNK);
+    table->length = place_params(table, FROZEN, table->trainable_length);
     table->filter_bytes = 0;
     for (size_t i = 0; i < table->filter_count; i++) {
         mt_filter *filter = &table->filters[i];

@@ -1,6 +1,6 @@
 /* params.h: a model's parameters, and the filters that its convolutions make of them.
- * All parameters lie in one flat fp32 array, those that training changes first. Gradients and
- * optimiser state use the same offsets.
+ * All parameters lie in one flat fp32 array, those that training changes first, and of those the
+ * running statistics first. Gradients and optimiser state use the same offsets.
  * Ownership: the table owns its arrays. A zeroed table is empty.
  * Threads: read-only once laid out. */
 #ifndef MT_GRAPH_PARAMS_H
@@ -41,8 +41,9 @@ typedef struct {
     mt_param *params;
     mt_filter *filters;
     size_t param_count, param_capacity, filter_count, filter_capacity;
-    size_t length;           /* floats */
-    size_t trainable_length; /* whole chunks */
+    size_t length;            /* floats */
+    size_t trainable_length;  /* whole chunks */
+    size_t statistics_length; /* whole chunks, at the start of those; they must travel exactly */
     size_t filter_bytes;
 } mt_params;
 
