@@ -12,23 +12,17 @@ enum { MAX_SHARES = 3 };
 
 static mt_cuda_product product_of(const mt_op *op)
 {
-    mt_cuda_product p = {.kind = op->kind, .stride = op->conv.stride, .pad = op->conv.pad};
-    if (op->kind == MT_OP_CONV) {
-        p.x = op->in[MT_CONV_X];
-        p.filter = op->in[MT_CONV_FILTER];
-        p.bias = op->in[MT_CONV_BIAS].dtype;
-        p.addend = op->in[MT_CONV_ADDEND].dtype != MT_ABSENT;
-        p.relu = op->conv.relu;
-    } else if (op->kind == MT_OP_CONV_DATA_GRAD) {
-        p.y = op->in[MT_DATA_GRAD_DY];
-        p.filter = op->in[MT_DATA_GRAD_FILTER];
-        p.addend = op->in[MT_DATA_GRAD_ADDEND].dtype != MT_ABSENT;
-    } else {
-        p.y = op->in[MT_FILTER_GRAD_DY];
-        p.x = op->in[MT_FILTER_GRAD_X];
-    }
-    *mt_cuda_result_of(&p) = op->out[0];
-    return p;
+    const mt_conv_operands conv = mt_conv_operands_of(op);
+    /* A bias gradient is the work of our own kernel. */
+    return (mt_cuda_product){op->kind,
+                             conv.x,
+                             conv.filter,
+                             conv.y,
+                             op->conv.stride,
+                             op->conv.pad,
+                             .bias = conv.bias && op->kind == MT_OP_CONV ? MT_F32 : MT_ABSENT,
+                             .addend = conv.addend,
+                             .relu = conv.relu};
 }
 
 static mt_tensor result_of(mt_cuda_product product)

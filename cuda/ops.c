@@ -42,6 +42,8 @@ static const struct {
     [MT_OP_ACCUMULATE] = {mt_cuda_accumulate, NULL},
     [MT_OP_CHUNK_SQUARES] = {mt_cuda_chunk_squares, NULL},
     [MT_OP_UPDATE] = {mt_cuda_update, NULL},
+    [MT_OP_PACK] = {mt_cuda_pack, NULL},
+    [MT_OP_UNPACK] = {mt_cuda_unpack, NULL},
 };
 
 void mt_cuda_discard(mt_device *device, mt_kernel *kernel)

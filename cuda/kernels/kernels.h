@@ -31,6 +31,7 @@ mt_cuda_launch_fn mt_cuda_max_pool, mt_cuda_max_pool_grad, mt_cuda_upsample, mt_
 mt_cuda_launch_fn mt_cuda_batch_norm, mt_cuda_batch_norm_grad;
 mt_cuda_launch_fn mt_cuda_patches, mt_cuda_patches_grad, mt_cuda_roi_align, mt_cuda_roi_align_grad;
 mt_cuda_launch_fn mt_cuda_accumulate, mt_cuda_chunk_squares, mt_cuda_update;
+mt_cuda_launch_fn mt_cuda_pack, mt_cuda_unpack;
 mt_cuda_workspace_fn mt_cuda_batch_norm_workspace; /* both passes */
 mt_cuda_workspace_fn mt_cuda_patches_grad_workspace, mt_cuda_roi_align_grad_workspace;
 

@@ -2,12 +2,11 @@
  * float. Whole chunks always start on a vector's boundary. */
 #include "kernels/elements.cuh"
 #include "kernels/places.cuh"
+#include "kernels/sums.cuh"
 #include "math/update.h"
 
 namespace
 {
-
-constexpr int QUAD = 4;
 
 struct accumulate_job {
     nhwc_grid grid; /* of the sums */
@@ -119,14 +118,6 @@ __global__ void update_weights(const pack<Sum, QUAD> *all_sums, const uint8_t *g
     all_weights[index] = weights;
     firsts[index] = first;
     if (seconds) seconds[index] = second;
-}
-
-template <class Launch> void with_sum_type(mt_dtype dtype, Launch launch)
-{
-    if (dtype == MT_I64)
-        launch(int64_t());
-    else
-        launch(float());
 }
 
 } // namespace

@@ -53,6 +53,8 @@ static const struct {
     [MT_OP_ACCUMULATE] = {mt_cpu_accumulate, NULL},
     [MT_OP_CHUNK_SQUARES] = {mt_cpu_chunk_squares, NULL},
     [MT_OP_UPDATE] = {mt_cpu_update, NULL},
+    [MT_OP_PACK] = {mt_cpu_pack, NULL},
+    [MT_OP_UNPACK] = {mt_cpu_unpack, NULL},
 };
 
 void mt_cpu_parallel(const mt_cpu_call *call, size_t count, mt_cpu_range_fn body)

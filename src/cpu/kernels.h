@@ -40,6 +40,7 @@ mt_cpu_kernel_fn mt_cpu_proposals, mt_cpu_detections;
 mt_cpu_kernel_fn mt_cpu_patches, mt_cpu_patches_grad, mt_cpu_roi_align, mt_cpu_roi_align_grad;
 mt_cpu_kernel_fn mt_cpu_head_loss;
 mt_cpu_kernel_fn mt_cpu_accumulate, mt_cpu_chunk_squares, mt_cpu_update;
+mt_cpu_kernel_fn mt_cpu_pack, mt_cpu_unpack;
 
 mt_cpu_workspace_fn mt_cpu_max_pool_grad_workspace, mt_cpu_match_workspace;
 mt_cpu_workspace_fn mt_cpu_sample_workspace, mt_cpu_proposals_workspace;

@@ -1,6 +1,6 @@
 #include "ops/op.h"
 
-#include "math/update.h"
+#include "math/wire.h"
 
 /* Each shape rule fills the outputs and returns whether the inputs fit. */
 typedef bool (*shape_rule)(mt_op *op);
@@ -286,6 +286,43 @@ static bool update_shape(mt_op *op)
     return whole_chunks(op);
 }
 
+size_t mt_wire_bytes(mt_wire wire, size_t length)
+{
+    return wire == MT_WIRE_SIGNS ? length / MT_GRANULE * sizeof(mt_sign_block)
+                                 : length * mt_dtype_size(MT_BF16);
+}
+
+static bool can_travel(mt_tensor sums)
+{
+    return (sums.dtype == MT_I64 || sums.dtype == MT_F32) && mt_elements(sums) > 0 &&
+           mt_elements(sums) % MT_CHUNK == 0;
+}
+
+static mt_tensor message_for(mt_wire wire, mt_tensor sums)
+{
+    const mt_dtype dtype = wire == MT_WIRE_SIGNS ? MT_U8 : MT_BF16;
+    return mt_vector(dtype, (int)(mt_wire_bytes(wire, mt_elements(sums)) / mt_dtype_size(dtype)));
+}
+
+static bool pack_shape(mt_op *op)
+{
+    const mt_tensor sums = op->in[MT_PACK_SUMS];
+    op->out[MT_PACK_OUT_MESSAGE] = message_for(op->pack.wire, sums);
+    if (op->pack.wire == MT_WIRE_SIGNS) op->out[MT_PACK_OUT_RESIDUAL] = mt_with_dtype(sums, MT_F32);
+    return can_travel(sums) &&
+           mt_same_tensor(op->in[MT_PACK_RESIDUAL], op->out[MT_PACK_OUT_RESIDUAL]);
+}
+
+static bool unpack_shape(mt_op *op)
+{
+    const mt_tensor one = message_for(op->pack.wire, op->pack.sums), all = op->in[0];
+    op->out[0] = op->pack.sums;
+    if (!can_travel(op->pack.sums) || all.dtype != one.dtype) return false;
+    const size_t messages = mt_elements(all) / mt_elements(one);
+    return mt_elements(all) % mt_elements(one) == 0 &&
+           (op->pack.wire == MT_WIRE_SIGNS ? messages >= 1 : messages == 1);
+}
+
 static const struct {
     const char *name;
     shape_rule shape;
@@ -320,6 +357,8 @@ static const struct {
     [MT_OP_ACCUMULATE] = {"accumulate", accumulate_shape},
     [MT_OP_CHUNK_SQUARES] = {"chunk_squares", squares_shape},
     [MT_OP_UPDATE] = {"update", update_shape},
+    [MT_OP_PACK] = {"pack", pack_shape},
+    [MT_OP_UNPACK] = {"unpack", unpack_shape},
 };
 
 const char *mt_op_name(mt_op_kind kind)
@@ -360,21 +399,33 @@ bool mt_op_may_overwrite(const mt_op *op, int output, int input)
     case MT_OP_RELU_GRAD: return input == 0;
     case MT_OP_PATCHES_GRAD: return input == MT_PATCHES_LEVELS + output;
     case MT_OP_ROI_ALIGN_GRAD: return input == MT_ROI_LEVELS + output;
+    case MT_OP_PACK: return output == MT_PACK_OUT_RESIDUAL && input == MT_PACK_RESIDUAL;
     default: return false;
     }
 }
 
+mt_conv_operands mt_conv_operands_of(const mt_op *op)
+{
+    const mt_tensor *in = op->in;
+    if (op->kind == MT_OP_CONV)
+        return (mt_conv_operands){in[MT_CONV_X],
+                                  in[MT_CONV_FILTER],
+                                  op->out[0],
+                                  .bias = in[MT_CONV_BIAS].dtype != MT_ABSENT,
+                                  .addend = in[MT_CONV_ADDEND].dtype != MT_ABSENT,
+                                  .relu = op->conv.relu};
+    if (op->kind == MT_OP_CONV_DATA_GRAD)
+        return (mt_conv_operands){op->out[0], in[MT_DATA_GRAD_FILTER], in[MT_DATA_GRAD_DY],
+                                  .addend = in[MT_DATA_GRAD_ADDEND].dtype != MT_ABSENT};
+    return (mt_conv_operands){in[MT_FILTER_GRAD_X], op->out[MT_FILTER_GRAD_OUT_FILTER],
+                              in[MT_FILTER_GRAD_DY], .bias = op->conv.bias_gradient};
+}
+
 double mt_op_flops(const mt_op *op)
 {
-    switch (op->kind) {
-    case MT_OP_CONV:
-        return 2.0 * (double)mt_rows(op->out[0]) * (double)mt_elements(op->in[MT_CONV_FILTER]);
-    case MT_OP_CONV_DATA_GRAD:
-        return 2.0 * (double)mt_rows(op->in[MT_DATA_GRAD_DY]) *
-               (double)mt_elements(op->in[MT_DATA_GRAD_FILTER]);
-    case MT_OP_CONV_FILTER_GRAD:
-        return 2.0 * (double)mt_rows(op->in[MT_FILTER_GRAD_DY]) *
-               (double)mt_elements(op->conv.filter);
-    default: return 0;
-    }
+    if (op->kind != MT_OP_CONV && op->kind != MT_OP_CONV_DATA_GRAD &&
+        op->kind != MT_OP_CONV_FILTER_GRAD)
+        return 0;
+    const mt_conv_operands conv = mt_conv_operands_of(op);
+    return 2.0 * (double)mt_rows(conv.y) * (double)mt_elements(conv.filter);
 }

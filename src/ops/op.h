@@ -55,6 +55,8 @@ typedef enum {
     MT_OP_ACCUMULATE,
     MT_OP_CHUNK_SQUARES,
     MT_OP_UPDATE,
+    MT_OP_PACK,
+    MT_OP_UNPACK,
     MT_OP_COUNT
 } mt_op_kind;
 
@@ -276,6 +278,22 @@ typedef struct {
     bool adamw;
 } mt_update_attributes;
 
+/* The cheaper wires between ranks. All back ends give the same bits.
+ * PACK: sums (finite, i64 or f32; whole chunks, at least one), residual? f32 -> message, residual?.
+ * UNPACK: what the transport made of all ranks' messages -> `sums`, cut off at a size of 2^26.
+ *
+ * MT_WIRE_BF16: the message is bf16, in the gradient's units, and the transport adds them up.
+ * MT_WIRE_SIGNS: the message is u8, an mt_sign_block (math/wire.h) for each granule of sums +
+ * residual. The new residual is what the message fails to carry, and may lie on the old one. The
+ * transport puts the messages one after the other, and UNPACK adds them in that order, in fp32. */
+typedef enum { MT_WIRE_BF16, MT_WIRE_SIGNS } mt_wire;
+enum { MT_PACK_SUMS, MT_PACK_RESIDUAL };
+enum { MT_PACK_OUT_MESSAGE, MT_PACK_OUT_RESIDUAL };
+typedef struct {
+    mt_wire wire;
+    mt_tensor sums; /* UNPACK only */
+} mt_pack_attributes;
+
 typedef struct {
     mt_op_kind kind;
     union {
@@ -295,6 +313,7 @@ typedef struct {
         mt_detect_attributes detect;
         mt_accumulate_attributes accumulate;
         mt_update_attributes update;
+        mt_pack_attributes pack;
     };
     mt_tensor in[MT_MAX_INPUTS], out[MT_MAX_OUTPUTS];
 } mt_op;
@@ -310,6 +329,19 @@ bool mt_op_may_overwrite(const mt_op *op, int output, int input);
 
 /* How many of the up to MT_MAX_LEVELS tensors from `levels` are present. */
 int mt_level_count(const mt_tensor *levels);
+
+/* The size of one rank's message for `length` sums. For whole chunks it keeps MT_ALIGNMENT. */
+size_t mt_wire_bytes(mt_wire wire, size_t length);
+
+/* Of any of the three convolution ops: the tensors of the forward pass, in the types in which this
+ * op reads or writes them or their gradients. */
+typedef struct {
+    mt_tensor x, filter, y;
+    bool bias;   /* it adds one, or gives its gradient */
+    bool addend; /* to its result */
+    bool relu;
+} mt_conv_operands;
+mt_conv_operands mt_conv_operands_of(const mt_op *op);
 
 /* Multiplications and additions of the convolution ops; 0 for the others. */
 double mt_op_flops(const mt_op *op);
