@@ -1,9 +1,11 @@
 #include "data/batch.h"
 
+#include "base/activity.h"
 #include "base/memory.h"
 #include "data/builtin.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 mt_size mt_size_union(mt_size a, mt_size b)
@@ -78,14 +80,38 @@ static int32_t write_truth(const mt_store *store, const mt_sample *sample, int32
     return count;
 }
 
-static mt_status load_picture(mt_workspace *workspace, const mt_store *store, size_t index,
-                              mt_error *err)
+static void announce(const mt_workspace *workspace, const char *phase, const char *file)
 {
-    if (!store->image_folder) return mt_builtin_render(store, index, &workspace->image, err);
+    if (workspace->names_phases) mt_activity_phase(phase);
+    mt_activity_item(file);
+}
+
+static mt_status load_picture(mt_workspace *workspace, const mt_picture_source *source,
+                              const mt_sample *sample, mt_error *err)
+{
+    const mt_store *store = source->store;
+    const char *name = mt_store_file_name(store, sample->image);
+    if (!store->image_folder) {
+        announce(workspace, "draw image", name);
+        return mt_builtin_render(store, sample->image, &workspace->image, err);
+    }
+
     char path[MT_PATH_MAX];
-    MT_TRY(mt_path(path, err, "%s/%s", store->image_folder, mt_store_file_name(store, index)));
-    return mt_image_load(path, store->images[index].width, store->images[index].height,
-                         &workspace->image, &workspace->spare, err);
+    MT_TRY(mt_path(path, err, "%s/%s", store->image_folder, name));
+    mt_encoded file;
+    const bool cached = mt_image_cache_find(source->cache, store, sample->image, &file);
+    if (!cached) {
+        announce(workspace, "read image", path);
+        MT_TRY(mt_image_read(path, &workspace->file, &file, err));
+    }
+
+    announce(workspace, "decode image", path);
+    const mt_size size = {store->images[sample->image].width, store->images[sample->image].height};
+    MT_TRY(mt_image_load(path, file, size, source->scaled_jpeg ? sample->transform.size : size,
+                         &workspace->image, &workspace->spare, err));
+    /* Only now, so that a damaged file is read again once it has been mended. */
+    if (!cached) mt_image_cache_offer(source->cache, store, sample->image, file);
+    return MT_OK;
 }
 
 /* Graphs ignore the padding, but with it zeroed a block has nothing left of an earlier one. */
@@ -103,33 +129,55 @@ void mt_batch_clear(mt_batch_shape shape, void *block)
     memset(block, 0, mt_batch_layout_of(shape).pixels);
 }
 
-mt_status mt_batch_fill(mt_workspace *workspace, const mt_store *store, const mt_sample *sample,
-                        mt_batch_shape shape, int index, void *block, mt_error *err)
+static uint16_t *pixels_of(mt_batch_shape shape, int index, void *block)
 {
-    const mt_batch_layout at = mt_batch_layout_of(shape);
+    uint16_t *first = (uint16_t *)((char *)block + mt_batch_layout_of(shape).pixels);
+    return first + (size_t)index * (size_t)shape.height * (size_t)shape.width * 3;
+}
+
+static void write_info(const mt_store *store, const mt_sample *sample, mt_batch_shape shape,
+                       int index, void *block)
+{
     const mt_image_record *image = &store->images[sample->image];
     const mt_size size = sample->transform.size;
-    char *bytes = block;
-
-    ((mt_image_info *)(bytes + at.infos))[index] =
+    ((mt_image_info *)((char *)block + mt_batch_layout_of(shape).infos))[index] =
         (mt_image_info){size.height, size.width, image->height, image->width, sample->position};
+}
+
+mt_status mt_batch_fill(mt_workspace *workspace, const mt_picture_source *source,
+                        const mt_sample *sample, mt_batch_shape shape, int index, void *block,
+                        mt_error *err)
+{
+    const mt_store *store = source->store;
+    MT_TRY(load_picture(workspace, source, sample, err));
+    announce(workspace, "resize image", mt_store_file_name(store, sample->image));
+    uint16_t *pixels = pixels_of(shape, index, block);
+    MT_TRY(mt_resize(&workspace->resizer, &workspace->image, &sample->transform, pixels,
+                     (size_t)shape.width * 3, err));
+    clear_padding(pixels, sample->transform.size, shape);
+
+    write_info(store, sample, shape, index, block);
     if (shape.truth_capacity > 0) {
+        const mt_batch_layout at = mt_batch_layout_of(shape);
         const size_t first = (size_t)index * (size_t)shape.truth_capacity;
+        char *bytes = block;
         ((int32_t *)(bytes + at.truth_counts))[index] =
             write_truth(store, sample, (int32_t *)(bytes + at.truth_labels) + first,
                         (float(*)[4])(bytes + at.truth_boxes) + first);
     }
+    return MT_OK;
+}
 
-    const size_t stride = (size_t)shape.width * 3;
-    uint16_t *pixels = (uint16_t *)(bytes + at.pixels) + (size_t)index * shape.height * stride;
-    clear_padding(pixels, size, shape);
-    MT_TRY(load_picture(workspace, store, sample->image, err));
-    return mt_resize(&workspace->resizer, &workspace->image, &sample->transform, pixels, stride,
-                     err);
+void mt_batch_fill_blank(const mt_store *store, const mt_sample *sample, mt_batch_shape shape,
+                         int index, void *block)
+{
+    write_info(store, sample, shape, index, block);
+    clear_padding(pixels_of(shape, index, block), (mt_size){0, 0}, shape);
 }
 
 void mt_workspace_free(mt_workspace *workspace)
 {
+    free(workspace->file.bytes);
     mt_image_free(&workspace->image);
     mt_image_free(&workspace->spare);
     mt_resizer_free(&workspace->resizer);

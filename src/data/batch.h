@@ -4,12 +4,22 @@
 #ifndef MT_DATA_BATCH_H
 #define MT_DATA_BATCH_H
 
+#include "data/image_cache.h"
 #include "data/sampler.h"
 #include "math/batch_layout.h"
 
 enum { MT_EVALUATION_PAD = 32 };
 
+/* Where pictures come from. */
 typedef struct {
+    const mt_store *store;
+    mt_image_cache *cache; /* or NULL */
+    bool scaled_jpeg;
+} mt_picture_source;
+
+typedef struct {
+    bool names_phases; /* on the activity board; a worker that helps out keeps its own phase */
+    mt_file_buffer file;
     mt_image image, spare;
     mt_resizer resizer;
 } mt_workspace;
@@ -23,9 +33,15 @@ mt_size mt_size_padded(mt_size size, int multiple);
 
 /* Once for each micro-batch, before its images are filled. */
 void mt_batch_clear(mt_batch_shape shape, void *block);
-/* Fills image `index` of the block. A shape with no truth capacity gets no boxes. */
-mt_status mt_batch_fill(mt_workspace *workspace, const mt_store *store, const mt_sample *sample,
-                        mt_batch_shape shape, int index, void *block, mt_error *err);
+/* Fills image `index` of the block. A shape with no truth capacity gets no boxes. MT_ERR_INPUT
+ * means that the file cannot be read or decoded; any failure leaves the block untouched but for
+ * pixels. */
+mt_status mt_batch_fill(mt_workspace *workspace, const mt_picture_source *source,
+                        const mt_sample *sample, mt_batch_shape shape, int index, void *block,
+                        mt_error *err);
+/* In its place: the sample's size, black and without boxes. */
+void mt_batch_fill_blank(const mt_store *store, const mt_sample *sample, mt_batch_shape shape,
+                         int index, void *block);
 void mt_workspace_free(mt_workspace *workspace);
 
 #endif

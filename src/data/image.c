@@ -11,10 +11,10 @@
 
 mt_status mt_image_reshape(mt_image *image, int width, int height, mt_error *err)
 {
-    MT_TRY(
-        mt_reserve(&image->pixels, &image->capacity, (size_t)width * (size_t)height * 3, 1, err));
-    image->width = width;
-    image->height = height;
+    const size_t bytes = (size_t)width * (size_t)height * 3 + 1;
+    MT_TRY(mt_reserve(&image->pixels, &image->capacity, bytes, 1, err));
+    *image = (mt_image){
+        .width = width, .height = height, .pixels = image->pixels, .capacity = image->capacity};
     return MT_OK;
 }
 
@@ -80,45 +80,78 @@ static const char *foreign_format(const char *start)
     return NULL;
 }
 
-static mt_status read_stream(FILE *file, mt_image_header *header, mt_image *image, mt_error *err)
+mt_status mt_image_parse(mt_image_source source, mt_image_header *header, mt_image *image,
+                         mt_error *err)
 {
     char start[16] = {0};
-    const ssize_t got = pread(fileno(file), start, sizeof start, 0);
+    ssize_t got = (ssize_t)(source.file.size < sizeof start ? source.file.size : sizeof start);
+    if (source.stream)
+        got = pread(fileno(source.stream), start, sizeof start, 0);
+    else if (got > 0)
+        memcpy(start, source.file.bytes, (size_t)got);
     if (got < 0) return mt_fail(err, MT_ERR_INPUT, "cannot read: %s", mt_reason(errno).text);
     if (got == 0) return mt_fail(err, MT_ERR_INPUT, "the file is empty");
 
-    if (memcmp(start, "\xFF\xD8", 2) == 0) return mt_jpeg_read(file, header, image, err);
-    if (memcmp(start, "\x89PNG", 4) == 0) return mt_png_read(file, header, image, err);
+    if (memcmp(start, "\xFF\xD8", 2) == 0) return mt_jpeg_read(source, header, image, err);
+    if (memcmp(start, "\x89PNG", 4) == 0) return mt_png_read(source, header, image, err);
     const char *format = foreign_format(start);
     if (!format) return mt_fail(err, MT_ERR_INPUT, "is not a JPEG or PNG image");
     return mt_fail(err, MT_ERR_INPUT, "is %s; mtrain decodes only JPEG and PNG", format);
 }
 
-static mt_status read_path(const char *path, mt_image_header *header, mt_image *image,
-                           mt_error *err)
+static mt_status parse_named(const char *path, mt_image_source source, mt_image_header *header,
+                             mt_image *image, mt_error *err)
+{
+    const mt_status status = mt_image_parse(source, header, image, err);
+    if (status != MT_OK) mt_error_prefix(err, "%s", path);
+    return status;
+}
+
+static mt_status open_image(const char *path, int *fd, uint64_t *size, mt_error *err)
+{
+    MT_TRY(mt_open_input(path, fd, size, err));
+    if (*size <= MT_IMAGE_MAX_FILE_BYTES) return MT_OK;
+    close(*fd);
+    return mt_fail(err, MT_ERR_INPUT, "%s: the file has %llu bytes; the limit for an image is %d",
+                   path, (unsigned long long)*size, MT_IMAGE_MAX_FILE_BYTES);
+}
+
+mt_status mt_image_read(const char *path, mt_file_buffer *buffer, mt_encoded *file, mt_error *err)
 {
     int fd;
     uint64_t size;
-    MT_TRY(mt_open_input(path, &fd, &size, err));
-    FILE *file = fdopen(fd, "rb");
-    if (!file) {
-        close(fd);
-        return mt_fail(err, MT_ERR_MEMORY, "%s: out of host memory", path);
-    }
-    const mt_status status = read_stream(file, header, image, err);
-    fclose(file);
-    if (status != MT_OK) mt_error_prefix(err, "%s", path);
+    MT_TRY(open_image(path, &fd, &size, err));
+    mt_status status = mt_reserve(&buffer->bytes, &buffer->capacity, size, 1, err);
+    *file = (mt_encoded){buffer->bytes, 0};
+    if (status == MT_OK) status = mt_read_some(fd, path, buffer->bytes, size, &file->size, err);
+    close(fd);
     return status;
 }
 
 mt_status mt_image_probe(const char *path, mt_image_header *header, mt_error *err)
 {
-    return read_path(path, header, NULL, err);
+    int fd;
+    uint64_t size;
+    MT_TRY(open_image(path, &fd, &size, err));
+    FILE *stream = fdopen(fd, "rb");
+    if (!stream) {
+        close(fd);
+        return mt_fail(err, MT_ERR_MEMORY, "%s: out of host memory", path);
+    }
+    const mt_status status =
+        parse_named(path, (mt_image_source){.stream = stream}, header, NULL, err);
+    fclose(stream);
+    return status;
 }
 
 mt_status mt_image_decode(const char *path, mt_image_header *header, mt_image *image, mt_error *err)
 {
-    return read_path(path, header, image, err);
+    mt_file_buffer buffer = {0};
+    mt_image_source source = {0};
+    mt_status status = mt_image_read(path, &buffer, &source.file, err);
+    if (status == MT_OK) status = parse_named(path, source, header, image, err);
+    free(buffer.bytes);
+    return status;
 }
 
 static bool has_end_marker(const char *path)
@@ -137,7 +170,8 @@ static bool has_end_marker(const char *path)
 
 mt_status mt_image_check(const char *path, mt_image_header *header, mt_error *err)
 {
-    if (has_end_marker(path)) return mt_image_probe(path, header, err);
+    MT_TRY(mt_image_probe(path, header, err));
+    if (has_end_marker(path)) return MT_OK;
     mt_image image = {0};
     const mt_status status = mt_image_decode(path, header, &image, err);
     mt_image_free(&image);
@@ -171,24 +205,43 @@ static void turn(const mt_image *from, int orientation, mt_image *to)
     const ptrdiff_t step_x = swaps_axes(orientation) ? down : across;
     const ptrdiff_t step_y = swaps_axes(orientation) ? across : down;
 
+    const bool reversed[2] = {right, bottom};
+    for (int axis = 0; axis < 2; axis++) {
+        float *ends = reversed[axis] ? to->before : to->after;
+        ends[swaps_axes(orientation) ? 1 - axis : axis] = from->after[axis];
+    }
+
     uint8_t *out = to->pixels;
     for (int y = 0; y < to->height; y++)
         for (int x = 0; x < to->width; x++, out += 3)
             memcpy(out, corner + y * step_y + x * step_x, 3);
 }
 
-mt_status mt_image_load(const char *path, int width, int height, mt_image *image, mt_image *spare,
-                        mt_error *err)
+static int largest_shrink(mt_size size, mt_size at_least)
 {
+    int shrink = 8;
+    while (shrink > 1 &&
+           (size.width / shrink < at_least.width || size.height / shrink < at_least.height))
+        shrink /= 2;
+    return shrink;
+}
+
+mt_status mt_image_load(const char *path, mt_encoded file, mt_size annotated, mt_size at_least,
+                        mt_image *image, mt_image *spare, mt_error *err)
+{
+    const mt_image_source source = {.file = file, .shrink = largest_shrink(annotated, at_least)};
     mt_image_header header;
-    MT_TRY(mt_image_decode(path, &header, image, err));
-    const int orientation = mt_image_orientation_for(&header, width, height);
+    MT_TRY(parse_named(path, source, &header, NULL, err));
+    const int orientation = mt_image_orientation_for(&header, annotated.width, annotated.height);
     if (orientation == 0)
         return mt_fail(err, MT_ERR_INPUT, "%s: the image is %dx%d, but its annotations say %dx%d",
-                       path, header.width, header.height, width, height);
+                       path, header.width, header.height, annotated.width, annotated.height);
+    MT_TRY(parse_named(path, source, &header, image, err));
     if (orientation == 1) return MT_OK;
 
-    MT_TRY(mt_image_reshape(spare, width, height, err));
+    const bool swapped = swaps_axes(orientation);
+    MT_TRY(mt_image_reshape(spare, swapped ? image->height : image->width,
+                            swapped ? image->width : image->height, err));
     turn(image, orientation, spare);
     const mt_image stored = *image;
     *image = *spare;

@@ -11,7 +11,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { MT_IMAGE_MAX_PIXELS = 1 << 28 };
+enum { MT_IMAGE_MAX_PIXELS = 1 << 28, MT_IMAGE_MAX_FILE_BYTES = 2000000000 };
+
+typedef struct {
+    int width, height;
+} mt_size;
 
 typedef struct {
     int width, height; /* stored */
@@ -23,7 +27,22 @@ typedef struct {
     int width, height;
     uint8_t *pixels; /* [height, width, 3] */
     size_t capacity;
+    /* How much of the first and last column [0] and row [1] lies outside the picture: zero unless
+     * it was decoded at a fraction that does not divide its size. */
+    float before[2], after[2];
 } mt_image;
+
+/* A whole file, borrowed. */
+typedef struct {
+    const uint8_t *bytes;
+    size_t size;
+} mt_encoded;
+
+/* Room for one file after another. Zeroed it is empty; free `bytes`. */
+typedef struct {
+    uint8_t *bytes;
+    size_t capacity;
+} mt_file_buffer;
 
 /* Reads the headers alone, so damage further on is not seen. */
 mt_status mt_image_probe(const char *path, mt_image_header *header, mt_error *err);
@@ -36,11 +55,15 @@ mt_status mt_image_decode(const char *path, mt_image_header *header, mt_image *i
 /* The orientation that gives an image annotated as `width` by `height`: the file's own if its
  * upright size is that, else 1 if its stored size is, else 0. */
 int mt_image_orientation_for(const mt_image_header *header, int width, int height);
-/* Decodes and applies that orientation; any other size is an input error. `spare` is scratch. */
-mt_status mt_image_load(const char *path, int width, int height, mt_image *image, mt_image *spare,
-                        mt_error *err);
+/* `file` is valid until the buffer is used again. */
+mt_status mt_image_read(const char *path, mt_file_buffer *buffer, mt_encoded *file, mt_error *err);
+/* Decodes and applies that orientation; a size other than `annotated` is an input error. A JPEG
+ * comes at a half, a quarter or an eighth of its size if that is no smaller than `at_least`.
+ * `path` is for messages and `spare` is scratch. */
+mt_status mt_image_load(const char *path, mt_encoded file, mt_size annotated, mt_size at_least,
+                        mt_image *image, mt_image *spare, mt_error *err);
 
-/* Sets the size; the pixels are then unspecified. */
+/* Sets the size; the pixels are then unspecified. A spare byte follows the last. */
 mt_status mt_image_reshape(mt_image *image, int width, int height, mt_error *err);
 void mt_image_free(mt_image *image);
 

@@ -7,9 +7,21 @@
 
 #include <stdio.h>
 
-/* Both read from the start of `file`, and stop after the headers when `image` is NULL. */
-mt_status mt_jpeg_read(FILE *file, mt_image_header *header, mt_image *image, mt_error *err);
-mt_status mt_png_read(FILE *file, mt_image_header *header, mt_image *image, mt_error *err);
+/* Headers are read from a stream, which spares reading the rest. Pixels are decoded from memory,
+ * where libjpeg-turbo takes its fast path. */
+typedef struct {
+    FILE *stream; /* at its start; or NULL for `file` */
+    mt_encoded file;
+    int shrink; /* JPEG: 2, 4 or 8 divides each side, rounding up; 0 or 1 does not */
+} mt_image_source;
+
+/* These stop after the headers when `image` is NULL. The first chooses between the others. */
+mt_status mt_image_parse(mt_image_source source, mt_image_header *header, mt_image *image,
+                         mt_error *err);
+mt_status mt_jpeg_read(mt_image_source source, mt_image_header *header, mt_image *image,
+                       mt_error *err);
+mt_status mt_png_read(mt_image_source source, mt_image_header *header, mt_image *image,
+                      mt_error *err);
 
 mt_status mt_image_check_size(const mt_image_header *header, mt_error *err);
 /* From EXIF data that starts at its TIFF header; 1 when the tag is absent or damaged. */

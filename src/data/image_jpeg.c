@@ -92,10 +92,16 @@ static void cmyk_to_rgb(const uint8_t *cmyk, int width, uint8_t *rgb)
             *rgb++ = (uint8_t)((cmyk[channel] * cmyk[3] + 127) / 255);
 }
 
-static mt_status read_pixels(decoder *self, mt_image *image)
+static mt_status read_pixels(decoder *self, int shrink, mt_image *image)
 {
     j_decompress_ptr jpeg = &self->jpeg;
-    MT_TRY(mt_image_reshape(image, (int)jpeg->image_width, (int)jpeg->image_height, self->err));
+    if (shrink > 1) jpeg->scale_denom = jpeg->scale_num * (unsigned)shrink;
+    jpeg_calc_output_dimensions(jpeg);
+    MT_TRY(mt_image_reshape(image, (int)jpeg->output_width, (int)jpeg->output_height, self->err));
+    if (shrink > 1) {
+        image->after[0] = (float)image->width - (float)jpeg->image_width / (float)shrink;
+        image->after[1] = (float)image->height - (float)jpeg->image_height / (float)shrink;
+    }
     /* A single Huffman scan gives a warning of its own if any of its data is missing. */
     self->may_lack_end_marker = !jpeg_has_multiple_scans(jpeg) && !jpeg->arith_code;
 
@@ -114,24 +120,29 @@ static mt_status read_pixels(decoder *self, mt_image *image)
     return MT_OK; /* what follows the last pixel does not matter */
 }
 
-static mt_status read_guarded(decoder *self, FILE *file, mt_image_header *header, mt_image *image)
+static mt_status read_guarded(decoder *self, const mt_image_source *source, mt_image_header *header,
+                              mt_image *image)
 {
     if (setjmp(self->escape)) return self->err->status;
     jpeg_create_decompress(&self->jpeg);
     self->jpeg.progress = &self->progress;
-    jpeg_stdio_src(&self->jpeg, file);
+    if (source->stream)
+        jpeg_stdio_src(&self->jpeg, source->stream);
+    else
+        jpeg_mem_src(&self->jpeg, source->file.bytes, source->file.size);
     MT_TRY(read_header(&self->jpeg, header, self->err));
-    return image ? read_pixels(self, image) : MT_OK;
+    return image ? read_pixels(self, source->shrink, image) : MT_OK;
 }
 
-mt_status mt_jpeg_read(FILE *file, mt_image_header *header, mt_image *image, mt_error *err)
+mt_status mt_jpeg_read(mt_image_source source, mt_image_header *header, mt_image *image,
+                       mt_error *err)
 {
     decoder self = {.err = err, .progress.progress_monitor = on_progress};
     self.jpeg.client_data = &self;
     self.jpeg.err = jpeg_std_error(&self.errors);
     self.errors.error_exit = on_error;
     self.errors.emit_message = on_message;
-    const mt_status status = read_guarded(&self, file, header, image);
+    const mt_status status = read_guarded(&self, &source, header, image);
     jpeg_destroy_decompress(&self.jpeg);
     return status;
 }

@@ -1,6 +1,9 @@
 #include "data/image_codec.h"
 
 #include <png.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
 
 /* libpng's own limit is below the metadata that some editors write. */
 enum { MAX_CHUNK_BYTES = 256 << 20 };
@@ -8,14 +11,39 @@ enum { MAX_CHUNK_BYTES = 256 << 20 };
 typedef struct {
     png_structp png;
     png_infop info;
-    FILE *file;
+    mt_image_source source; /* what is left of it */
+    bool cut_short, out_of_memory;
     mt_error *err;
 } decoder;
+
+static void read_bytes(png_structp png, png_bytep out, size_t size)
+{
+    decoder *self = png_get_io_ptr(png);
+    mt_encoded *rest = &self->source.file;
+    if (self->source.stream) {
+        if (fread(out, 1, size, self->source.stream) == size) return;
+    } else if (size <= rest->size) {
+        if (size > 0) memcpy(out, rest->bytes, size);
+        *rest = (mt_encoded){rest->bytes + size, rest->size - size};
+        return;
+    }
+    self->cut_short = !self->source.stream || feof(self->source.stream);
+    png_error(png, "the read failed");
+}
+
+/* libpng's errors have no codes, and a lack of memory must not pass for a damaged file. */
+static png_voidp allocate(png_structp png, png_alloc_size_t size)
+{
+    decoder *self = png_get_mem_ptr(png);
+    void *memory = malloc(size);
+    if (!memory) self->out_of_memory = true;
+    return memory;
+}
 
 static void on_error(png_structp png, png_const_charp cause)
 {
     const decoder *self = png_get_error_ptr(png);
-    if (feof(self->file))
+    if (self->cut_short)
         mt_error_set(self->err, MT_ERR_INPUT, "the PNG file is cut short");
     else
         mt_error_set(self->err, MT_ERR_INPUT, "cannot decode the PNG file: %s", cause);
@@ -68,22 +96,24 @@ static mt_status read_pixels(const decoder *self, const mt_image_header *header,
     return MT_OK;
 }
 
-static mt_status read_guarded(const decoder *self, mt_image_header *header, mt_image *image)
+static mt_status read_guarded(decoder *self, mt_image_header *header, mt_image *image)
 {
     if (setjmp(png_jmpbuf(self->png))) return self->err->status;
-    png_init_io(self->png, self->file);
+    png_set_read_fn(self->png, self, read_bytes);
     MT_TRY(read_header(self, header));
     return image ? read_pixels(self, header, image) : MT_OK;
 }
 
-mt_status mt_png_read(FILE *file, mt_image_header *header, mt_image *image, mt_error *err)
+mt_status mt_png_read(mt_image_source source, mt_image_header *header, mt_image *image,
+                      mt_error *err)
 {
-    decoder self = {.file = file, .err = err};
-    self.png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &self, on_error, on_warning);
+    decoder self = {.source = source, .err = err};
+    self.png = png_create_read_struct_2(PNG_LIBPNG_VER_STRING, &self, on_error, on_warning, &self,
+                                        allocate, NULL);
     self.info = png_create_info_struct(self.png);
-    const mt_status status =
-        self.info ? read_guarded(&self, header, image)
-                  : mt_fail(err, MT_ERR_MEMORY, "out of host memory for the PNG decoder");
+    mt_status status = self.info ? read_guarded(&self, header, image) : MT_ERR_MEMORY;
+    if (!self.info || self.out_of_memory)
+        status = mt_fail(err, MT_ERR_MEMORY, "out of host memory for the PNG decoder");
     png_destroy_read_struct(&self.png, &self.info, NULL);
     return status;
 }

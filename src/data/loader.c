@@ -3,21 +3,36 @@
  * therefore waits only for images that a thread is already working on. */
 #include "data/loader.h"
 
+#include "base/activity.h"
 #include "base/memory.h"
 #include "data/batch.h"
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <time.h>
+
+enum { NOBODY = -1 };
 
 typedef struct {
     mt_batch batch;
     void *block;
     mt_sample *samples;
-    uint32_t *images;
+    uint32_t *images; /* the one being tried, then the one used */
+    int *fillers;     /* the thread at work on each image, or NOBODY */
+    /* MT_LOADER_TRIES places for each image, closed up when the batch is whole. Owns the messages.
+     */
+    mt_unreadable *unreadable;
     int finished;   /* images */
     int failed;     /* the first image that failed, or the number of images */
     mt_error error; /* of that image */
 } slot;
+
+typedef struct {
+    mt_loader *loader;
+    int number; /* of a thread; NOBODY for a consumer */
+    pthread_t thread;
+    mt_workspace workspace;
+} filler;
 
 typedef struct {
     slot *slots;
@@ -26,26 +41,22 @@ typedef struct {
     int64_t total;           /* batches in all */
     int64_t taken, released; /* batches */
     int64_t claimed;         /* images that are filled or being filled */
-    mt_workspace workspace;  /* the consumer's own */
+    filler consumer;
     pthread_cond_t filled;
 } ring;
-
-typedef struct {
-    mt_loader *loader;
-    pthread_t thread;
-    mt_workspace workspace;
-} filler;
 
 struct mt_loader {
     mt_loader_options options;
     mt_batch_shape largest;
     int micro_batches; /* in a step */
     mt_sampler sampler;
+    mt_picture_source source;
+    mt_board *board;
     ring *rings;
     filler *fillers;
     int started;
 
-    pthread_mutex_t lock; /* guards the counters of rings and slots, and `closing` */
+    pthread_mutex_t lock; /* guards rings, slots (but for their blocks) and `closing` */
     pthread_cond_t has_room;
     bool closing;
 };
@@ -54,7 +65,8 @@ struct mt_loader {
  * training began, or the image to evaluate. */
 static int64_t batch_number(const mt_loader *loader, const ring *queue, int64_t batch)
 {
-    const int64_t consumer = queue - loader->rings, consumers = loader->options.consumers;
+    const int64_t consumer = loader->options.first_consumer + (queue - loader->rings);
+    const int64_t consumers = loader->options.all_consumers;
     if (!loader->options.training) return batch * consumers + consumer;
     const int64_t step = loader->options.first_step + batch / queue->per_step;
     return step * loader->micro_batches + batch % queue->per_step * consumers + consumer;
@@ -66,6 +78,26 @@ static int64_t batch_in_hand(const mt_loader *loader, const ring *queue)
     return queue->claimed / loader->largest.images;
 }
 
+static void forget_unreadable(const mt_loader *loader, slot *of)
+{
+    for (int i = 0; of->batch.unreadable_count > 0 && i < loader->largest.images * MT_LOADER_TRIES;
+         i++) {
+        free((char *)of->unreadable[i].message);
+        of->unreadable[i].message = NULL;
+    }
+}
+
+/* Puts the list in an order that does not depend on which thread failed first. */
+static void close_up_unreadable(slot *of)
+{
+    for (int from = 0, to = 0; to < of->batch.unreadable_count; from++) {
+        const mt_unreadable each = of->unreadable[from];
+        of->unreadable[from].message = NULL;
+        if (each.message) of->unreadable[to++] = each;
+    }
+}
+
+/* Runs under the lock: it touches neither files nor pixels. */
 static void plan_batch(const mt_loader *loader, int64_t number, slot *into)
 {
     const mt_loader_options *options = &loader->options;
@@ -83,30 +115,74 @@ static void plan_batch(const mt_loader *loader, int64_t number, slot *into)
         mt_size_padded(size, options->training ? options->config->data.pad_to : MT_EVALUATION_PAD);
     const mt_batch_shape shape = {count, size.height, size.width, loader->largest.truth_capacity};
     mt_batch_clear(shape, into->block);
-    into->batch = (mt_batch){shape, into->block, into->images};
+    forget_unreadable(loader, into);
+    into->batch = (mt_batch){.shape = shape,
+                             .block = into->block,
+                             .images = into->images,
+                             .unreadable = into->unreadable};
     into->finished = 0;
     into->failed = count;
 }
 
+static int tries_allowed(const mt_loader *loader)
+{
+    const size_t images = loader->options.training ? loader->options.store->image_count : 1;
+    return images < MT_LOADER_TRIES ? (int)images : MT_LOADER_TRIES;
+}
+
+/* Fills in the sample, or else the first replacement that can be read, or else a blank. A
+ * replacement is fitted to the planned shape, so the batch's other images need not wait for it. */
+static mt_status fill_image(mt_loader *loader, slot *into, int index, mt_workspace *workspace,
+                            mt_error *err)
+{
+    const mt_batch_shape shape = into->batch.shape;
+    const mt_sample *planned = &into->samples[index];
+    for (int tried = 0; tried < tries_allowed(loader); tried++) {
+        const mt_sample sample =
+            tried == 0
+                ? *planned
+                : mt_replacement_sample(&loader->sampler, planned->position, (uint32_t)tried - 1,
+                                        (mt_size){shape.width, shape.height});
+        into->images[index] = sample.image;
+        pthread_mutex_unlock(&loader->lock);
+        const mt_status status =
+            mt_batch_fill(workspace, &loader->source, &sample, shape, index, into->block, err);
+        mt_activity_item(NULL);
+        pthread_mutex_lock(&loader->lock);
+        if (status != MT_ERR_INPUT || loader->closing) return status;
+
+        const char *message = mt_strdup(err->message, err);
+        if (!message) return MT_ERR_MEMORY;
+        into->unreadable[index * MT_LOADER_TRIES + tried] = (mt_unreadable){sample.image, message};
+        into->batch.unreadable_count++;
+    }
+
+    into->images[index] = planned->image;
+    into->batch.empty = true;
+    pthread_mutex_unlock(&loader->lock);
+    mt_batch_fill_blank(loader->options.store, planned, shape, index, into->block);
+    pthread_mutex_lock(&loader->lock);
+    return MT_OK;
+}
+
 /* Claims the ring's next image and fills it. Called with the lock, which it drops meanwhile. */
-static void fill_next_image(mt_loader *loader, ring *queue, mt_workspace *workspace)
+static void fill_next_image(mt_loader *loader, ring *queue, filler *self)
 {
     const int64_t batch = batch_in_hand(loader, queue);
     const int index = (int)(queue->claimed++ % loader->largest.images);
     slot *into = &queue->slots[batch % queue->slot_count];
     if (index == 0) plan_batch(loader, batch_number(loader, queue, batch), into);
 
-    pthread_mutex_unlock(&loader->lock);
     mt_error err;
-    const mt_status status = mt_batch_fill(workspace, loader->options.store, &into->samples[index],
-                                           into->batch.shape, index, into->block, &err);
-    pthread_mutex_lock(&loader->lock);
-
-    if (status != MT_OK && index < into->failed) {
+    into->fillers[index] = self->number;
+    if (fill_image(loader, into, index, &self->workspace, &err) != MT_OK && index < into->failed) {
         into->failed = index;
         into->error = err;
     }
-    if (++into->finished == loader->largest.images) pthread_cond_signal(&queue->filled);
+    into->fillers[index] = NOBODY;
+    if (++into->finished < loader->largest.images) return;
+    close_up_unreadable(into);
+    pthread_cond_signal(&queue->filled);
 }
 
 /* Of the rings with room, the one whose consumer has the fewest batches ahead of it. */
@@ -131,16 +207,53 @@ static void *run_filler(void *argument)
 {
     filler *self = argument;
     mt_loader *loader = self->loader;
+    mt_activity_join(loader->board, "loader %d", self->number);
     pthread_mutex_lock(&loader->lock);
     while (!loader->closing) {
         ring *queue = neediest_ring(loader);
-        if (queue)
-            fill_next_image(loader, queue, &self->workspace);
-        else
+        if (queue) {
+            fill_next_image(loader, queue, self);
+        } else {
+            mt_activity_wait("a worker to use a batch");
             pthread_cond_wait(&loader->has_room, &loader->lock);
+            mt_activity_woken();
+        }
     }
     pthread_mutex_unlock(&loader->lock);
+    mt_activity_leave();
     return NULL;
+}
+
+static struct timespec next_poll(void)
+{
+    enum { POLL_NANOSECONDS = 50000000, SECOND = 1000000000 };
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    const long nanoseconds = now.tv_nsec + POLL_NANOSECONDS;
+    return (struct timespec){now.tv_sec + nanoseconds / SECOND, nanoseconds % SECOND};
+}
+
+/* Called with the lock, while a loader thread works on that image. Returns when it has done with
+ * the file. */
+static mt_status wait_for_image(mt_loader *loader, ring *queue, const slot *from, int index,
+                                mt_error *err)
+{
+    const mt_loader_options *options = &loader->options;
+    const uint32_t image = from->images[index];
+    mt_status status = MT_OK;
+    mt_activity_wait("loader %d, which has %s", from->fillers[index],
+                     mt_store_file_name(options->store, image));
+    while (status == MT_OK && from->fillers[index] != NOBODY && from->images[index] == image) {
+        const struct timespec deadline = next_poll();
+        if (pthread_cond_timedwait(&queue->filled, &loader->lock, &deadline) == 0 ||
+            !options->check)
+            continue;
+        pthread_mutex_unlock(&loader->lock);
+        status = options->check(options->check_context, err);
+        pthread_mutex_lock(&loader->lock);
+    }
+    mt_activity_woken();
+    return status;
 }
 
 /* Called with the lock. */
@@ -153,9 +266,10 @@ static mt_status take_batch(mt_loader *loader, ring *queue, const mt_batch **bat
 
     const slot *from = &queue->slots[queue->taken % queue->slot_count];
     while (batch_in_hand(loader, queue) == queue->taken)
-        fill_next_image(loader, queue, &queue->workspace);
-    while (from->finished < loader->largest.images)
-        pthread_cond_wait(&queue->filled, &loader->lock);
+        fill_next_image(loader, queue, &queue->consumer);
+    for (int i = 0; i < loader->largest.images; i++)
+        while (from->fillers[i] != NOBODY)
+            MT_TRY(wait_for_image(loader, queue, from, i, err));
 
     if (from->failed < loader->largest.images) {
         *err = from->error;
@@ -202,7 +316,9 @@ static mt_status open_ring(mt_loader *loader, int consumer, mt_error *err)
     ring *queue = &loader->rings[consumer];
     const int64_t dealt =
         options->training ? loader->micro_batches : (int64_t)options->store->image_count;
-    const int64_t share = (dealt + options->consumers - 1 - consumer) / options->consumers;
+    const int64_t all = options->all_consumers;
+    const int64_t share = (dealt + all - 1 - options->first_consumer - consumer) / all;
+    queue->consumer.number = NOBODY;
     queue->per_step = (int)share;
     queue->total = options->training && share > 0 ? INT64_MAX : share;
 
@@ -213,7 +329,9 @@ static mt_status open_ring(mt_loader *loader, int consumer, mt_error *err)
     const size_t images = (size_t)loader->largest.images;
     for (slot *each = queue->slots; each < queue->slots + count; each++) {
         if (!(each->samples = mt_alloc(images, sizeof *each->samples, err)) ||
-            !(each->images = mt_alloc(images, sizeof *each->images, err)))
+            !(each->images = mt_alloc(images, sizeof *each->images, err)) ||
+            !(each->fillers = mt_alloc(images, sizeof *each->fillers, err)) ||
+            !(each->unreadable = mt_alloc(images * MT_LOADER_TRIES, sizeof *each->unreadable, err)))
             return MT_ERR_MEMORY;
         void *block;
         MT_TRY(options->allocator.allocate(options->allocator.context,
@@ -223,15 +341,20 @@ static mt_status open_ring(mt_loader *loader, int consumer, mt_error *err)
     return MT_OK;
 }
 
-static void close_ring(const mt_block_allocator *allocator, ring *queue)
+static void close_ring(const mt_loader *loader, ring *queue)
 {
+    const mt_block_allocator *allocator = &loader->options.allocator;
     for (int i = 0; i < queue->slot_count; i++) {
-        if (queue->slots[i].block) allocator->release(allocator->context, queue->slots[i].block);
-        free(queue->slots[i].samples);
-        free(queue->slots[i].images);
+        slot *each = &queue->slots[i];
+        if (each->block) allocator->release(allocator->context, each->block);
+        forget_unreadable(loader, each);
+        free(each->samples);
+        free(each->images);
+        free(each->fillers);
+        free(each->unreadable);
     }
     free(queue->slots);
-    mt_workspace_free(&queue->workspace);
+    mt_workspace_free(&queue->consumer.workspace);
     pthread_cond_destroy(&queue->filled);
 }
 
@@ -240,8 +363,12 @@ static mt_status start(mt_loader *loader, mt_error *err)
     const mt_loader_options *options = &loader->options;
     if (!(loader->rings = mt_alloc((size_t)options->consumers, sizeof *loader->rings, err)))
         return MT_ERR_MEMORY;
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     for (int i = 0; i < options->consumers; i++)
-        loader->rings[i].filled = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+        pthread_cond_init(&loader->rings[i].filled, &monotonic);
+    pthread_condattr_destroy(&monotonic);
     for (int i = 0; i < options->consumers; i++)
         MT_TRY(open_ring(loader, i, err));
     if (options->training)
@@ -251,7 +378,8 @@ static mt_status start(mt_loader *loader, mt_error *err)
         return MT_ERR_MEMORY;
     for (; loader->started < options->threads; loader->started++) {
         filler *each = &loader->fillers[loader->started];
-        each->loader = loader;
+        *each =
+            (filler){.loader = loader, .number = loader->started, .workspace.names_phases = true};
         const int failure = pthread_create(&each->thread, NULL, run_filler, each);
         if (failure)
             return mt_fail(err, MT_ERR_MEMORY, "cannot start loader thread %d of %d: %s",
@@ -267,6 +395,10 @@ static mt_status check_options(const mt_loader_options *options, mt_error *err)
         return mt_fail(err, MT_ERR_INTERNAL,
                        "a loader cannot have %d consumers, %d slots, %d threads",
                        options->consumers, options->slots, options->threads);
+    const int all = options->all_consumers ? options->all_consumers : options->consumers;
+    if (options->first_consumer < 0 || options->first_consumer > all - options->consumers)
+        return mt_fail(err, MT_ERR_INTERNAL, "a loader cannot serve %d consumers from %d on, of %d",
+                       options->consumers, options->first_consumer, all);
     if (options->training ? config->data.min_size.count == 0 || config->data.pad_to == MT_AUTO
                           : config->eval.min_size == MT_AUTO)
         return mt_fail(err, MT_ERR_INTERNAL, "a loader was opened before mt_loader_resolve");
@@ -286,9 +418,12 @@ mt_status mt_loader_open(const mt_loader_options *options, mt_loader **out, mt_e
         .options = *options,
         .largest = mt_loader_largest_shape(options->config, options->store, options->training),
         .micro_batches = options->config->train.batch / options->config->train.micro_batch,
+        .source = {options->store, options->cache, options->config->data.scaled_jpeg},
+        .board = mt_activity_board(),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .has_room = PTHREAD_COND_INITIALIZER,
     };
+    if (!options->all_consumers) loader->options.all_consumers = options->consumers;
     if (!options->allocator.allocate)
         loader->options.allocator = (mt_block_allocator){allocate_plainly, release_plainly, NULL};
 
@@ -308,12 +443,14 @@ void mt_loader_close(mt_loader *loader)
     pthread_cond_broadcast(&loader->has_room);
     pthread_mutex_unlock(&loader->lock);
     for (int i = 0; i < loader->started; i++) {
+        mt_activity_wait("loader %d to end", i);
         pthread_join(loader->fillers[i].thread, NULL);
+        mt_activity_woken();
         mt_workspace_free(&loader->fillers[i].workspace);
     }
 
     for (int i = 0; loader->rings && i < loader->options.consumers; i++)
-        close_ring(&loader->options.allocator, &loader->rings[i]);
+        close_ring(loader, &loader->rings[i]);
     mt_sampler_free(&loader->sampler);
     pthread_cond_destroy(&loader->has_room);
     pthread_mutex_destroy(&loader->lock);

@@ -62,6 +62,19 @@ static const uint8_t *row_of(const mt_image *image, int y)
     return image->pixels + (size_t)y * (size_t)image->width * 3;
 }
 
+/* A row or column of `size` pixels, in which the picture starts at `start`. */
+typedef struct {
+    int size;
+    float start, length;
+} axis;
+
+static axis axis_of(const mt_image *image, int index)
+{
+    const int size = index == 0 ? image->width : image->height;
+    return (axis){size, image->before[index],
+                  (float)size - image->before[index] - image->after[index]};
+}
+
 static void copy(const mt_image *image, const mt_transform *to, uint16_t *out, size_t stride)
 {
     const size_t values = (size_t)image->width * 3;
@@ -85,12 +98,12 @@ typedef struct {
     float weight; /* of the second */
 } blend;
 
-static blend blend_at(int index, int from, int to)
+static blend blend_at(int index, axis from, int to)
 {
     /* In float like PyTorch, whose rounding shows at large coordinates. */
-    const float at = fmaxf((float)from / (float)to * ((float)index + 0.5F) - 0.5F, 0);
-    const int first = (int)at < from ? (int)at : from - 1;
-    return (blend){first, first + 1 < from ? first + 1 : first, fminf(at - (float)first, 1)};
+    const float at = fmaxf(from.length / (float)to * ((float)index + 0.5F) - 0.5F + from.start, 0);
+    const int first = (int)at < from.size ? (int)at : from.size - 1;
+    return (blend){first, first + 1 < from.size ? first + 1 : first, fminf(at - (float)first, 1)};
 }
 
 static void blend_rows(const uint8_t *restrict first, const uint8_t *restrict second, float weight,
@@ -127,9 +140,9 @@ static mt_status bilinear(mt_resizer *resizer, const mt_image *image, const mt_t
 
     in_row[in_values] = 0;
     for (int x = 0; x < width; x++)
-        columns[x] = blend_at(mirrored(x, width, to->flip_x), image->width, width);
+        columns[x] = blend_at(mirrored(x, width, to->flip_x), axis_of(image, 0), width);
     for (int y = 0; y < height; y++, out += stride) {
-        const blend rows = blend_at(mirrored(y, height, to->flip_y), image->height, height);
+        const blend rows = blend_at(mirrored(y, height, to->flip_y), axis_of(image, 1), height);
         blend_rows(row_of(image, rows.first), row_of(image, rows.second), rows.weight, in_values,
                    in_row);
         blend_columns(in_row, columns, (size_t)width, out_row);
@@ -158,11 +171,12 @@ static double triangle(int source, double centre, double radius)
     return fmax(1 - fabs((source - centre + 0.5) * (1 / radius)), 0);
 }
 
-static span filter_at(int index, int from, int to, int32_t *weights)
+static span filter_at(int index, axis from, int to, int32_t *weights)
 {
-    const double scale = (double)from / to, radius = fmax(scale, 1), centre = (index + 0.5) * scale;
+    const double scale = (double)from.length / to, radius = fmax(scale, 1);
+    const double centre = from.start + (index + 0.5) * scale;
     const int first = (int)fmax(centre - radius + 0.5, 0);
-    const int count = (int)fmin(centre + radius + 0.5, from) - first;
+    const int count = (int)fmin(centre + radius + 0.5, from.size) - first;
     double total = 0;
     for (int i = 0; i < count; i++)
         total += triangle(first + i, centre, radius);
@@ -219,14 +233,14 @@ static mt_status antialias(mt_resizer *resizer, const mt_image *image, const mt_
     uint8_t *narrowed = buffers[4];
 
     for (int x = 0; x < width; x++)
-        columns[x] = filter_at(mirrored(x, width, to->flip_x), image->width, width,
+        columns[x] = filter_at(mirrored(x, width, to->flip_x), axis_of(image, 0), width,
                                column_weights + (size_t)x * taps);
     for (int y = 0; y < image->height; y++)
         filter_columns(row_of(image, y), columns, column_weights, taps, width,
                        narrowed + (size_t)y * values);
     for (int y = 0; y < height; y++, out += stride) {
         const span rows =
-            filter_at(mirrored(y, height, to->flip_y), image->height, height, row_weights);
+            filter_at(mirrored(y, height, to->flip_y), axis_of(image, 1), height, row_weights);
         filter_rows(narrowed + (size_t)rows.first * values, rows.count, row_weights, values, sums,
                     out);
     }

@@ -8,10 +8,6 @@
 #include "data/image.h"
 
 typedef struct {
-    int width, height;
-} mt_size;
-
-typedef struct {
     mt_resize_kind kind;
     mt_size size;
     bool flip_x, flip_y;

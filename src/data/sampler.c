@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "math/philox.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 mt_group mt_group_of(const mt_config *config, const mt_image_record *image)
@@ -53,15 +54,20 @@ static uint32_t shuffled(uint32_t index, uint32_t count, uint64_t key)
     return index;
 }
 
+static uint64_t order_key(const mt_sampler *sampler, uint64_t number, uint32_t stream)
+{
+    const mt_philox_block key =
+        mt_random_block(sampler->config->train.seed, MT_RANDOM_ORDER, number, stream);
+    return (uint64_t)key.word[1] << 32 | key.word[0];
+}
+
 /* Each group is an endless stream of its images, shuffled anew for every epoch. */
 static uint32_t stream_image(const mt_sampler *sampler, mt_group group, uint64_t place)
 {
     const uint32_t count = sampler->group_size[group];
     const uint32_t first = group == MT_GROUP_PORTRAIT ? sampler->group_size[MT_GROUP_LANDSCAPE] : 0;
-    const mt_philox_block key =
-        mt_random_block(sampler->config->train.seed, MT_RANDOM_ORDER, place / count, group);
-    return sampler->members[first + shuffled((uint32_t)(place % count), count,
-                                             (uint64_t)key.word[1] << 32 | key.word[0])];
+    const uint64_t key = order_key(sampler, place / count, group);
+    return sampler->members[first + shuffled((uint32_t)(place % count), count, key)];
 }
 
 /* Portrait micro-batches are spread evenly among the rest, at their images' share, so that both
@@ -89,17 +95,40 @@ static mt_sample plain_sample(const mt_store *store, const mt_config *config, ui
     return (mt_sample){image, position, {.kind = config->data.resize, .size = size}};
 }
 
-mt_sample mt_training_sample(const mt_sampler *sampler, uint64_t position)
+static mt_sample augmented(const mt_sampler *sampler, uint32_t image, uint64_t position)
 {
     const mt_config *config = sampler->config;
     const mt_number_list *scales = &config->data.min_size;
     mt_random random = mt_random_open(config->train.seed, MT_RANDOM_AUGMENT, position);
     const int min_size = (int)scales->values[mt_random_below(&random, (uint32_t)scales->count)];
 
-    mt_sample sample =
-        plain_sample(sampler->store, config, image_at(sampler, position), position, min_size);
+    mt_sample sample = plain_sample(sampler->store, config, image, position, min_size);
     sample.transform.flip_x = mt_random_uniform(&random) < config->data.flip;
     sample.transform.flip_y = mt_random_uniform(&random) < config->data.flip_vertical;
+    return sample;
+}
+
+mt_sample mt_training_sample(const mt_sampler *sampler, uint64_t position)
+{
+    return augmented(sampler, image_at(sampler, position), position);
+}
+
+static mt_size shrunk_into(mt_size size, mt_size room)
+{
+    const double scale = fmin((double)room.width / size.width, (double)room.height / size.height);
+    if (scale >= 1) return size;
+    return (mt_size){(int)fmax(round(size.width * scale), 1),
+                     (int)fmax(round(size.height * scale), 1)};
+}
+
+mt_sample mt_replacement_sample(const mt_sampler *sampler, uint64_t position, uint32_t attempt,
+                                mt_size room)
+{
+    enum { REPLACEMENTS = MT_GROUP_COUNT }; /* a stream of keys that no group uses */
+    const uint32_t other = shuffled(attempt, (uint32_t)sampler->store->image_count - 1,
+                                    order_key(sampler, position, REPLACEMENTS));
+    mt_sample sample = augmented(sampler, other + (other >= image_at(sampler, position)), position);
+    sample.transform.size = shrunk_into(sample.transform.size, room);
     return sample;
 }
 

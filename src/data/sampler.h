@@ -34,6 +34,10 @@ mt_status mt_sampler_init(mt_sampler *sampler, const mt_store *store, const mt_c
 void mt_sampler_free(mt_sampler *sampler);
 
 mt_sample mt_training_sample(const mt_sampler *sampler, uint64_t position);
+/* Stands in for the sample at `position`, with its augmentation, and shrunk if it exceeds `room`.
+ * Attempts from 0 to the number of images less 2 give each of the other images once. */
+mt_sample mt_replacement_sample(const mt_sampler *sampler, uint64_t position, uint32_t attempt,
+                                mt_size room);
 mt_sample mt_evaluation_sample(const mt_store *store, const mt_config *config, uint32_t image);
 
 #endif

@@ -36,6 +36,8 @@ mt_status first_batch_open(first_batch *f, char **arguments, bool training, mt_e
     const mt_loader_options loading = mt_session_loader(session, f->store, training, 1);
     MT_TRY(mt_loader_open(&loading, &f->loader, err));
     MT_TRY(mt_loader_next(f->loader, 0, &f->batch, err));
+    if (f->batch->unreadable_count > 0)
+        return mt_fail(err, MT_ERR_INPUT, "%s", f->batch->unreadable[0].message);
     mt_replica_uses uses = {0};
     *(training ? &uses.training : &uses.evaluation) = f->batch->shape;
     MT_TRY(mt_replica_open(&f->replica, session->devices.backend, &session->devices.options[0],

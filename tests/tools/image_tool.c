@@ -97,6 +97,8 @@ static mt_status show_batch(char **args, mt_error *err)
         .store = store, .config = &config, .training = true, .consumers = 1, .slots = 1};
     if (status == MT_OK) status = mt_loader_open(&options, &loader, err);
     if (status == MT_OK) status = mt_loader_next(loader, 0, &batch, err);
+    if (status == MT_OK && batch->empty)
+        status = mt_fail(err, MT_ERR_INPUT, "%s", batch->unreadable[0].message);
     if (status == MT_OK) status = write_batch(batch, args[1], err);
 
     mt_loader_close(loader);

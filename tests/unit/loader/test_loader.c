@@ -199,7 +199,7 @@ static void evaluation_gives_each_image_once(void **state)
     }
 }
 
-static void an_unreadable_image_fails_its_own_batch(void **state)
+static void another_failure_fails_its_own_batch(void **state)
 {
     fixture *f = *state;
     mt_error err;
@@ -212,20 +212,6 @@ static void an_unreadable_image_fails_its_own_batch(void **state)
         assert_fails(mt_loader_next(f->loader, 0, &batch, &err), MT_ERR_INTERNAL, "train");
         assert_null(batch);
         assert_non_null(next(f, 1));
-    }
-
-    /* With several failures in a batch, the message does not depend on the threads. */
-    mt_loader_close(f->loader);
-    f->loader = NULL;
-    f->store->image_folder = mt_strdup("absent", &err);
-    f->options.training = true;
-    mt_error first;
-    for (int threads = 0; threads < 8; threads++) {
-        reopen(f, 1, 2, threads);
-        assert_fails(mt_loader_next(f->loader, 0, &batch, &err), MT_ERR_INPUT, "absent/train-",
-                     "cannot open");
-        if (threads == 0) first = err;
-        assert_string_equal(err.message, first.message);
     }
 }
 
@@ -289,7 +275,7 @@ int main(void)
         loader_test(training_batches_describe_their_images),
         loader_test(only_boxes_with_area_are_trained_on),
         loader_test(evaluation_gives_each_image_once),
-        loader_test(an_unreadable_image_fails_its_own_batch),
+        loader_test(another_failure_fails_its_own_batch),
         loader_test(misuse_is_an_error_and_no_hang),
         loader_test(only_busy_consumers_get_blocks),
     };
