@@ -3,3 +3,7 @@ target_link_libraries(mt_loader_fixtures PUBLIC mt_test_support mt_data)
 
 mtrain_unit_tests(mt_loader_fixtures)
 mtrain_test_tool(image_tool mt_data)
+
+add_executable(loader_rate ${PROJECT_SOURCE_DIR}/bench/loader_rate.c)
+target_link_libraries(loader_rate PRIVATE mt_data)
+set_target_properties(loader_rate PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tools)
