@@ -139,14 +139,25 @@ mt_status mt_write_all(int fd, const char *path, const void *data, size_t size, 
 mt_status mt_writer_open(mt_writer *writer, const char *path, mt_error *err)
 {
     MT_TRY(mt_path(writer->path, err, "%s", path));
-    MT_TRY(mt_path(writer->temporary, err, "%s.%d.partial", path, (int)gettid()));
-    writer->fd = open(writer->temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    return writer->fd < 0 ? write_failure(path, err) : MT_OK;
+    /* The name may be taken by a killed process, or by one in another container or host. */
+    for (int attempt = 0; attempt < 1000; attempt++) {
+        MT_TRY(mt_path(writer->temporary, err, "%s.%d.partial", path, (int)gettid() + attempt));
+        writer->fd = open(writer->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        if (writer->fd >= 0) return MT_OK;
+        if (errno != EEXIST) break;
+    }
+    return write_failure(path, err);
 }
 
 mt_status mt_writer_write(mt_writer *writer, const void *data, size_t size, mt_error *err)
 {
     return mt_write_all(writer->fd, writer->path, data, size, err);
+}
+
+mt_status mt_writer_seek(mt_writer *writer, uint64_t offset, mt_error *err)
+{
+    return lseek(writer->fd, (off_t)offset, SEEK_SET) < 0 ? write_failure(writer->path, err)
+                                                          : MT_OK;
 }
 
 /* Makes the rename durable. Some file systems cannot sync a folder, so failure is no error. */
@@ -160,12 +171,27 @@ static void sync_parent(const char *path)
     close(fd);
 }
 
-mt_status mt_writer_close(mt_writer *writer, mt_status status, mt_error *err)
+static mt_status replace(const mt_writer *writer, const char *earlier, mt_error *err)
+{
+    bool linked = false, moved = false;
+    if (earlier && mt_is_file(writer->path) && !mt_is_file(earlier)) {
+        linked = link(writer->path, earlier) == 0;
+        moved = !linked && rename(writer->path, earlier) == 0;
+        if (!linked && !moved) return write_failure(earlier, err);
+    }
+    if (rename(writer->temporary, writer->path) == 0) return MT_OK;
+    const mt_status status = write_failure(writer->path, err);
+    if (linked) unlink(earlier);
+    if (moved) rename(earlier, writer->path);
+    return status;
+}
+
+mt_status mt_writer_close_keeping(mt_writer *writer, mt_status status, const char *earlier,
+                                  mt_error *err)
 {
     if (status == MT_OK && fsync(writer->fd) != 0) status = write_failure(writer->path, err);
     if (close(writer->fd) != 0 && status == MT_OK) status = write_failure(writer->path, err);
-    if (status == MT_OK && rename(writer->temporary, writer->path) != 0)
-        status = write_failure(writer->path, err);
+    if (status == MT_OK) status = replace(writer, earlier, err);
     if (status == MT_OK)
         sync_parent(writer->path);
     else
@@ -173,9 +199,26 @@ mt_status mt_writer_close(mt_writer *writer, mt_status status, mt_error *err)
     return status;
 }
 
+mt_status mt_writer_close(mt_writer *writer, mt_status status, mt_error *err)
+{
+    return mt_writer_close_keeping(writer, status, NULL, err);
+}
+
 mt_status mt_write_file(const char *path, const void *data, size_t size, mt_error *err)
 {
     mt_writer writer;
     MT_TRY(mt_writer_open(&writer, path, err));
     return mt_writer_close(&writer, mt_writer_write(&writer, data, size, err), err);
+}
+
+mt_status mt_check_writable(const char *path, mt_error *err)
+{
+    if (mt_is_folder(path)) return mt_fail(err, MT_ERR_INPUT, "%s: is a folder, not a file", path);
+    mt_writer trial;
+    mt_status status = mt_writer_open(&trial, path, err);
+    if (status == MT_OK) {
+        status = mt_writer_write(&trial, "", 1, err);
+        mt_writer_close(&trial, MT_STOPPED, err);
+    }
+    return status == MT_OK ? MT_OK : (err->status = MT_ERR_INPUT);
 }

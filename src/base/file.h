@@ -31,7 +31,7 @@ mt_status mt_read_some(int fd, const char *path, void *buffer, size_t size, size
 /* Reads a file of at most `limit` bytes and puts a NUL after it. */
 mt_status mt_read_file(const char *path, size_t limit, char **data, size_t *size, mt_error *err);
 
-/* Writes beside the target, which changes only at commit, whole and synced. */
+/* Writes to "<target>.<number>.partial". The target changes only at commit, whole and synced. */
 typedef struct {
     int fd;
     char path[MT_PATH_MAX], temporary[MT_PATH_MAX];
@@ -39,9 +39,18 @@ typedef struct {
 
 mt_status mt_writer_open(mt_writer *writer, const char *path, mt_error *err);
 mt_status mt_writer_write(mt_writer *writer, const void *data, size_t size, mt_error *err);
+/* The next write replaces what is at `offset`. */
+mt_status mt_writer_seek(mt_writer *writer, uint64_t offset, mt_error *err);
 /* Commits if `status` is MT_OK, else discards. Returns the first failure. */
 mt_status mt_writer_close(mt_writer *writer, mt_status status, mt_error *err);
+/* The same, and the file that is replaced stays under the name `earlier`, unless that is NULL or
+ * taken. Without hard links there is an instant at which it has only that name. */
+mt_status mt_writer_close_keeping(mt_writer *writer, mt_status status, const char *earlier,
+                                  mt_error *err);
 mt_status mt_write_file(const char *path, const void *data, size_t size, mt_error *err);
+/* Tries a write beside `path`, before the work whose result goes there. Failure is an input error.
+ */
+mt_status mt_check_writable(const char *path, mt_error *err);
 
 /* Writes every byte to `fd`; `path` is for the message. */
 mt_status mt_write_all(int fd, const char *path, const void *data, size_t size, mt_error *err);
