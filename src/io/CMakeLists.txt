@@ -1,4 +1,5 @@
-mtrain_layer(io PUBLIC mt_graph mt_data)
+find_package(ZLIB REQUIRED)
+mtrain_layer(io PUBLIC mt_graph mt_data PRIVATE ZLIB::ZLIB)
 
 find_package(CURL QUIET)
 find_package(OpenSSL QUIET COMPONENTS Crypto)

@@ -1,10 +1,11 @@
 /* checkpoint.h: a safetensors file with a model's weights, what they mean, and optionally the
- * optimiser's state. docs/training.md describes the format.
+ * optimiser's state. docs/checkpoints.md describes the format.
  * Ownership: as stated per struct. Threads: no shared state. */
 #ifndef MT_IO_CHECKPOINT_H
 #define MT_IO_CHECKPOINT_H
 
 #include "base/config.h"
+#include "base/text.h"
 #include "data/store.h"
 #include "io/weights.h"
 
@@ -14,6 +15,10 @@ enum { MT_CHECKPOINT_VERSION = 1, MT_MAX_MOMENTS = 2 };
 typedef struct {
     float *weights;
     float *moments[MT_MAX_MOMENTS]; /* NULL for those not kept */
+    /* The 1-bit wire's, from malloc, or NULL. They go to a file of their own: see residuals.h. */
+    float *residuals;
+    size_t residual_count;
+    uint64_t layout;
 } mt_snapshot;
 
 /* Zeroed. Free the snapshot also after a failure. */
@@ -27,7 +32,13 @@ typedef struct {
     int64_t skipped_steps; /* in the whole run */
 } mt_loss_scale;
 
-/* When read from a file, it owns its classes and borrows `config` from the open file. */
+/* The state of early stopping. */
+typedef struct {
+    double best;
+    int64_t evaluations, without_gain;
+} mt_patience;
+
+/* When read from a file, it owns its arrays and borrows `config` from the open file. */
 typedef struct {
     const char *config; /* INI text */
     mt_class *classes;
@@ -35,12 +46,26 @@ typedef struct {
     int64_t step;
     mt_loss_scale loss_scale;
     uint64_t data; /* the training split's fingerprint */
-    double ap;     /* NaN unless the weights were kept for their validation AP */
+    double ap;     /* the value of eval.metric; NaN unless the weights were kept for it */
+
+    /* A file holds these only when they are not zero. */
+    size_t image_count, object_count; /* of the training split, to say how other data differs */
+    mt_patience patience;
+    int64_t nonfinite_steps;
+    uint32_t *skipped_images; /* indices into the training split */
+    size_t skipped_image_count;
 } mt_checkpoint_info;
 
-/* Atomic. Refuses to write a number that is not finite. */
+/* Turns `info` into a file's metadata: keys and values in turn, each ended by a NUL. */
+mt_status mt_checkpoint_describe(const mt_checkpoint_info *info, mt_text *metadata, mt_error *err);
+/* Refuses to write a number that is not finite. */
+mt_status mt_checkpoint_write_to(mt_writer *writer, const mt_text *metadata,
+                                 const mt_params *params, const mt_snapshot *snapshot,
+                                 mt_error *err);
 mt_status mt_checkpoint_write(const char *path, const mt_checkpoint_info *info,
                               const mt_params *params, const mt_snapshot *snapshot, mt_error *err);
+
+/* None of the readers checks the checksum: call mt_safetensors_verify first. */
 
 bool mt_is_checkpoint(const mt_safetensors *file);
 /* Free the info also after a failure. */

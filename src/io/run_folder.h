@@ -1,16 +1,21 @@
 /* run_folder.h: the folder that a training run writes, locked against other runs.
- * Ownership: it owns two descriptors; the lock ends with the process.
- * Threads: one at a time. */
+ * Ownership: it owns its descriptors. The lock ends with the process, and the programs that the
+ *   process starts do not get it.
+ * Threads: one at a time, except that any may log and sync once the run has begun. */
 #ifndef MT_IO_RUN_FOLDER_H
 #define MT_IO_RUN_FOLDER_H
 
 #include "base/file.h"
-#include "base/text.h"
+#include "io/metrics_file.h"
 
 typedef struct {
-    char path[MT_PATH_MAX];
-    char config[MT_PATH_MAX], metrics[MT_PATH_MAX], last[MT_PATH_MAX], best[MT_PATH_MAX];
+    char path[MT_PATH_MAX], config[MT_PATH_MAX], metrics[MT_PATH_MAX];
+    char last[MT_PATH_MAX], best[MT_PATH_MAX], failed[MT_PATH_MAX];
+    char occupant[MT_PATH_MAX];
+    const mt_log *log; /* for warnings; the caller sets it before the run begins */
     int lock, metrics_fd;
+    mt_metrics_file *lines;
+    int64_t last_step; /* of the file `last` */
 } mt_run_folder;
 
 /* Names the files, and touches nothing. Call mt_run_folder_close afterwards in any case. */
@@ -20,14 +25,28 @@ mt_status mt_run_folder_open(mt_run_folder *run, mt_error *err);
 void mt_run_folder_close(mt_run_folder *run);
 
 /* The path of a file that an earlier run left, or NULL. */
-const char *mt_run_folder_occupant(const mt_run_folder *run);
+const char *mt_run_folder_occupant(mt_run_folder *run);
 
-/* Makes the folder that of a run at `step`: writes the config and drops the metrics of later steps;
- * at step 0 also the checkpoints. Says whether the metrics end with an evaluation of that step. */
+/* Files named after their step: the checkpoints before the last, and the residuals of any. */
+typedef enum { MT_STEP_CHECKPOINT, MT_STEP_RESIDUALS } mt_step_file;
+mt_status mt_run_folder_step_path(const mt_run_folder *run, mt_step_file kind, int64_t step,
+                                  char path[MT_PATH_MAX], mt_error *err);
+/* The highest step below `limit` that has such a checkpoint, or -1. */
+mt_status mt_run_folder_step_before(const mt_run_folder *run, int64_t limit, int64_t *step,
+                                    mt_error *err);
+
+/* Makes the folder that of a run at `step`: writes the config, and drops the metrics and the
+ * checkpoints of later steps. The best weights and the failed state stay, unless `step` is 0. Says
+ * whether the metrics end with an evaluation of that step. */
 mt_status mt_run_folder_begin(mt_run_folder *run, const mt_text *config, int64_t step,
                               bool *evaluated, mt_error *err);
 
-/* `line` is a JSON object that starts with "step", and its newline. */
+/* Closes a writer of `last`, as mt_writer_close does. The newest `keep` checkpoints stay, and their
+ * residuals. */
+mt_status mt_run_folder_commit(mt_run_folder *run, mt_writer *writer, mt_status status,
+                               int64_t step, int keep, mt_error *err);
+
+/* `line` is a JSON object that starts with "step", and its newline. A full disk is no failure. */
 mt_status mt_run_folder_log(const mt_run_folder *run, const mt_text *line, mt_error *err);
 /* Before a checkpoint, so that the metrics reach at least as far after a power cut. */
 mt_status mt_run_folder_sync(const mt_run_folder *run, mt_error *err);

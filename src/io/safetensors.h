@@ -4,7 +4,7 @@
 #ifndef MT_IO_SAFETENSORS_H
 #define MT_IO_SAFETENSORS_H
 
-#include "base/error.h"
+#include "base/file.h"
 
 #include <stddef.h>
 #include <stdint.h>
@@ -39,6 +39,9 @@ const char *mt_safetensors_metadata(const mt_safetensors *file, const char *key)
 mt_status mt_safetensors_read_floats(const mt_safetensors *file, size_t index, float *values,
                                      mt_error *err);
 
+/* Reads the whole file and compares it with its checksum. A file that has none passes. */
+mt_status mt_safetensors_verify(const mt_safetensors *file, mt_error *err);
+
 typedef struct {
     const char *key, *value;
 } mt_metadata_entry;
@@ -52,11 +55,14 @@ typedef struct {
     const mt_metadata_entry *metadata;
     size_t metadata_count;
     mt_tensor_source source;
-    void *context;
+    void *context; /* with no source, the data of all tensors */
 } mt_safetensors_contents;
 
 /* Writes atomically, tensors in the order given. The bytes depend on the contents alone. */
 mt_status mt_safetensors_write(const char *path, const mt_safetensors_contents *contents,
                                mt_error *err);
+/* The same with a checksum in the metadata, for a caller that opens and closes the writer. */
+mt_status mt_safetensors_write_summed(mt_writer *writer, const mt_safetensors_contents *contents,
+                                      mt_error *err);
 
 #endif

@@ -1,6 +1,7 @@
 /* Reads with pread: a mapped file that shrinks, or a failing network share, would raise SIGBUS. */
-#include "io/safetensors_format.h"
+#include "io/safetensors_checksum.h"
 
+#include "base/activity.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -17,7 +18,7 @@
 struct mt_safetensors {
     char path[MT_PATH_MAX];
     int fd;
-    uint64_t data_start;
+    uint64_t size, data_start;
     mt_safetensors_header header;
 };
 
@@ -91,6 +92,7 @@ static mt_status read_header(mt_safetensors *file, const char *path, mt_error *e
     MT_TRY(mt_path(file->path, err, "%s", path));
     MT_TRY(mt_open_input(path, &file->fd, &size, err));
     MT_TRY(read_header_length(file, size, &length, err));
+    file->size = size;
     file->data_start = sizeof length + length;
 
     char *json = mt_alloc(length, 1, err);
@@ -154,6 +156,30 @@ const char *mt_safetensors_metadata(const mt_safetensors *file, const char *key)
     const mt_safetensors_header *h = &file->header;
     const mt_metadata_entry *found = find_name(key, h->metadata, h->metadata_count, sizeof *found);
     return found ? found->value : NULL;
+}
+
+mt_status mt_safetensors_verify(const mt_safetensors *file, mt_error *err)
+{
+    const char *stored = mt_safetensors_metadata(file, MT_CHECKSUM_KEY);
+    if (!stored) return MT_OK;
+    char *piece = mt_alloc(MT_CHECKSUM_PIECE, 1, err);
+    mt_status status = piece ? MT_OK : MT_ERR_MEMORY;
+    uint32_t sum = 0;
+    for (uint64_t at = MT_CHECKSUM_END; at < file->size && status == MT_OK;) {
+        const size_t now =
+            file->size - at < MT_CHECKSUM_PIECE ? file->size - at : MT_CHECKSUM_PIECE;
+        status = read_at(file, at, piece, now, err);
+        sum = mt_checksum_add(sum, piece, now);
+        at += now;
+        mt_activity_advance();
+    }
+    free(piece);
+    if (status != MT_OK || strcmp(stored, mt_checksum_digits(sum).text) == 0) return status;
+    return mt_fail(
+        err, MT_ERR_INPUT,
+        "%s: the checksum does not match, so the file is damaged (if you edited it, save "
+        "it without " MT_CHECKSUM_KEY " in its metadata)",
+        file->path);
 }
 
 static float from_f16(const void *bytes)

@@ -2,17 +2,116 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "io/residuals.h"
 
+#include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-mt_status mt_resume_open(mt_resume *resume, const char *path, mt_error *err)
+static mt_status open_verified(const char *path, mt_safetensors **file, mt_error *err)
 {
-    MT_TRY(mt_safetensors_open(path, &resume->file, err));
+    MT_TRY(mt_safetensors_open(path, file, err));
+    const mt_status status = mt_safetensors_verify(*file, err);
+    if (status != MT_OK) {
+        mt_safetensors_close(*file);
+        *file = NULL;
+    }
+    return status;
+}
+
+/* Damage is no failure here: it leaves `*file` NULL and its cause in `err`. A file that we may not
+ * open, or have no memory for, can be whole. */
+static mt_status open_unless_damaged(const char *path, mt_safetensors **file, mt_error *err)
+{
+    int fd;
+    uint64_t size;
+    MT_TRY(mt_open_input(path, &fd, &size, err));
+    close(fd);
+    const mt_status status = open_verified(path, file, err);
+    return status == MT_ERR_INPUT ? MT_OK : status;
+}
+
+static mt_status set_aside(const mt_run_folder *folder, const char *path, const mt_log *log,
+                           mt_error *err)
+{
+    if (folder->lock < 0) return MT_OK;
+    char aside[MT_PATH_MAX];
+    MT_TRY(mt_path(aside, err, "%s.damaged", path));
+    for (int number = 2; access(aside, F_OK) == 0; number++)
+        MT_TRY(mt_path(aside, err, "%s.damaged-%d", path, number));
+    if (rename(path, aside) != 0)
+        return mt_fail(err, MT_ERR_IO, "%s: cannot rename: %s", path, mt_reason(errno).text);
+    mt_info(log, "The damaged file is now %s", aside);
+    return MT_OK;
+}
+
+static mt_status read_description(mt_resume *resume, mt_error *err)
+{
     MT_TRY(mt_checkpoint_read_info(resume->file, &resume->info, err));
     if (!(resume->config = mt_alloc(1, sizeof *resume->config, err))) return MT_ERR_MEMORY;
     mt_config_defaults(resume->config);
     return mt_checkpoint_read_config(resume->file, &resume->info, resume->config, err);
+}
+
+mt_status mt_resume_open(mt_resume *resume, const char *path, mt_error *err)
+{
+    MT_TRY(open_verified(path, &resume->file, err));
+    return read_description(resume, err);
+}
+
+/* Walks from the last checkpoint to the oldest. */
+typedef struct {
+    char path[MT_PATH_MAX]; /* empty at the end */
+    int64_t below;
+} walk;
+
+static mt_status walk_on(walk *w, const mt_run_folder *folder, mt_error *err)
+{
+    w->path[0] = '\0';
+    MT_TRY(mt_run_folder_step_before(folder, w->below, &w->below, err));
+    if (w->below < 0) return MT_OK;
+    return mt_run_folder_step_path(folder, MT_STEP_CHECKPOINT, w->below, w->path, err);
+}
+
+static mt_status walk_start(walk *w, const mt_run_folder *folder, mt_error *err)
+{
+    w->below = INT64_MAX;
+    if (access(folder->last, F_OK) != 0 && errno == ENOENT) return walk_on(w, folder, err);
+    return mt_path(w->path, err, "%s", folder->last);
+}
+
+mt_status mt_resume_find(mt_resume *resume, const mt_run_folder *folder, const mt_log *log,
+                         mt_error *err)
+{
+    walk w;
+    MT_TRY(walk_start(&w, folder, err));
+    if (!w.path[0]) return MT_OK;
+    if (strcmp(w.path, folder->last) != 0) mt_warn(log, "%s is missing", folder->last);
+    for (;;) {
+        MT_TRY(open_unless_damaged(w.path, &resume->file, err));
+        if (resume->file) break;
+        const mt_error damage = *err;
+        MT_TRY(walk_on(&w, folder, err));
+        if (!w.path[0])
+            return mt_fail(err, MT_ERR_INPUT,
+                           "%s. There is no earlier checkpoint to resume; --overwrite starts again",
+                           damage.message);
+        mt_warn(log, "%s", damage.message);
+    }
+    MT_TRY(read_description(resume, err));
+
+    /* Only now, so that a folder with nothing but damage never looks empty. */
+    const char *whole = mt_safetensors_path(resume->file);
+    if (strcmp(whole, folder->last) == 0) return MT_OK;
+    mt_warn(log, "falling back to %s", whole);
+    MT_TRY(walk_start(&w, folder, err));
+    while (w.path[0] && strcmp(w.path, whole) != 0) {
+        MT_TRY(set_aside(folder, w.path, log, err));
+        MT_TRY(walk_on(&w, folder, err));
+    }
+    return MT_OK;
 }
 
 void mt_resume_close(mt_resume *resume)
@@ -43,16 +142,64 @@ static mt_status on_change(void *context, const char *key, const char *before, c
     return MT_OK;
 }
 
+/* Says whether it found a difference. */
+static bool describe_classes(mt_text *text, const mt_checkpoint_info *then, const mt_store *now)
+{
+    for (size_t i = 0; i < then->class_count && i < now->class_count; i++) {
+        const mt_class *old = &then->classes[i], *new = &now->classes[i];
+        if (old->id == new->id && strcmp(old->name, new->name) == 0) continue;
+        mt_text_printf(text,
+                       ", class %zu was \"%.80s\" (id %" PRId64
+                       ") and is now \"%.80s\" (id %" PRId64 ")",
+                       i + 1, old->name, old->id, new->name, new->id);
+        return true;
+    }
+    return false;
+}
+
+static void describe_data(mt_text *text, const mt_checkpoint_info *then, const mt_store *now,
+                          const char *path)
+{
+    const struct {
+        const char *noun;
+        size_t then, now;
+    } counts[] = {{"classes", then->class_count, now->class_count},
+                  {"images", then->image_count, now->image_count},
+                  {"objects", then->object_count, now->object_count}};
+    mt_text_printf(text, "it was trained on other images or annotations than those of %s",
+                   path[0] ? path : "the built-in set");
+    bool explained = describe_classes(text, then, now);
+    /* A checkpoint with no count of images has none of objects either. */
+    for (size_t i = 0; i < (then->image_count ? MT_COUNT(counts) : 1); i++)
+        if (counts[i].then != counts[i].now) {
+            mt_text_printf(text, ", there were %zu %s and are now %zu", counts[i].then,
+                           counts[i].noun, counts[i].now);
+            explained = true;
+        }
+    if (!explained && then->image_count)
+        mt_text_printf(
+            text,
+            ", with the same classes and counts, so a file name, id, size, box or label differs");
+}
+
 mt_status mt_resume_check(const mt_resume *resume, const mt_config *config, const mt_store *store,
                           int64_t steps, const mt_log *log, mt_error *err)
+{
+    return mt_resume_check_run(resume, config, store, mt_store_fingerprint(store), steps, log, err);
+}
+
+mt_status mt_resume_check_run(const mt_resume *resume, const mt_config *config,
+                              const mt_store *store, uint64_t fingerprint, int64_t steps,
+                              const mt_log *log, mt_error *err)
 {
     static const char advice[] = "To go on from its weights, start a new run with --weights";
     const char *path = mt_safetensors_path(resume->file);
     comparison c = {.config = config, .log = log};
-    const bool same_data = resume->info.data == mt_store_fingerprint(store);
-    if (!same_data)
-        mt_text_printf(&c.refused, "it was trained on other images or annotations than those of %s",
-                       config->data.path[0] ? config->data.path : "the built-in set");
+    if (resume->info.data != fingerprint)
+        describe_data(&c.refused, &resume->info, store, config->data.path);
+    for (size_t i = 0; i < resume->info.skipped_image_count && !c.refused.length; i++)
+        if (resume->info.skipped_images[i] >= store->image_count)
+            mt_text_printf(&c.refused, "mtrain.skipped_images names an image that the data lacks");
     mt_status status = mt_config_compare(resume->config, config, on_change, &c, err);
     if (status == MT_OK) status = mt_text_check(&c.refused, err);
     if (status == MT_OK && c.refused.length)
@@ -67,14 +214,46 @@ mt_status mt_resume_check(const mt_resume *resume, const mt_config *config, cons
     return status;
 }
 
+mt_status mt_resume_best(const mt_run_folder *folder, const mt_log *log, double *metric,
+                         mt_error *err)
+{
+    *metric = NAN;
+    if (!mt_is_file(folder->best)) return MT_OK;
+    mt_resume best = {0};
+    MT_TRY(open_unless_damaged(folder->best, &best.file, err));
+    if (!best.file) {
+        mt_warn(log, "%s; the next evaluation will replace it", err->message);
+        return set_aside(folder, folder->best, log, err);
+    }
+    const mt_status status = mt_checkpoint_read_info(best.file, &best.info, err);
+    if (status == MT_OK) *metric = best.info.ap;
+    mt_resume_close(&best);
+    return status;
+}
+
 double mt_resume_best_ap(const mt_run_folder *folder, const mt_log *log)
 {
-    if (!mt_is_file(folder->best)) return NAN;
-    mt_resume best = {0};
+    double metric;
     mt_error err;
-    const bool read = mt_resume_open(&best, folder->best, &err) == MT_OK;
-    if (!read) mt_warn(log, "%s; the next evaluation will replace it", err.message);
-    const double ap = read ? best.info.ap : NAN;
-    mt_resume_close(&best);
-    return ap;
+    mt_resume_best(folder, log, &metric, &err);
+    return metric;
+}
+
+mt_status mt_resume_residuals(const mt_run_folder *folder, int64_t step, uint64_t layout,
+                              float *residuals, size_t count, const mt_log *log, bool *found,
+                              mt_error *err)
+{
+    *found = false;
+    char path[MT_PATH_MAX];
+    MT_TRY(mt_run_folder_step_path(folder, MT_STEP_RESIDUALS, step, path, err));
+    if (!mt_is_file(path)) return MT_OK;
+    mt_safetensors *file;
+    MT_TRY(open_unless_damaged(path, &file, err));
+    if (!file) {
+        mt_warn(log, "%s", err->message);
+        return set_aside(folder, path, log, err);
+    }
+    const mt_status status = mt_residuals_read(file, step, layout, residuals, count, found, err);
+    mt_safetensors_close(file);
+    return status;
 }

@@ -1,4 +1,4 @@
-/* resume.h: picks a run up from its last checkpoint.
+/* resume.h: picks a run up from its newest whole checkpoint.
  * Ownership: it owns the open file. A zeroed mt_resume has no checkpoint. Threads: one. */
 #ifndef MT_TRAIN_RESUME_H
 #define MT_TRAIN_RESUME_H
@@ -12,16 +12,32 @@ typedef struct {
     mt_config *config; /* what the checkpoint was trained with */
 } mt_resume;
 
-/* Close it also after a failure. */
+/* Opens one file and verifies it. Close it also after a failure. */
 mt_status mt_resume_open(mt_resume *resume, const char *path, mt_error *err);
+/* Opens the folder's newest whole checkpoint, if it has any, and warns of newer ones that are
+ * damaged or missing. Fails if all are damaged. The process that trains into the folder calls this
+ * after mt_run_folder_open, and renames the damaged ones; any other changes nothing. */
+mt_status mt_resume_find(mt_resume *resume, const mt_run_folder *folder, const mt_log *log,
+                         mt_error *err);
 void mt_resume_close(mt_resume *resume);
 
 /* Fails, naming what differs, unless the run would go on as it began. Only its length may change.
- */
+ * `fingerprint` is the store's. */
+mt_status mt_resume_check_run(const mt_resume *resume, const mt_config *config,
+                              const mt_store *store, uint64_t fingerprint, int64_t steps,
+                              const mt_log *log, mt_error *err);
 mt_status mt_resume_check(const mt_resume *resume, const mt_config *config, const mt_store *store,
                           int64_t steps, const mt_log *log, mt_error *err);
 
-/* The AP of the folder's best checkpoint; NaN if there is none that can be read. */
+/* The metric of the folder's best weights; NaN if there are none, or they are damaged. */
+mt_status mt_resume_best(const mt_run_folder *folder, const mt_log *log, double *metric,
+                         mt_error *err);
 double mt_resume_best_ap(const mt_run_folder *folder, const mt_log *log);
+
+/* Reads the 1-bit wire's residuals of `step`. `found` is false, and `residuals` untouched, if they
+ * are absent, of another layout or count, or damaged; only the last of these warns. */
+mt_status mt_resume_residuals(const mt_run_folder *folder, int64_t step, uint64_t layout,
+                              float *residuals, size_t count, const mt_log *log, bool *found,
+                              mt_error *err);
 
 #endif

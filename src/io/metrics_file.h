@@ -1,0 +1,24 @@
+/* metrics_file.h: a run's metrics.jsonl, which never has a gap or a torn line.
+ * Ownership: the path and the log outlive the file. Threads: any may append and sync. */
+#ifndef MT_IO_METRICS_FILE_H
+#define MT_IO_METRICS_FILE_H
+
+#include "base/text.h"
+
+#include <stdint.h>
+
+typedef struct mt_metrics_file mt_metrics_file;
+
+/* Drops the lines of steps after `step`, and says whether the rest end with an evaluation of that
+ * step. Close it also after a failure. */
+mt_status mt_metrics_file_open(const char *path, int64_t step, const mt_log *log, bool *evaluated,
+                               mt_metrics_file **out, mt_error *err);
+/* Accepts NULL. */
+void mt_metrics_file_close(mt_metrics_file *file);
+
+/* Lines that cannot be written are held, with a warning, and go out before later ones. */
+mt_status mt_metrics_file_append(mt_metrics_file *file, const mt_text *line, mt_error *err);
+/* Fails unless every line so far is on the disk. */
+mt_status mt_metrics_file_sync(mt_metrics_file *file, mt_error *err);
+
+#endif
