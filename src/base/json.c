@@ -11,7 +11,11 @@
 #include <unistd.h>
 #include <yajl/yajl_parse.h>
 
-enum { CHUNK_BYTES = 1 << 18, MAX_UTF16_BYTES = 1 << 30, NOT_SKIPPING = -1 };
+#ifndef MT_JSON_CHUNK_BYTES
+#define MT_JSON_CHUNK_BYTES (1 << 18)
+#endif
+
+enum { CHUNK_BYTES = MT_JSON_CHUNK_BYTES, MAX_UTF16_BYTES = 1 << 30, NOT_SKIPPING = -1 };
 
 typedef struct {
     yajl_handle yajl;
