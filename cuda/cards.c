@@ -78,6 +78,17 @@ static mt_status check_card(int index, const char *model, int architecture, mt_e
     return MT_OK;
 }
 
+/* As nvidia-smi -L writes it. */
+static void name_card(const cudaUUID_t *uuid, mt_device_info *info)
+{
+    int length = snprintf(info->id, sizeof info->id, "GPU");
+    for (int i = 0; i < (int)sizeof uuid->bytes; i++) {
+        const bool starts_group = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
+        length += snprintf(info->id + length, sizeof info->id - (size_t)length, "%s%02x",
+                           starts_group ? "-" : "", (unsigned char)uuid->bytes[i]);
+    }
+}
+
 mt_status mt_cuda_describe(int index, mt_device_info *info, mt_error *err)
 {
     int count, driver;
@@ -102,6 +113,7 @@ mt_status mt_cuda_describe(int index, mt_device_info *info, mt_error *err)
              CUDA_MAJOR, CUDART_VERSION % 1000 / 10, driver / 1000, driver % 1000 / 10,
              cudnn / 10000, cudnn / 100 % 100, cudnn % 100, cublas / 10000, cublas / 100 % 100,
              cublas % 100);
+    name_card(&card.uuid, info);
     info->memory = card.totalGlobalMem;
     return check_card(index, info->model, architecture, err);
 }

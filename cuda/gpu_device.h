@@ -10,6 +10,8 @@
 #include "check.h"
 #include "conv.h"
 
+#include <stdatomic.h>
+
 typedef struct mt_cuda_link mt_cuda_link;
 
 typedef struct {
@@ -24,7 +26,7 @@ typedef struct {
         bool running, unread; /* unread: the span between the events is not in `seconds` yet */
         double seconds;
     } busy;
-    bool abandoned;
+    atomic_bool abandoned;
 } mt_cuda_device;
 
 /* Makes the device current. Fails once it is abandoned. */
@@ -40,8 +42,14 @@ mt_status mt_cuda_connect(mt_device *device, const mt_device *peer, mt_route *ro
 mt_status mt_cuda_copy_from_peer(mt_device *device, mt_stream stream, void *to,
                                  const mt_device *peer, const void *from, size_t bytes,
                                  mt_error *err);
+/* "gpu 1, gpu 3": the peers that it has copied from since they were last forgotten. */
+void mt_cuda_name_used_links(const mt_cuda_device *gpu, char *text, size_t size);
+void mt_cuda_forget_used_links(mt_cuda_device *gpu);
 /* For an idle device. It may leave a peer's device current. */
 void mt_cuda_disconnect(mt_cuda_device *gpu);
+
+/* nvtx.c */
+void mt_cuda_annotate(const char *name);
 
 /* ops.c */
 mt_status mt_cuda_prepare(mt_device *device, const mt_op *op, mt_kernel **out,

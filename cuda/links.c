@@ -3,6 +3,8 @@
 
 #include "base/memory.h"
 
+#include <stdio.h>
+
 enum { SLOTS = 2, SLOT_BYTES = 2 << 20 };
 
 /* The peer's card fills one slot while ours drains the other. Each card only ever copies between
@@ -19,6 +21,7 @@ struct mt_cuda_link {
     const mt_device *peer; /* only compared: it may close before we do */
     int card;
     mt_route route;
+    bool used;
     host_relay relay;
 };
 
@@ -116,6 +119,21 @@ void mt_cuda_disconnect(mt_cuda_device *gpu)
     gpu->link_count = 0;
 }
 
+void mt_cuda_name_used_links(const mt_cuda_device *gpu, char *text, size_t size)
+{
+    *text = '\0';
+    for (size_t i = 0, length = 0; i < gpu->link_count && length < size; i++)
+        if (gpu->links[i].used)
+            length += (size_t)snprintf(text + length, size - length, "%sgpu %d", length ? ", " : "",
+                                       gpu->links[i].card);
+}
+
+void mt_cuda_forget_used_links(mt_cuda_device *gpu)
+{
+    for (size_t i = 0; i < gpu->link_count; i++)
+        gpu->links[i].used = false;
+}
+
 static mt_status relay_piece(const mt_cuda_device *gpu, mt_cuda_link *link, cudaStream_t stream,
                              char *to, const char *from, size_t bytes, mt_error *err)
 {
@@ -142,6 +160,7 @@ static mt_status copy(mt_cuda_device *gpu, cudaStream_t stream, char *to, const 
     mt_cuda_link *link = find_link(gpu, peer);
     if (!link) return mt_fail(err, MT_ERR_INTERNAL, "the two are not connected");
     if (bytes == 0) return MT_OK;
+    link->used = true;
     MT_TRY(mt_cuda_enter(gpu, err));
     if (link->route == MT_ROUTE_DIRECT)
         return MT_CUDA(cudaMemcpyPeerAsync, to, gpu->base.index, from, link->card, bytes, stream);

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "device/gpu.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -60,6 +61,7 @@ static void gpu_close(mt_device *device)
 {
     mt_cuda_device *gpu = (mt_cuda_device *)device;
     if (!gpu) return;
+    mt_activity_mirror(NULL);
     if (enter_quietly(device)) {
         for (int s = 0; s < MT_STREAM_COUNT; s++)
             if (gpu->streams[s]) cudaStreamSynchronize(gpu->streams[s]);
@@ -78,6 +80,7 @@ static void gpu_close(mt_device *device)
 static mt_status start(mt_cuda_device *gpu, const mt_device_options *options, mt_error *err)
 {
     int least, greatest;
+    mt_activity_mirror(mt_cuda_annotate);
     MT_TRY(mt_cuda_enter(gpu, err));
     MT_TRY(MT_CUDA(cudaDeviceGetStreamPriorityRange, &least, &greatest));
     /* Without priority, the short sums of a reduction would queue behind whole convolutions. */
@@ -118,11 +121,25 @@ static mt_status gpu_free_memory(mt_device *device, size_t *bytes, mt_error *err
     return blame(device, MT_CUDA(cudaMemGetInfo, bytes, &total), err);
 }
 
+/* The host cannot see how far the card has come, but it knows which links the work needs. */
+static void announce_wait(const mt_cuda_device *gpu, mt_stream stream)
+{
+    char peers[MT_WHOM_SIZE];
+    mt_cuda_name_used_links(gpu, peers, sizeof peers);
+    mt_activity_wait_for(MT_WAIT_DEVICE, "the %s stream of %s%s%s", mt_stream_name(stream),
+                         gpu->base.name, *peers ? ", which was given copies from " : "", peers);
+}
+
 static mt_status gpu_synchronize(mt_device *device, mt_stream stream, mt_error *err)
 {
-    cudaStream_t on;
-    MT_TRY(enter_stream(device, stream, &on, err));
-    return blame(device, MT_CUDA(cudaStreamSynchronize, on), err);
+    mt_cuda_device *gpu = (mt_cuda_device *)device;
+    MT_TRY(mt_cuda_enter(gpu, err));
+    announce_wait(gpu, stream);
+    const mt_status status = MT_CUDA(cudaStreamSynchronize, gpu->streams[stream]);
+    mt_activity_woken();
+    /* That stream's work follows on the others'. */
+    if (stream == MT_STREAM_COMPUTE) mt_cuda_forget_used_links(gpu);
+    return blame(device, status, err);
 }
 
 static mt_status gpu_synchronize_within(mt_device *device, mt_stream stream, double seconds,
@@ -141,6 +158,7 @@ static mt_status gpu_synchronize_within(mt_device *device, mt_stream stream, dou
             return blame(device, mt_cuda_check(result, "cudaStreamQuery", err), err);
         (void)cudaGetLastError();
         if (late) break;
+        mt_activity_advance(); /* this wait has a limit of its own */
         nanosleep(&pause, NULL);
     }
     *stalled = ((mt_cuda_device *)device)->abandoned = true;
@@ -205,14 +223,24 @@ static mt_status gpu_download(mt_device *device, mt_stream stream, void *host, c
 }
 
 /* An mt_event is CUDA's own handle. */
-static mt_status gpu_create_event(mt_device *device, mt_event **out, mt_error *err)
+static mt_status create_event(mt_device *device, unsigned flags, mt_event **out, mt_error *err)
 {
     cudaEvent_t event;
     *out = NULL;
     MT_TRY(mt_cuda_enter((mt_cuda_device *)device, err));
-    MT_TRY(blame(device, MT_CUDA(cudaEventCreateWithFlags, &event, cudaEventDisableTiming), err));
+    MT_TRY(blame(device, MT_CUDA(cudaEventCreateWithFlags, &event, flags), err));
     *out = (mt_event *)event;
     return MT_OK;
+}
+
+static mt_status gpu_create_event(mt_device *device, mt_event **out, mt_error *err)
+{
+    return create_event(device, cudaEventDisableTiming, out, err);
+}
+
+static mt_status gpu_create_timed_event(mt_device *device, mt_event **out, mt_error *err)
+{
+    return create_event(device, cudaEventDefault, out, err);
 }
 
 static void gpu_destroy_event(mt_device *device, mt_event *event)
@@ -232,6 +260,29 @@ static mt_status gpu_wait(mt_device *device, mt_stream stream, const mt_event *e
     cudaStream_t on;
     MT_TRY(enter_stream(device, stream, &on, err));
     return blame(device, MT_CUDA(cudaStreamWaitEvent, on, (cudaEvent_t)event, 0), err);
+}
+
+static mt_status gpu_await(const mt_device *device, const mt_event *event, mt_error *err)
+{
+    MT_TRY(mt_cuda_enter((const mt_cuda_device *)device, err));
+    mt_activity_wait_for(MT_WAIT_DEVICE, "an event on %s", device->name);
+    const mt_status status = MT_CUDA(cudaEventSynchronize, (cudaEvent_t)event);
+    mt_activity_woken();
+    return blame(device, status, err);
+}
+
+static mt_status gpu_seconds_between(mt_device *device, const mt_event *from, const mt_event *to,
+                                     double *seconds, mt_error *err)
+{
+    float milliseconds = 0;
+    MT_TRY(mt_cuda_enter((mt_cuda_device *)device, err));
+    const cudaError_t result =
+        cudaEventElapsedTime(&milliseconds, (cudaEvent_t)from, (cudaEvent_t)to);
+    *seconds = result == cudaSuccess ? 1e-3 * milliseconds : NAN;
+    if (result != cudaErrorNotReady)
+        return blame(device, mt_cuda_check(result, "cudaEventElapsedTime", err), err);
+    (void)cudaGetLastError();
+    return MT_OK;
 }
 
 static mt_status read_busy_span(mt_cuda_device *gpu, mt_error *err)
@@ -288,10 +339,14 @@ const mt_backend *mt_gpu_backend(void)
         .destroy_event = gpu_destroy_event,
         .record = gpu_record,
         .wait = gpu_wait,
+        .await = gpu_await,
         .synchronize = gpu_synchronize,
         .synchronize_within = gpu_synchronize_within,
         .set_busy = gpu_set_busy,
         .busy_seconds = gpu_busy_seconds,
+        .create_timed_event = gpu_create_timed_event,
+        .seconds_between = gpu_seconds_between,
+        .annotate = mt_cuda_annotate,
         .prepare = mt_cuda_prepare,
         .launch = mt_cuda_launch,
         .discard = mt_cuda_discard,

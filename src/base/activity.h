@@ -10,6 +10,9 @@
 
 typedef struct mt_board mt_board;
 
+/* Longer text is cut. */
+enum { MT_THREAD_NAME_SIZE = 48, MT_ITEM_SIZE = 256, MT_WHOM_SIZE = 160 };
+
 /* The calling thread's, to hand to the threads that it starts; or NULL. */
 mt_board *mt_activity_board(void);
 /* Accepts a NULL board. */
@@ -19,15 +22,27 @@ void mt_activity_leave(void);
 
 /* These three count as progress. */
 
-/* Starts a phase such as "forward", and ends the last. `phase` is a string literal. */
+/* Starts a phase such as "forward", and ends the last. `phase` is a string literal, or NULL. */
 void mt_activity_phase(const char *phase);
 /* What it is working on within the phase: an op or a file; or NULL. */
 void mt_activity_item(const char *item);
 /* For a long loop that has one item. */
 void mt_activity_advance(void);
 
-/* Brackets a wait for another thread, a device or a rank. Neither counts as progress. */
-void mt_activity_wait(const char *whom_format, ...) MT_PRINTF(1);
+/* In the order of blame for a stall: the first is nearest to its cause. */
+typedef enum { MT_WAIT_NONE, MT_WAIT_DEVICE, MT_WAIT_RANK, MT_WAIT_THREAD } mt_wait_kind;
+
+/* These bracket a wait, and do not count as progress. Saying it again changes whom it is for. */
+void mt_activity_wait_for(mt_wait_kind kind, const char *whom_format, ...) MT_PRINTF(2);
+#define mt_activity_wait(...) mt_activity_wait_for(MT_WAIT_THREAD, __VA_ARGS__)
 void mt_activity_woken(void);
+
+/* May be NULL. */
+const char *mt_activity_current_phase(void);
+
+/* Shows phases to an outside profiler: `annotate` gets each as it starts, and NULL as it ends.
+ * NULL turns that off. */
+typedef void (*mt_annotate_fn)(const char *name);
+void mt_activity_mirror(mt_annotate_fn annotate);
 
 #endif

@@ -11,4 +11,12 @@ static inline double mt_seconds(void)
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+/* The deadline `seconds` from now, for waits on CLOCK_MONOTONIC. */
+static inline struct timespec mt_deadline(double seconds)
+{
+    const double then = mt_seconds() + seconds;
+    const time_t whole = (time_t)then;
+    return (struct timespec){.tv_sec = whole, .tv_nsec = (long)(1e9 * (then - (double)whole))};
+}
+
 #endif

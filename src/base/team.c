@@ -1,16 +1,22 @@
 #include "base/team.h"
 
+#include "base/board.h"
 #include "base/memory.h"
 
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
+
+/* What members wait for in each other. Each only rises. */
+typedef enum { COUNTER, MEETINGS, DEPARTURES, MARK_COUNT } member_mark;
 
 typedef struct {
     mt_team *team;
     pthread_t thread;
-    uint64_t counter;
+    int place; /* on the board, or MT_NO_PLACE */
+    uint64_t marks[MARK_COUNT];
 } team_member;
 
 struct mt_team {
@@ -18,8 +24,10 @@ struct mt_team {
     mt_member_fn run;
     void *context;
     team_member *members;
+    mt_board *board;
+    mt_thread_state leader; /* the thread that runs the team, as it began to */
 
-    pthread_mutex_t lock; /* guards the counters and all below */
+    pthread_mutex_t lock; /* guards the members' places and marks, and all below */
     pthread_cond_t changed;
     int arrived, departed;
     uint64_t meetings;
@@ -30,8 +38,34 @@ void mt_team_fail(mt_team *team, const mt_error *err)
 {
     pthread_mutex_lock(&team->lock);
     if (team->first_error.status == MT_OK) team->first_error = *err;
+    mt_board_fail(team->board, err);
     pthread_cond_broadcast(&team->changed);
     pthread_mutex_unlock(&team->lock);
+}
+
+/* For the report alone: without a board there is no telling which member is calling. */
+static void mark_caller(mt_team *team, member_mark mark)
+{
+    const int place = mt_board_own_place();
+    if (place == MT_NO_PLACE) return;
+    for (int rank = 0; rank < team->size; rank++)
+        if (team->members[rank].place == place) team->members[rank].marks[mark]++;
+    pthread_cond_broadcast(&team->changed);
+}
+
+/* Waits for any change, naming those of the first `members` whose mark is below `value`. */
+static void wait_for_members(mt_team *team, int members, member_mark mark, uint64_t value)
+{
+    char whom[MT_WHOM_SIZE] = "its team";
+    size_t length = 0;
+    for (int rank = 0; rank < members && length < sizeof whom; rank++) {
+        const team_member *member = &team->members[rank];
+        if (member->marks[mark] >= value || member->place == MT_NO_PLACE) continue;
+        length += (size_t)snprintf(whom + length, sizeof whom - length, "%s%s", length ? ", " : "",
+                                   mt_board_read(team->board, member->place).name);
+    }
+    mt_activity_wait("%s", whom);
+    pthread_cond_wait(&team->changed, &team->lock);
 }
 
 static void depart(mt_team *team, int members)
@@ -50,13 +84,34 @@ static mt_status unlock_with_status(mt_team *team, mt_error *err)
     return status;
 }
 
+static mt_status end_wait(mt_team *team, mt_error *err)
+{
+    mt_activity_woken();
+    return unlock_with_status(team, err);
+}
+
+static void set_place(team_member *member, int place)
+{
+    pthread_mutex_lock(&member->team->lock);
+    member->place = place;
+    pthread_cond_broadcast(&member->team->changed);
+    pthread_mutex_unlock(&member->team->lock);
+}
+
 static void *member_main(void *argument)
 {
     team_member *member = argument;
     mt_team *team = member->team;
+    const int rank = (int)(member - team->members);
+    mt_activity_join(team->board, "thread %d of %s", rank, team->leader.name);
+    mt_activity_phase(team->leader.phase);
+    set_place(member, mt_board_own_place());
+
     mt_error err = {0};
-    err.status = team->run(team, (int)(member - team->members), team->context, &err);
+    err.status = team->run(team, rank, team->context, &err);
     if (err.status != MT_OK) mt_team_fail(team, &err);
+    set_place(member, MT_NO_PLACE);
+    mt_activity_leave();
     return NULL;
 }
 
@@ -66,6 +121,8 @@ mt_status mt_team_run(int size, mt_member_fn member, void *context, mt_error *er
                     .run = member,
                     .context = context,
                     .members = mt_alloc((size_t)size, sizeof *team.members, err),
+                    .board = mt_activity_board(),
+                    .leader = mt_board_read(mt_activity_board(), mt_board_own_place()),
                     .lock = PTHREAD_MUTEX_INITIALIZER,
                     .changed = PTHREAD_COND_INITIALIZER};
     if (!team.members) return MT_ERR_MEMORY;
@@ -83,8 +140,10 @@ mt_status mt_team_run(int size, mt_member_fn member, void *context, mt_error *er
             break;
         }
     }
+    mt_activity_wait("the threads that it started");
     for (int rank = 0; rank < started; rank++)
         pthread_join(team.members[rank].thread, NULL);
+    mt_activity_woken();
 
     const mt_status status = mt_team_check(&team, err);
     pthread_cond_destroy(&team.changed);
@@ -115,9 +174,10 @@ mt_status mt_team_meet(mt_team *team, mt_once_fn once, void *context, mt_error *
         team->meetings++;
         pthread_cond_broadcast(&team->changed);
     }
+    mark_caller(team, MEETINGS); /* only now, as the others were waiting for `once` */
     while (team->meetings == meeting && team->first_error.status == MT_OK)
-        pthread_cond_wait(&team->changed, &team->lock);
-    return unlock_with_status(team, err);
+        wait_for_members(team, team->size, MEETINGS, meeting + 1);
+    return end_wait(team, err);
 }
 
 void mt_team_leave(mt_team *team, mt_status status, const mt_error *err)
@@ -125,14 +185,16 @@ void mt_team_leave(mt_team *team, mt_status status, const mt_error *err)
     if (status != MT_OK) mt_team_fail(team, err);
     depart(team, 1);
     pthread_mutex_lock(&team->lock);
+    mark_caller(team, DEPARTURES);
     while (team->departed < team->size)
-        pthread_cond_wait(&team->changed, &team->lock);
+        wait_for_members(team, team->size, DEPARTURES, 1);
+    mt_activity_woken();
     pthread_mutex_unlock(&team->lock);
 }
 
 void mt_team_advance(mt_team *team, int rank, uint64_t value)
 {
-    mt_team_raise(team, &team->members[rank].counter, value);
+    mt_team_raise(team, &team->members[rank].marks[COUNTER], value);
 }
 
 mt_status mt_team_await(mt_team *team, int members, uint64_t value, uint64_t *lowest, mt_error *err)
@@ -141,11 +203,12 @@ mt_status mt_team_await(mt_team *team, int members, uint64_t value, uint64_t *lo
     for (;;) {
         *lowest = UINT64_MAX;
         for (int rank = 0; rank < members; rank++)
-            if (team->members[rank].counter < *lowest) *lowest = team->members[rank].counter;
+            if (team->members[rank].marks[COUNTER] < *lowest)
+                *lowest = team->members[rank].marks[COUNTER];
         if (*lowest >= value || team->first_error.status != MT_OK) break;
-        pthread_cond_wait(&team->changed, &team->lock);
+        wait_for_members(team, members, COUNTER, value);
     }
-    return unlock_with_status(team, err);
+    return end_wait(team, err);
 }
 
 void mt_team_raise(mt_team *team, uint64_t *counter, uint64_t value)
@@ -159,12 +222,13 @@ void mt_team_raise(mt_team *team, uint64_t *counter, uint64_t value)
 mt_status mt_team_wait_for(mt_team *team, const uint64_t *counter, uint64_t value, uint64_t *seen,
                            const char *whom, mt_error *err)
 {
-    (void)whom;
     pthread_mutex_lock(&team->lock);
-    while (*counter < value && team->first_error.status == MT_OK)
+    while (*counter < value && team->first_error.status == MT_OK) {
+        mt_activity_wait("%s", whom);
         pthread_cond_wait(&team->changed, &team->lock);
+    }
     if (seen) *seen = *counter;
-    return unlock_with_status(team, err);
+    return end_wait(team, err);
 }
 
 typedef struct {
@@ -178,6 +242,7 @@ static mt_status loop_member(mt_team *team, int rank, void *context, mt_error *e
 {
     parallel_loop *loop = context;
     for (size_t index; (index = loop->next++) < loop->end;) {
+        mt_activity_advance();
         if (loop->body(loop->context, index, rank, err) == MT_OK) continue;
         pthread_mutex_lock(&team->lock);
         if (index < loop->end) {
@@ -192,8 +257,10 @@ static mt_status loop_member(mt_team *team, int rank, void *context, mt_error *e
 mt_status mt_parallel_for(size_t count, int threads, mt_index_fn body, void *context, mt_error *err)
 {
     if (threads <= 1 || count <= 1) {
-        for (size_t index = 0; index < count; index++)
+        for (size_t index = 0; index < count; index++) {
+            mt_activity_advance();
             MT_TRY(body(context, index, 0, err));
+        }
         return MT_OK;
     }
     parallel_loop loop = {.body = body, .context = context, .next = 0, .end = count};

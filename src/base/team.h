@@ -1,6 +1,8 @@
 /* team.h: threads that work together and fail together.
  * The first member to return an error wakes every wait of the others, which then return that
  * status too; mt_team_run reports the first error.
+ * Members join the board of the thread that runs the team, in its phase, and their waits say whom
+ * they are for.
  * Ownership: a team lives for one call of mt_team_run.
  * Threads: the mt_team_* calls are for the team's members. */
 #ifndef MT_BASE_TEAM_H

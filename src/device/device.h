@@ -8,11 +8,13 @@
 #ifndef MT_DEVICE_DEVICE_H
 #define MT_DEVICE_DEVICE_H
 
+#include "base/activity.h"
 #include "ops/op.h"
 
 typedef struct mt_device mt_device;
 typedef struct mt_event mt_event;
 typedef struct mt_kernel mt_kernel;
+typedef struct mt_probe mt_probe;
 
 typedef enum {
     MT_STREAM_COMPUTE,
@@ -20,6 +22,12 @@ typedef enum {
     MT_STREAM_REDUCE, /* gradients from peers, beside compute */
     MT_STREAM_COUNT
 } mt_stream;
+
+static inline const char *mt_stream_name(mt_stream stream)
+{
+    static const char *const names[MT_STREAM_COUNT] = {"compute", "upload", "reduce"};
+    return names[stream];
+}
 
 /* Device addresses for one launch; NULL for an absent operand. */
 typedef struct {
@@ -103,6 +111,14 @@ typedef struct {
     mt_status (*set_busy)(mt_device *device, bool busy, mt_error *err);
     double (*busy_seconds)(mt_device *device);
 
+    /* For profiling; a back end that `is_host` has none of the three. */
+    mt_status (*create_timed_event)(mt_device *device, mt_event **out, mt_error *err);
+    /* Never blocks: `*seconds` is NaN until both events are reached. */
+    mt_status (*seconds_between)(mt_device *device, const mt_event *from, const mt_event *to,
+                                 double *seconds, mt_error *err);
+    /* Opens a range that the vendor's profiler shows, or with NULL closes the last. May be NULL. */
+    mt_annotate_fn annotate;
+
     /* Does all that can be done ahead for an inferred op, which is copied. */
     mt_status (*prepare)(mt_device *device, const mt_op *op, mt_kernel **out,
                          size_t *workspace_bytes, mt_error *err);
@@ -118,6 +134,7 @@ struct mt_device {
     int index;
     char name[32];         /* "cpu 0", "gpu 3" */
     char description[160]; /* the hardware and library behind it */
+    mt_probe *probe;       /* while it is attached to a profile */
 };
 
 /* Infers and prepares an op that runs outside any graph, and so has no workspace. */

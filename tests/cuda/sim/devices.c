@@ -116,6 +116,8 @@ static struct cudaDeviceProp properties_of(int device)
                                         .unifiedAddressing = 1,
                                         .pciBusID = gpu->physical + 1};
     snprintf(properties.name, sizeof properties.name, "Simulated GPU %d", gpu->physical);
+    for (int i = 0; i < (int)sizeof properties.uuid.bytes; i++)
+        properties.uuid.bytes[i] = (char)(16 * i + gpu->physical);
     return properties;
 }
 

@@ -14,8 +14,12 @@ static sim_machine machine;
 static bool locked, configured;
 static sim_object *objects;
 static int trace_file = -1, threads_seen;
-static char failing_function[64];
-static long calls_until_failure;
+
+typedef struct {
+    char function[64];
+    long calls_left;
+} chosen_call;
+static chosen_call failing, stalling;
 
 static _Thread_local int thread_number = -1;
 
@@ -75,6 +79,21 @@ static int choice_setting(const char *name, const char *const *choices)
     sim_die("%s: unknown value '%s'", name, text);
 }
 
+static void choose_call(const char *name, chosen_call *call)
+{
+    const char *text = getenv(name);
+    if (!text || !*text) return;
+    const char *colon = strchr(text, ':');
+    if (!colon || (call->calls_left = strtol(colon + 1, NULL, 10)) < 1)
+        sim_die("%s: expected FUNCTION:N, with N from 1", name);
+    snprintf(call->function, sizeof call->function, "%.*s", (int)(colon - text), text);
+}
+
+static bool is_chosen(chosen_call *call, const char *function)
+{
+    return strcmp(function, call->function) == 0 && --call->calls_left == 0;
+}
+
 static void add_gpu(int physical)
 {
     machine.gpus[machine.count++] = (sim_gpu){
@@ -112,14 +131,9 @@ static void configure(void)
         "MT_SIM_PEERS", (const char *[]){"direct", "none", "zeros", "stall", NULL});
     machine.reverse = choice_setting("MT_SIM_ORDER", (const char *[]){"forward", "reverse", NULL});
 
-    const char *failure = getenv("MT_SIM_FAIL"), *trace = getenv("MT_SIM_TRACE");
-    if (failure && *failure) {
-        const char *colon = strchr(failure, ':');
-        if (!colon || (calls_until_failure = strtol(colon + 1, NULL, 10)) < 1)
-            sim_die("MT_SIM_FAIL: expected FUNCTION:N, with N from 1");
-        snprintf(failing_function, sizeof failing_function, "%.*s", (int)(colon - failure),
-                 failure);
-    }
+    choose_call("MT_SIM_FAIL", &failing);
+    choose_call("MT_SIM_STALL", &stalling);
+    const char *trace = getenv("MT_SIM_TRACE");
     if (trace && *trace &&
         (trace_file = open(trace, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) < 0)
         sim_die("MT_SIM_TRACE: cannot write %s", trace);
@@ -147,12 +161,21 @@ void sim_trace(const char *function, cudaStream_t stream, const char *detail)
     sim_unlock();
 }
 
+void sim_hang(const char *function)
+{
+    if (!*stalling.function) sim_die("%s: would wait for ever, behind a stalled copy", function);
+    for (;;)
+        pause();
+}
+
 bool sim_call(const char *function, cudaStream_t stream, const char *detail)
 {
     sim_trace(function, stream, detail);
     sim_lock();
-    const bool fails = strcmp(function, failing_function) == 0 && --calls_until_failure == 0;
+    const bool fails = is_chosen(&failing, function), stalls = is_chosen(&stalling, function);
+    if (stalls && stream) stream->stalled = true;
     sim_unlock();
+    if (stalls && !stream) sim_hang(function);
     return !fails;
 }
 

@@ -47,6 +47,10 @@ cudaError_t sim_enter(const char *function, sim_need need, cudaStream_t stream, 
         if (entered != cudaSuccess) return entered;                                                \
     } while (0)
 
+/* A wait that cannot end. That is a mistake of the program, unless MT_SIM_STALL brought it about.
+ */
+__attribute__((noreturn)) void sim_hang(const char *function);
+
 void sim_make_context(int device);
 void sim_trace(const char *function, cudaStream_t stream, const char *detail);
 

@@ -14,6 +14,8 @@
  *   MT_SIM_PEERS   direct, none, or what goes wrong with direct copies: zeros or stall
  *   MT_SIM_ORDER   forward or reverse: the order in which blocks and their threads run
  *   MT_SIM_FAIL    FUNCTION:N fails the N-th call of a function; a launch is cudaLaunchKernel
+ *   MT_SIM_STALL   FUNCTION:N makes that call's work never finish, and waits for it never return;
+ *                  a call without a stream does not return itself
  *   MT_SIM_TRACE   a file that lists the calls: see sim_call
  * Threads: any. */
 #ifndef MT_SIM_SIM_H

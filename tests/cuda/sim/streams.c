@@ -86,24 +86,24 @@ void sim_declare(const void *host, size_t bytes, bool write)
     __tsan_ignore_thread_begin();
 }
 
-static void wait_for(cudaStream_t stream, const char *function)
-{
-    if (stream->stalled) sim_die("%s: would wait for ever, behind a stalled copy", function);
-    SIM_TSAN(acquire(stream));
-}
-
 void sim_wait_for_stream(cudaStream_t stream, const char *function)
 {
     check_handle(SIM_STREAM, stream, function);
-    wait_for(stream, function);
+    if (stream->stalled) sim_hang(function);
+    SIM_TSAN(acquire(stream));
 }
 
 void sim_wait_for_device(int device, const char *function)
 {
+    bool stalled = false;
     sim_lock();
-    for (sim_object *o = sim_first_object(); o; o = o->next)
-        if (o->kind == SIM_STREAM && o->device == device) wait_for((cudaStream_t)o, function);
+    for (sim_object *o = sim_first_object(); o; o = o->next) {
+        if (o->kind != SIM_STREAM || o->device != device) continue;
+        stalled |= ((cudaStream_t)o)->stalled;
+        SIM_TSAN(acquire(o));
+    }
     sim_unlock();
+    if (stalled) sim_hang(function);
 }
 
 static cudaStream_t new_stream(unsigned flags)
@@ -222,6 +222,18 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
     stream->stalled |= event->stalled;
     sim_unlock();
     sim_end_work();
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event)
+{
+    SIM_ENTER(SIM_IN_CONTEXT, NULL, NULL);
+    check_handle(SIM_EVENT, event, __func__);
+    sim_lock();
+    if (event->clock) SIM_TSAN(acquire(event->clock));
+    const bool stalled = event->stalled;
+    sim_unlock();
+    if (stalled) sim_hang(__func__);
     return cudaSuccess;
 }
 
