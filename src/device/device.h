@@ -137,9 +137,13 @@ struct mt_device {
     mt_probe *probe;       /* while it is attached to a profile */
 };
 
+/* Launches `op`'s kernel on the compute stream, in sight of the watchdog and of profilers. */
+mt_status mt_launch(mt_device *device, const mt_op *op, mt_kernel *kernel,
+                    const mt_operands *operands, mt_error *err);
+
 /* Infers and prepares an op that runs outside any graph, and so has no workspace. */
 mt_status mt_prepare_alone(mt_device *device, mt_op *op, mt_kernel **out, mt_error *err);
-/* Launches it; a failure names the device and the op. */
+/* Launches it, likewise in sight; a failure names the device and the op. */
 mt_status mt_launch_alone(mt_device *device, mt_stream stream, mt_op_kind kind, mt_kernel *kernel,
                           const mt_operands *operands, mt_error *err);
 

@@ -19,10 +19,13 @@ static mt_status prepare(mt_program *p, mt_error *err)
     p->kernels = mt_alloc(nodes, sizeof(mt_kernel *), err);
     p->workspaces = mt_alloc(nodes, sizeof *p->workspaces, err);
     if (!p->kernels || !p->workspaces) return MT_ERR_MEMORY;
-    for (size_t n = 0; n < nodes; n++)
+    for (size_t n = 0; n < nodes; n++) {
+        mt_activity_item(mt_op_name(p->graph->nodes[n].op.kind));
         if (p->device->backend->prepare(p->device, &p->graph->nodes[n].op, &p->kernels[n],
                                         &p->workspaces[n], err) != MT_OK)
             return blame(p, n, err);
+    }
+    mt_activity_item(NULL);
     return mt_graph_plan_memory(p->graph, p->workspaces, &p->arena_bytes, err);
 }
 
@@ -75,11 +78,10 @@ mt_operands mt_program_operands(const mt_program *program, const mt_regions *reg
 mt_status mt_program_run(const mt_program *program, const mt_regions *regions, size_t begin,
                          size_t end, mt_error *err)
 {
-    mt_device *device = program->device;
     for (size_t n = begin; n < end; n++) {
         const mt_operands operands = mt_program_operands(program, regions, n);
-        if (device->backend->launch(device, MT_STREAM_COMPUTE, program->kernels[n], &operands,
-                                    err) != MT_OK)
+        if (mt_launch(program->device, &program->graph->nodes[n].op, program->kernels[n], &operands,
+                      err) != MT_OK)
             return blame(program, n, err);
     }
     return MT_OK;
