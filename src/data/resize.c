@@ -1,7 +1,7 @@
 #include "data/resize.h"
 
 #include "base/memory.h"
-#include "math/batch_layout.h"
+#include "data/resize_rows.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -77,17 +77,9 @@ static axis axis_of(const mt_image *image, int index)
 
 static void copy(const mt_image *image, const mt_transform *to, uint16_t *out, size_t stride)
 {
-    const size_t values = (size_t)image->width * 3;
     for (int y = 0; y < image->height; y++, out += stride) {
-        const uint8_t *restrict row = row_of(image, mirrored(y, image->height, to->flip_y));
-        if (to->flip_x) {
-            for (size_t i = 0; i < values; i += 3)
-                for (size_t channel = 0; channel < 3; channel++)
-                    out[i + channel] = (uint16_t)(row[values - 3 - i + channel] * MT_PIXEL_ONE);
-        } else {
-            for (size_t i = 0; i < values; i++)
-                out[i] = (uint16_t)(row[i] * MT_PIXEL_ONE);
-        }
+        const uint8_t *row = row_of(image, mirrored(y, image->height, to->flip_y));
+        (to->flip_x ? mt_row_widen_reversed : mt_row_widen)(row, (size_t)image->width, out);
     }
 }
 
@@ -106,60 +98,36 @@ static blend blend_at(int index, axis from, int to)
     return (blend){first, first + 1 < from.size ? first + 1 : first, fminf(at - (float)first, 1)};
 }
 
-static void blend_rows(const uint8_t *restrict first, const uint8_t *restrict second, float weight,
-                       size_t values, float *restrict out)
-{
-    for (size_t i = 0; i < values; i++)
-        out[i] = (float)first[i] + weight * (float)(second[i] - first[i]);
-}
-
-/* A pixel is one vector, whose fourth lane is overwritten by the next: both rows need a spare. */
-static void blend_columns(const float *row, const blend *columns, size_t width, float *out)
-{
-    typedef float pixel __attribute__((vector_size(16)));
-    for (size_t x = 0; x < width; x++) {
-        pixel first, second;
-        memcpy(&first, row + (size_t)columns[x].first * 3, sizeof first);
-        memcpy(&second, row + (size_t)columns[x].second * 3, sizeof second);
-        const pixel mixed = first + columns[x].weight * (second - first);
-        memcpy(out + x * 3, &mixed, sizeof mixed);
-    }
-}
-
 static mt_status bilinear(mt_resizer *resizer, const mt_image *image, const mt_transform *to,
                           uint16_t *out, size_t stride, mt_error *err)
 {
     const int width = to->size.width, height = to->size.height;
-    const size_t in_values = (size_t)image->width * 3, out_values = (size_t)width * 3;
-    const size_t bytes[] = {(size_t)width * sizeof(blend), (in_values + 1) * sizeof(float),
-                            (out_values + 1) * sizeof(float)};
+    const size_t values = (size_t)image->width * 3;
+    const size_t bytes[] = {(size_t)width * sizeof(int32_t), (size_t)width * sizeof(float),
+                            (values + 4) * sizeof(float)};
     void *buffers[MT_COUNT(bytes)];
     MT_TRY(carve(resizer, MT_COUNT(bytes), bytes, buffers, err));
-    blend *columns = buffers[0];
-    float *in_row = buffers[1], *out_row = buffers[2];
+    int32_t *offsets = buffers[0];
+    float *weights = buffers[1], *row = buffers[2];
 
-    in_row[in_values] = 0;
-    for (int x = 0; x < width; x++)
-        columns[x] = blend_at(mirrored(x, width, to->flip_x), axis_of(image, 0), width);
+    for (int x = 0; x < width; x++) {
+        const blend column = blend_at(mirrored(x, width, to->flip_x), axis_of(image, 0), width);
+        offsets[x] = column.first * 3;
+        weights[x] = column.weight;
+    }
+    row[values + 3] = 0;
     for (int y = 0; y < height; y++, out += stride) {
         const blend rows = blend_at(mirrored(y, height, to->flip_y), axis_of(image, 1), height);
-        blend_rows(row_of(image, rows.first), row_of(image, rows.second), rows.weight, in_values,
-                   in_row);
-        blend_columns(in_row, columns, (size_t)width, out_row);
-        for (size_t i = 0; i < out_values; i++)
-            out[i] = (uint16_t)(out_row[i] * MT_PIXEL_ONE + 0.5F);
+        mt_row_blend_down(row_of(image, rows.first), row_of(image, rows.second), rows.weight,
+                          values, row);
+        memcpy(row + values, row + values - 3, 3 * sizeof *row); /* the last pixel's neighbour */
+        mt_row_blend_across(row, offsets, weights, (size_t)width, out);
     }
     return MT_OK;
 }
 
 /* Pillow's BILINEAR: a triangle filter that widens as the image shrinks, in fixed point, across
  * and then down, rounded to 8 bits after each pass. */
-
-enum { WEIGHT_BITS = 22, WEIGHT_HALF = 1 << (WEIGHT_BITS - 1) };
-
-typedef struct {
-    int first, count;
-} span;
 
 static size_t most_taps(int from, int to)
 {
@@ -171,7 +139,7 @@ static double triangle(int source, double centre, double radius)
     return fmax(1 - fabs((source - centre + 0.5) * (1 / radius)), 0);
 }
 
-static span filter_at(int index, axis from, int to, int32_t *weights)
+static mt_filter_span filter_at(int index, axis from, int to, int32_t *weights)
 {
     const double scale = (double)from.length / to, radius = fmax(scale, 1);
     const double centre = from.start + (index + 0.5) * scale;
@@ -182,40 +150,8 @@ static span filter_at(int index, axis from, int to, int32_t *weights)
         total += triangle(first + i, centre, radius);
     for (int i = 0; i < count; i++)
         weights[i] =
-            (int32_t)round(triangle(first + i, centre, radius) / total * (1 << WEIGHT_BITS));
-    return (span){first, count};
-}
-
-static uint8_t to_byte(int32_t sum)
-{
-    sum >>= WEIGHT_BITS;
-    return (uint8_t)(sum < 255 ? sum : 255);
-}
-
-static void filter_columns(const uint8_t *restrict row, const span *spans, const int32_t *weights,
-                           size_t taps, int width, uint8_t *restrict out)
-{
-    for (int x = 0; x < width; x++, weights += taps) {
-        const uint8_t *pixel = row + (size_t)spans[x].first * 3;
-        int32_t sums[3] = {WEIGHT_HALF, WEIGHT_HALF, WEIGHT_HALF};
-        for (int i = 0; i < spans[x].count; i++, pixel += 3)
-            for (int channel = 0; channel < 3; channel++)
-                sums[channel] += pixel[channel] * weights[i];
-        for (int channel = 0; channel < 3; channel++)
-            *out++ = to_byte(sums[channel]);
-    }
-}
-
-static void filter_rows(const uint8_t *restrict rows, int count, const int32_t *weights,
-                        size_t values, int32_t *restrict sums, uint16_t *restrict out)
-{
-    for (size_t i = 0; i < values; i++)
-        sums[i] = WEIGHT_HALF;
-    for (int row = 0; row < count; row++, rows += values)
-        for (size_t i = 0; i < values; i++)
-            sums[i] += rows[i] * weights[row];
-    for (size_t i = 0; i < values; i++)
-        out[i] = (uint16_t)(to_byte(sums[i]) * MT_PIXEL_ONE);
+            (int32_t)round(triangle(first + i, centre, radius) / total * (1 << MT_FILTER_BITS));
+    return (mt_filter_span){first, count};
 }
 
 static mt_status antialias(mt_resizer *resizer, const mt_image *image, const mt_transform *to,
@@ -223,26 +159,26 @@ static mt_status antialias(mt_resizer *resizer, const mt_image *image, const mt_
 {
     const int width = to->size.width, height = to->size.height;
     const size_t taps = most_taps(image->width, width), values = (size_t)width * 3;
-    const size_t bytes[] = {(size_t)width * sizeof(span), (size_t)width * taps * sizeof(int32_t),
-                            most_taps(image->height, height) * sizeof(int32_t),
-                            values * sizeof(int32_t), values * (size_t)image->height};
+    const size_t bytes[] = {
+        (size_t)width * sizeof(mt_filter_span), (size_t)width * taps * sizeof(int32_t),
+        most_taps(image->height, height) * sizeof(int32_t), values * (size_t)image->height};
     void *buffers[MT_COUNT(bytes)];
     MT_TRY(carve(resizer, MT_COUNT(bytes), bytes, buffers, err));
-    span *columns = buffers[0];
-    int32_t *column_weights = buffers[1], *row_weights = buffers[2], *sums = buffers[3];
-    uint8_t *narrowed = buffers[4];
+    mt_filter_span *columns = buffers[0];
+    int32_t *column_weights = buffers[1], *row_weights = buffers[2];
+    uint8_t *narrowed = buffers[3];
 
     for (int x = 0; x < width; x++)
         columns[x] = filter_at(mirrored(x, width, to->flip_x), axis_of(image, 0), width,
                                column_weights + (size_t)x * taps);
     for (int y = 0; y < image->height; y++)
-        filter_columns(row_of(image, y), columns, column_weights, taps, width,
-                       narrowed + (size_t)y * values);
+        mt_row_filter_across(row_of(image, y), columns, column_weights, taps, (size_t)width,
+                             narrowed + (size_t)y * values);
     for (int y = 0; y < height; y++, out += stride) {
-        const span rows =
+        const mt_filter_span rows =
             filter_at(mirrored(y, height, to->flip_y), axis_of(image, 1), height, row_weights);
-        filter_rows(narrowed + (size_t)rows.first * values, rows.count, row_weights, values, sums,
-                    out);
+        mt_row_filter_down(narrowed + (size_t)rows.first * values, rows.count, row_weights, values,
+                           out);
     }
     return MT_OK;
 }
