@@ -76,9 +76,23 @@ void mt_cpu_pack(const mt_cpu_call *call)
     mt_cpu_parallel(call, mt_elements(call->op->in[MT_PACK_SUMS]) / MT_GRANULE, pack_granules);
 }
 
+/* Each bit is moved to the sign, by which vector instructions choose. */
+MT_INLINE void add_word(float *restrict totals, uint32_t bits, float positive, float negative)
+{
+#pragma omp simd
+    for (int i = 0; i < WORD_BITS; i++)
+        totals[i] += (int32_t)(bits << (WORD_BITS - 1 - i)) < 0 ? positive : negative;
+}
+
+/* Nearly every block is whole. */
 MT_INLINE void add_block(float *restrict totals, const mt_sign_block *block)
 {
     const mt_sides means = mt_decode_means(block->levels);
+    if (means.last == MT_GRANULE - 1) {
+        add_word(totals, block->positive[0], means.positive, means.negative);
+        add_word(totals + WORD_BITS, block->positive[1], means.positive, means.negative);
+        return;
+    }
     for (int first = 0; first < MT_GRANULE; first += WORD_BITS) {
         const uint32_t bits = block->positive[first / WORD_BITS];
 #pragma omp simd

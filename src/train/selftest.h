@@ -30,9 +30,16 @@ static inline bool mt_is_16_bit_float(mt_dtype dtype)
     return dtype == MT_F16 || dtype == MT_BF16;
 }
 
+/* These must give the CPU's very bits, so the CPU runs them in their own types. */
+static inline bool mt_is_wire_op(const mt_op *op)
+{
+    return op->kind == MT_OP_PACK || op->kind == MT_OP_UNPACK;
+}
+
 void mt_widen(float *to, const void *from, mt_tensor tensor);
 
-/* The worst of an op's outputs. `expected` has fp32 where `actual` has 16 bits. */
+/* The worst of an op's outputs. But for the wire's, `expected` has fp32 where `actual` has 16 bits.
+ */
 mt_deviation mt_selftest_compare(const mt_op *op, bool tf32, void *const *actual,
                                  void *const *expected);
 

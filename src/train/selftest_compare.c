@@ -49,13 +49,13 @@ bool mt_deviation_exceeds(mt_deviation a, mt_deviation b)
 }
 
 /* The share of them that differ, which must be none. */
-static mt_deviation compare_integers(mt_tensor tensor, const char *actual, const char *expected)
+static mt_deviation compare_bits(mt_tensor tensor, const char *actual, const char *expected)
 {
     const size_t size = mt_dtype_size(tensor.dtype);
     mt_deviation found = {0};
     for (size_t at = 0; at < mt_tensor_bytes(tensor); at += size) {
         found.error += memcmp(actual + at, expected + at, size) != 0;
-        found.telling |= expected[at] != 0;
+        found.telling |= memcmp(expected + at, &(uint64_t){0}, size) != 0;
     }
     if (found.error) found.error /= (double)mt_elements(tensor);
     return found;
@@ -171,8 +171,8 @@ mt_deviation mt_selftest_compare(const mt_op *op, bool tf32, void *const *actual
     for (int o = 0; o < MT_MAX_OUTPUTS; o++) {
         const mt_tensor out = op->out[o];
         if (out.dtype == MT_ABSENT) continue;
-        const mt_deviation found = out.dtype == MT_I32 || out.dtype == MT_I64
-                                       ? compare_integers(out, actual[o], expected[o])
+        const mt_deviation found = out.dtype == MT_I32 || out.dtype == MT_I64 || mt_is_wire_op(op)
+                                       ? compare_bits(out, actual[o], expected[o])
                                        : compare_floats(op, tf32, out, actual[o], expected[o]);
         if (mt_deviation_exceeds(found, worst)) worst = found;
         telling |= found.telling;

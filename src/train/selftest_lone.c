@@ -3,7 +3,7 @@
 
 #include "base/memory.h"
 #include "math/bf16.h"
-#include "math/update.h"
+#include "math/wire.h"
 
 #include <stdlib.h>
 
@@ -109,6 +109,31 @@ static mt_status check_optimizer(mt_op_bench *bench, mt_dtype sums, mt_error *er
     return check(bench, (lone_op){op, &rule, MT_UPDATE_RULE}, err);
 }
 
+static mt_status check_wires(mt_op_bench *bench, mt_dtype dtype, mt_error *err)
+{
+    enum { LENGTH = 2 * MT_CHUNK, RANKS = 3 };
+    const mt_tensor sums = mt_vector(dtype, LENGTH);
+    mt_sign_block messages[RANKS * LENGTH / MT_GRANULE];
+    mt_random random = mt_random_open(0, MT_RANDOM_INIT, 0);
+    for (size_t i = 0; i < MT_COUNT(messages); i++) {
+        const int last = (int)(i % MT_GRANULE);
+        const uint64_t bits = mt_random_word(&random) * 0x100000001U >> (MT_GRANULE - 1 - last);
+        const float size = (float)mt_random_uniform(&random);
+        messages[i] = mt_encode_signs(bits, (mt_sides){size, size - 1, last});
+    }
+    const lone_op ops[] = {
+        {.op = {MT_OP_PACK, .pack = {.wire = MT_WIRE_BF16}, .in = {sums}}},
+        {.op = {MT_OP_PACK, .pack = {.wire = MT_WIRE_SIGNS},
+                .in = {sums, mt_vector(MT_F32, LENGTH)}}},
+        {.op = {MT_OP_UNPACK, .pack = {MT_WIRE_BF16, sums}, .in = {mt_vector(MT_BF16, LENGTH)}}},
+        {.op = {MT_OP_UNPACK, .pack = {MT_WIRE_SIGNS, sums},
+                .in = {mt_vector(MT_U8, sizeof messages)}},
+         .settings = messages}};
+    for (size_t i = 0; i < MT_COUNT(ops); i++)
+        MT_TRY(check(bench, ops[i], err));
+    return MT_OK;
+}
+
 mt_status mt_selftest_lone_ops(mt_op_bench *bench, mt_dtype dtype, mt_error *err)
 {
     const mt_tensor odd = {dtype, 3, 5, 7, 67};
@@ -120,6 +145,7 @@ mt_status mt_selftest_lone_ops(mt_op_bench *bench, mt_dtype dtype, mt_error *err
         if (i == 0) continue;
         MT_TRY(check_accumulate(bench, addends[i], err));
         MT_TRY(check_optimizer(bench, addends[i], err));
+        MT_TRY(check_wires(bench, addends[i], err));
     }
     return MT_OK;
 }

@@ -39,6 +39,7 @@ static void widen_types(mt_tensor *tensors, int count)
 static mt_status in_fp32(const mt_op *op, mt_op *wide, mt_error *err)
 {
     *wide = *op;
+    if (mt_is_wire_op(op)) return MT_OK;
     widen_types(wide->in, MT_MAX_INPUTS);
     switch (op->kind) {
     case MT_OP_NORMALIZE: widen_type(&wide->normalize.dtype); break;
@@ -96,7 +97,7 @@ static mt_status copy_operands(trial *t, const mt_op *wide, mt_error *err)
         const mt_tensor in = t->op->in[i];
         MT_TRY(room_for(t, in, &host->in[i], err));
         MT_TRY(fetch(t, host->in[i], t->operands->in[i], in, err));
-        if (!mt_is_16_bit_float(in.dtype)) continue;
+        if (in.dtype == wide->in[i].dtype) continue;
         MT_TRY(room_for(t, wide->in[i], &host->wide[i], err));
         mt_widen(host->wide[i], host->in[i], in);
     }

@@ -161,6 +161,29 @@ static void derived_gradients_match_finite_differences(void **state)
     check_toy_gradients(true);
 }
 
+static void running_statistics_have_the_first_chunks_to_themselves(void **state)
+{
+    (void)state;
+    mt_param list[] = {
+        {.tensor = mt_vector(MT_F32, 70), .role = MT_ROLE_WEIGHT, .trainable = true},
+        {.tensor = mt_vector(MT_F32, 5), .role = MT_ROLE_STATISTIC},
+        {.tensor = mt_vector(MT_F32, 4090), .role = MT_ROLE_STATISTIC, .trainable = true},
+        {.tensor = mt_vector(MT_F32, 9), .role = MT_ROLE_NORM, .trainable = true},
+        {.tensor = mt_vector(MT_F32, 3), .role = MT_ROLE_STATISTIC, .trainable = true}};
+    const size_t offsets[] = {8192, 12288, 0, 8192 + 128, 4096};
+    mt_params params = {.params = list, .param_count = MT_COUNT(list)};
+    mt_params_lay_out(&params);
+    for (size_t i = 0; i < MT_COUNT(list); i++)
+        assert_int_equal(list[i].offset, offsets[i]);
+    assert_int_equal(params.statistics_length, 8192);
+    assert_int_equal(params.trainable_length, 12288);
+
+    params.param_count = 2;
+    mt_params_lay_out(&params);
+    assert_int_equal(params.statistics_length, 0);
+    assert_int_equal(list[0].offset, 0);
+}
+
 typedef struct {
     mt_config config;
     mt_model model;
@@ -272,6 +295,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(derived_gradients_match_finite_differences),
+        cmocka_unit_test(running_statistics_have_the_first_chunks_to_themselves),
         cmocka_unit_test(resnet_is_fused_and_frozen_layers_get_no_backward),
         cmocka_unit_test(gradient_sums_become_ready_from_the_last_parameter_down),
         cmocka_unit_test(no_value_is_overwritten_while_it_is_needed),

@@ -56,7 +56,8 @@ static void discard_faulty(mt_device *device, mt_kernel *kernel)
 
 static void spoil(void *data, mt_tensor tensor)
 {
-    if (tensor.dtype == MT_I32 || tensor.dtype == MT_I64) *(uint8_t *)data ^= 1;
+    if (tensor.dtype == MT_U8 || tensor.dtype == MT_I32 || tensor.dtype == MT_I64)
+        *(uint8_t *)data ^= 1;
     for (size_t i = 0; i < mt_elements(tensor); i++) {
         if (tensor.dtype == MT_F32) ((float *)data)[i] *= 1.0005F;
         if (tensor.dtype == MT_F64) ((double *)data)[i] *= 1.0005;

@@ -63,6 +63,17 @@ static inline bool on_map(const array *a, int y, int x)
     return y >= 0 && y < a->shape.h && x >= 0 && x < a->shape.w;
 }
 
+/* What a sum of this type stores for the number 1. */
+static inline double unit_of(mt_dtype dtype)
+{
+    return dtype == MT_I64 ? 0x1p36 : 1;
+}
+
+static inline array *random_sums(pool *p, mt_tensor shape, double size)
+{
+    return random_array(p, shape, -size * unit_of(shape.dtype), size * unit_of(shape.dtype));
+}
+
 /* Fills items past each count with values that would show if they were used. */
 void spoil_past_counts(pool *p, array *list, const array *counts, int capacity);
 

@@ -164,6 +164,29 @@ static void infer_refuses_sums_that_do_not_fit(void **state)
     assert_refuses(op, in[MT_UPDATE_GROUPS].c, 1);
 }
 
+static void infer_refuses_messages_that_do_not_fit(void **state)
+{
+    (void)state;
+    enum { BYTES = 768 };
+    const mt_tensor sums = mt_vector(MT_I64, MT_CHUNK);
+    const mt_op pack = {MT_OP_PACK, .pack = {.wire = MT_WIRE_SIGNS},
+                        .in = {sums, mt_vector(MT_F32, MT_CHUNK)}};
+    assert_refuses(pack, pack.wire, MT_WIRE_BF16);
+    assert_refuses(pack, in[MT_PACK_SUMS].dtype, MT_BF16);
+    assert_refuses(pack, in[MT_PACK_RESIDUAL], (mt_tensor){0});
+    assert_refuses(pack, in[MT_PACK_RESIDUAL].c, 2 * MT_CHUNK);
+    const mt_op signs = {MT_OP_UNPACK, .pack = {MT_WIRE_SIGNS, sums},
+                         .in = {mt_vector(MT_U8, 3 * BYTES)}};
+    assert_refuses(signs, in[0].c, 0);
+    assert_refuses(signs, in[0].c, 3 * BYTES - 12);
+    assert_refuses(signs, pack.sums.c, 0);
+    assert_refuses(signs, pack.sums.c, MT_CHUNK / 2);
+    const mt_op halves = {MT_OP_UNPACK, .pack = {MT_WIRE_BF16, sums},
+                          .in = {mt_vector(MT_BF16, MT_CHUNK)}};
+    assert_refuses(halves, in[0].c, 2 * MT_CHUNK);
+    assert_refuses(halves, in[0].dtype, MT_F16);
+}
+
 static void ops_have_distinct_names(void **state)
 {
     (void)state;
@@ -196,6 +219,7 @@ static const struct CMUnitTest tests[] = {
     op_test(infer_refuses_lists_that_do_not_fit),
     op_test(infer_refuses_windows_that_do_not_fit),
     op_test(infer_refuses_sums_that_do_not_fit),
+    op_test(infer_refuses_messages_that_do_not_fit),
     op_test(ops_have_distinct_names),
     op_test(only_convs_count_flops),
 };

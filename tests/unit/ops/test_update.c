@@ -7,17 +7,6 @@ enum { LOSS_SCALE = 4096 };
 
 static const mt_dtype sum_types[] = {MT_I64, MT_F32};
 
-/* What a sum of this type stores for the number 1. */
-static double unit_of(mt_dtype dtype)
-{
-    return dtype == MT_I64 ? 0x1p36 : 1;
-}
-
-static array *random_sums(pool *p, mt_tensor shape, double size)
-{
-    return random_array(p, shape, -size * unit_of(shape.dtype), size * unit_of(shape.dtype));
-}
-
 typedef struct {
     mt_accumulate_attributes rule;
     array *gradient, *scale, *sums;
