@@ -1,6 +1,6 @@
 # Finds CUDA 12 or 13 and cuDNN 9: installed in the system, by conda or by pip. The last two lack
-# the unversioned libraries that FindCUDAToolkit needs. CUDAToolkit_ROOT and CUDNN_ROOT, as
-# variables or in the environment, come first.
+# the unversioned libraries that FindCUDAToolkit needs. CUDAToolkit_ROOT, CUDNN_ROOT and NCCL_ROOT,
+# as variables or in the environment, come first.
 
 function(mtrain_header_number header name out)
   file(STRINGS ${header} line REGEX "^#define +${name} +[0-9]+" LIMIT_COUNT 1)
@@ -14,7 +14,7 @@ function(mtrain_pip_folders out)
                   OUTPUT_VARIABLE roots ERROR_QUIET)
   set(folders "")
   foreach(root IN LISTS roots)
-    list(APPEND folders ${root}/cu13 ${root}/cublas ${root}/cudnn)
+    list(APPEND folders ${root}/cu13 ${root}/cublas ${root}/cudnn ${root}/nccl)
   endforeach()
   set(${out} ${folders} PARENT_SCOPE)
 endfunction()
@@ -27,7 +27,8 @@ macro(mtrain_need variable reason)
   endif()
 endmacro()
 
-# Sets the MT_NVCC, MT_CUDA_*, MT_CUDART_*, MT_CUBLASLT_* and MT_CUDNN_* below, or else `problem`.
+# Sets the MT_NVCC, MT_CUDA_*, MT_CUDART_*, MT_CUBLASLT_* and MT_CUDNN_* below, or else `problem`;
+# and MT_NCCL_FOLDER if NCCL is to be used.
 function(mtrain_find_cuda problem)
   set(${problem} "" PARENT_SCOPE)
   mtrain_pip_folders(pip)
@@ -79,6 +80,27 @@ function(mtrain_find_cuda problem)
   message(STATUS "CUDA ${major}.${minor}: ${MT_NVCC}")
   message(STATUS "cuBLASLt: ${MT_CUBLASLT_LIBRARY}")
   message(STATUS "cuDNN ${cudnn}: ${MT_CUDNN_LIBRARY}")
+
+  # NCCL is optional. Non-blocking communicators came with 2.14.
+  if(MTRAIN_NCCL)
+    find_path(MT_NCCL_INCLUDE nccl.h HINTS ${NCCL_ROOT} ENV NCCL_ROOT ${root} ${root}/../nccl
+              ENV CONDA_PREFIX PATHS ${pip} PATH_SUFFIXES ${includes})
+  endif()
+  set(nccl 0)
+  if(MTRAIN_NCCL AND MT_NCCL_INCLUDE)
+    find_library(MT_NCCL_LIBRARY libnccl.so.2 HINTS ${MT_NCCL_INCLUDE}/.. PATH_SUFFIXES ${libs})
+    mtrain_header_number(${MT_NCCL_INCLUDE}/nccl.h NCCL_VERSION_CODE nccl)
+  endif()
+  if(MT_NCCL_LIBRARY AND nccl GREATER_EQUAL 21400)
+    message(STATUS "NCCL: ${MT_NCCL_LIBRARY}")
+    get_filename_component(folder ${MT_NCCL_LIBRARY} DIRECTORY)
+    set(MT_NCCL_FOLDER ${folder} PARENT_SCOPE)
+  elseif(MTRAIN_NCCL AND NOT MTRAIN_NCCL STREQUAL "AUTO")
+    message(FATAL_ERROR "MTRAIN_NCCL is on, but NCCL 2.14 or later was not found; install it "
+                        "(pip has nvidia-nccl-cu${major}) or set NCCL_ROOT")
+  else()
+    message(STATUS "NCCL: not used, so the GPUs of different ranks meet in host memory")
+  endif()
 endfunction()
 
 # enable_language would end the run if nvcc had no C++ compiler that it accepts, so ask it first.

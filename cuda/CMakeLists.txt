@@ -1,3 +1,5 @@
+set(MTRAIN_NCCL AUTO CACHE STRING "NCCL between ranks: AUTO (if it is found), ON or OFF")
+
 include(${PROJECT_SOURCE_DIR}/cmake/find_cuda.cmake)
 
 mtrain_find_cuda(problem)
@@ -15,10 +17,16 @@ file(GLOB host_sources CONFIGURE_DEPENDS *.c)
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cu)
 list(FILTER host_sources EXCLUDE REGEX "/libraries\\.c$")
 set(cuda_includes ${MT_CUDNN_INCLUDE} ${MT_CUDA_INCLUDE} ${MT_CUBLASLT_INCLUDE})
+set(nccl_definition "")
+if(MT_NCCL_FOLDER)
+  list(APPEND cuda_includes ${MT_NCCL_INCLUDE})
+  set(nccl_definition MT_NCCL_FOLDER="${MT_NCCL_FOLDER}")
+endif()
 list(REMOVE_DUPLICATES cuda_includes)
 
 # For the tests, which build the same sources on a stand-in runtime.
 set(MT_CUDA_INCLUDE_DIRS ${cuda_includes} PARENT_SCOPE)
+set(MT_NCCL_DEFINITION ${nccl_definition} PARENT_SCOPE)
 set(MT_CUDA_HOST_SOURCES ${host_sources} PARENT_SCOPE)
 set(MT_CUDA_KERNEL_SOURCES ${kernel_sources} PARENT_SCOPE)
 if(MTRAIN_SANITIZE)
@@ -54,7 +62,7 @@ mtrain_architecture_definitions(definitions)
 get_filename_component(cudnn_folder ${MT_CUDNN_LIBRARY} DIRECTORY)
 get_filename_component(cublaslt_folder ${MT_CUBLASLT_LIBRARY} DIRECTORY)
 target_compile_definitions(mt_cuda PRIVATE ${definitions} MT_CUDNN_FOLDER="${cudnn_folder}"
-                                           MT_CUBLASLT_FOLDER="${cublaslt_folder}")
+                                           MT_CUBLASLT_FOLDER="${cublaslt_folder}" ${nccl_definition})
 # The kernels are linked as a file. As a target they would make CUDA the link language of programs
 # in folders where it is not enabled.
 add_dependencies(mt_cuda mt_cuda_kernels)

@@ -41,15 +41,14 @@
     X(cublasLtMatmul)
 
 /* Each member has the name and the type of the library's function. */
+#define MT_FUNCTION_MEMBER(name) __typeof__(name) *(name);
 typedef struct {
-#define MT_MEMBER(name) __typeof__(name) *(name);
-    MT_CUDNN_FUNCTIONS(MT_MEMBER)
-    MT_CUBLASLT_FUNCTIONS(MT_MEMBER)
-#undef MT_MEMBER
+    MT_CUDNN_FUNCTIONS(MT_FUNCTION_MEMBER)
+    MT_CUBLASLT_FUNCTIONS(MT_FUNCTION_MEMBER)
 } mt_cuda_libraries;
 
 /* Touches no device, and is cheap after the first call. A library that is missing is
- * MT_ERR_INPUT. This is all that libraries.c defines, so that tests can link another loader. */
+ * MT_ERR_INPUT. libraries.c defines only loaders, so that tests can link others. */
 mt_status mt_cuda_libraries_load(mt_cuda_libraries *libraries, mt_error *err);
 
 #endif

@@ -28,9 +28,13 @@ endfunction()
 mtrain_simulated_kernels(mt_sim_kernels ${MT_CUDA_KERNEL_SOURCES})
 
 file(GLOB library_sources CONFIGURE_DEPENDS libraries/*.c)
+if(NOT MT_NCCL_DEFINITION)
+  list(FILTER library_sources EXCLUDE REGEX "/(nccl|mesh)\\.c$")
+endif()
 add_library(mt_cuda_standin STATIC ${MT_CUDA_HOST_SOURCES} ${library_sources}
                                    $<TARGET_OBJECTS:mt_sim_kernels>)
 target_link_libraries(mt_cuda_standin PUBLIC mt_sim)
+target_compile_definitions(mt_cuda_standin PRIVATE ${MT_NCCL_DEFINITION})
 
 add_executable(mtrain-standin ${PROJECT_SOURCE_DIR}/src/cli/main.c)
 target_link_libraries(mtrain-standin PRIVATE mt_cli mt_train mt_cuda_standin)
@@ -40,6 +44,9 @@ set_target_properties(mtrain-standin PROPERTIES RUNTIME_OUTPUT_DIRECTORY
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 if(NOT TARGET mt_cuda)
   list(FILTER suites EXCLUDE REGEX "/plans/CMakeLists")
+endif()
+if(NOT MT_NCCL_DEFINITION)
+  list(FILTER suites EXCLUDE REGEX "/collectives/CMakeLists")
 endif()
 foreach(suite ${suites})
   get_filename_component(folder ${suite} DIRECTORY)
