@@ -76,6 +76,31 @@ static void the_target_changes_only_at_commit(void **state)
     assert_fails(mt_write_file("no/target", "", 0, &err), MT_ERR_IO, "no/target: cannot write");
 }
 
+static void two_writers_of_one_target_never_share_a_file(void **state)
+{
+    (void)state;
+    mt_error err;
+    mt_writer first, second;
+    assert_ok(mt_writer_open(&first, "target", &err));
+    assert_ok(mt_writer_write(&first, "first", 5, &err));
+    assert_ok(mt_writer_open(&second, "target", &err));
+    assert_ok(mt_writer_close(&second, mt_writer_write(&second, "2", 1, &err), &err));
+    assert_ok(mt_writer_close_keeping(&first, MT_OK, "earlier", &err));
+    check_content("target", "first");
+    check_content("earlier", "2");
+}
+
+static void a_trial_write_leaves_nothing(void **state)
+{
+    (void)state;
+    mt_error err;
+    assert_ok(mt_make_folders("out", &err));
+    assert_ok(mt_check_writable("out/result", &err));
+    assert_fails(mt_check_writable("out", &err), MT_ERR_INPUT, "out: is a folder");
+    assert_int_equal(rmdir("out"), 0);
+    assert_fails(mt_check_writable("out/result", &err), MT_ERR_INPUT, "out/result: cannot write");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -83,6 +108,8 @@ int main(void)
         scratch_test(folders_are_made_on_the_way),
         scratch_test(only_regular_files_within_the_limit_are_read),
         scratch_test(the_target_changes_only_at_commit),
+        scratch_test(two_writers_of_one_target_never_share_a_file),
+        scratch_test(a_trial_write_leaves_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,6 @@
+add_library(mt_run_fixture STATIC fixture.c)
+target_link_libraries(mt_run_fixture PUBLIC mt_test_support mt_train)
+foreach(call write fsync close link rename unlink)
+  target_link_options(mt_run_fixture INTERFACE LINKER:--wrap=${call})
+endforeach()
+mtrain_unit_tests(mt_run_fixture)
