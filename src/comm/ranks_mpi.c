@@ -154,8 +154,7 @@ static mt_status mpi_await(mt_transport *transport, double seconds, bool *done, 
         MT_TRY(unlock_with(m, code, err));
         const double now = mt_seconds();
         if (*done || now > end) return MT_OK;
-        const struct timespec nap = mt_timespec(fmin((now - m->round_start) / 32, 1e-3));
-        nanosleep(&nap, NULL);
+        mt_nap(fmin((now - m->round_start) / 32, 1e-3));
     }
 }
 

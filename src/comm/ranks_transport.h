@@ -96,4 +96,10 @@ static inline struct timespec mt_timespec(double seconds)
     return time;
 }
 
+static inline void mt_nap(double seconds)
+{
+    const struct timespec time = mt_timespec(seconds);
+    nanosleep(&time, NULL);
+}
+
 #endif

@@ -163,8 +163,7 @@ static void stay_for_others(mt_ranks_watch *w)
         if (others_are_gone(w) && (delivered || w->own.failed)) return;
         if (!w->own.failed && !others_are_gone(w)) last_well = mt_seconds();
         if (mt_seconds() - last_well > MT_GRACE_SECONDS) return;
-        const struct timespec nap = mt_timespec(w->interval / 10);
-        nanosleep(&nap, NULL);
+        mt_nap(w->interval / 10);
     }
 }
 

@@ -64,5 +64,10 @@ def test_nothing_outside_cuda_sees_its_headers():
     assert not [
         (file, header)
         for file, _, header, quoted in includes()
-        if not quoted and header.startswith(("cuda", "cudnn", "cublas", "curand"))
+        if not quoted and header.startswith(("cuda", "cudnn", "cublas", "curand", "nccl", "nvtx"))
     ]
+
+
+def test_only_the_plugin_sees_mpi():
+    seeing = {file for file, _, header, _ in includes() if header == "mpi.h"}
+    assert seeing == {"src/comm/mpi/plugin.c"}
