@@ -6,7 +6,8 @@
 
 #include <stdio.h>
 
-enum { SLOTS = 4, WARM_UP_IMAGES = 32, TIMED_IMAGES = 512 };
+enum { SLOTS = 4 };
+static const double warm_up_seconds = 0.3, timed_seconds = 1.5; /* of CPU time */
 
 typedef struct {
     mt_config config;
@@ -44,9 +45,10 @@ static mt_status open_bench(bench *b, char **arguments, mt_error *err)
     return mt_loader_open(&options, &b->loader, err);
 }
 
-static mt_status load(mt_loader *loader, int at_least, int *images, mt_error *err)
+static mt_status load(mt_loader *loader, double seconds, int *images, mt_error *err)
 {
-    for (*images = 0; *images < at_least; mt_loader_release(loader, 0)) {
+    const double end = cpu_seconds() + seconds;
+    for (*images = 0; cpu_seconds() < end; mt_loader_release(loader, 0)) {
         const mt_batch *batch;
         MT_TRY(mt_loader_next(loader, 0, &batch, err));
         if (batch->unreadable_count > 0)
@@ -59,9 +61,9 @@ static mt_status load(mt_loader *loader, int at_least, int *images, mt_error *er
 static mt_status measure(mt_loader *loader, mt_error *err)
 {
     int images;
-    MT_TRY(load(loader, WARM_UP_IMAGES, &images, err));
+    MT_TRY(load(loader, warm_up_seconds, &images, err));
     const double start = mt_seconds(), cpu_start = cpu_seconds();
-    MT_TRY(load(loader, TIMED_IMAGES, &images, err));
+    MT_TRY(load(loader, timed_seconds, &images, err));
     const double seconds = mt_seconds() - start, cpu = cpu_seconds() - cpu_start;
     printf("{\"images\": %d, \"images_per_second\": %.1f, \"images_per_cpu_second\": %.1f}\n",
            images, images / seconds, images / cpu);

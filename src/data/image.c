@@ -138,8 +138,8 @@ mt_status mt_image_probe(const char *path, mt_image_header *header, mt_error *er
         close(fd);
         return mt_fail(err, MT_ERR_MEMORY, "%s: out of host memory", path);
     }
-    const mt_status status =
-        parse_named(path, (mt_image_source){.stream = stream}, header, NULL, err);
+    const mt_status status = parse_named(
+        path, (mt_image_source){.stream = stream, .file.size = size}, header, NULL, err);
     fclose(stream);
     return status;
 }

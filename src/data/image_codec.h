@@ -10,9 +10,9 @@
 /* Headers are read from a stream, which spares reading the rest. Pixels are decoded from memory,
  * where libjpeg-turbo takes its fast path. */
 typedef struct {
-    FILE *stream; /* at its start; or NULL for `file` */
-    mt_encoded file;
-    int shrink; /* JPEG: 2, 4 or 8 divides each side, rounding up; 0 or 1 does not */
+    FILE *stream;    /* at its start; or NULL */
+    mt_encoded file; /* with a stream, the size alone */
+    int shrink;      /* JPEG: 2, 4 or 8 divides each side, rounding up; 0 or 1 does not */
 } mt_image_source;
 
 /* These stop after the headers when `image` is NULL. The first chooses between the others. */

@@ -16,19 +16,27 @@ typedef struct {
     mt_error *err;
 } decoder;
 
+static void expect_bytes(decoder *self, size_t size)
+{
+    if (size <= self->source.file.size) return;
+    self->cut_short = true;
+    png_error(self->png, "cut short");
+}
+
 static void read_bytes(png_structp png, png_bytep out, size_t size)
 {
     decoder *self = png_get_io_ptr(png);
     mt_encoded *rest = &self->source.file;
+    expect_bytes(self, size);
+    rest->size -= size;
     if (self->source.stream) {
-        if (fread(out, 1, size, self->source.stream) == size) return;
-    } else if (size <= rest->size) {
-        if (size > 0) memcpy(out, rest->bytes, size);
-        *rest = (mt_encoded){rest->bytes + size, rest->size - size};
-        return;
+        if (fread(out, 1, size, self->source.stream) != size) png_error(png, "the read failed");
+    } else if (size > 0) {
+        memcpy(out, rest->bytes, size);
+        rest->bytes += size;
     }
-    self->cut_short = !self->source.stream || feof(self->source.stream);
-    png_error(png, "the read failed");
+    /* libpng allocates what an eXIf chunk claims, whatever its limit. */
+    if (png_get_io_state(png) & PNG_IO_CHUNK_HDR) expect_bytes(self, png_get_uint_32(out));
 }
 
 /* libpng's errors have no codes, and a lack of memory must not pass for a damaged file. */

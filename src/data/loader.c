@@ -214,6 +214,7 @@ static void *run_filler(void *argument)
         if (queue) {
             fill_next_image(loader, queue, self);
         } else {
+            mt_activity_phase(NULL);
             mt_activity_wait("a worker to use a batch");
             pthread_cond_wait(&loader->has_room, &loader->lock);
             mt_activity_woken();

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import platform
 import random
 import struct
@@ -221,6 +222,13 @@ def test_limits(images):
     assert "500 scans" in images.refusal(images.write(data[:first] + scan * 600 + data[first:]))
 
 
+def test_an_oversized_file_is_refused_unread(images):
+    path = images.write(encoded(noise(8, 8), "JPEG"))
+    os.truncate(path, 2_000_000_001)  # sparse
+    assert "the limit for an image is 2000000000" in images.refusal(path)
+    assert "the limit for an image" in images.run("probe", path, status=2).stderr
+
+
 def torchvision_resize(image, boxes, min_size, max_size):
     transform = GeneralizedRCNNTransform(min_size, max_size, [0] * 3, [1] * 3).eval()
     image, target = transform.resize(image, {"boxes": boxes})
@@ -313,3 +321,59 @@ def test_antialias_is_pillows(images, size, min_size, max_size):
         keys = {"resize": "antialias", "flip": flip, "flip_vertical": flip_vertical}
         pixels, _ = images.batch(path, size, min_size=min_size, max_size=max_size, **keys)
         assert np.array_equal(pixels, np.flip(expected, [1] * flip + [0] * flip_vertical))
+
+
+def upright_draft(path, size, orientation):
+    """Pillow's reduced decoding, turned, and the part of it that the picture covers."""
+    with Image.open(path) as image:
+        _, (_, _, width, height) = image.draft("RGB", size[::-1] if orientation >= 5 else size)
+        upright = ImageOps.exif_transpose(image)
+        # Turning a map of coverage shows where the partly covered pixels go.
+        columns = np.minimum(width - np.arange(image.width), 1)
+        rows = np.minimum(height - np.arange(image.height), 1)
+    coverage = Image.fromarray(np.outer(rows, columns).astype(np.float32))
+    coverage.getexif()[ORIENTATION] = orientation
+    coverage = np.asarray(ImageOps.exif_transpose(coverage))
+    across, down = coverage[1].tolist(), coverage[:, 1].tolist()
+    box = (1 - across[0], 1 - down[0], len(across) - 1 + across[-1], len(down) - 1 + down[-1])
+    return upright, box
+
+
+def oriented_jpeg(image, orientation, **options):
+    exif = Image.Exif()
+    exif[ORIENTATION] = orientation
+    return encoded(image, "JPEG", exif=exif, **options)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_scaled_jpeg_is_pillows_draft(images, orientation):
+    path = images.write(oriented_jpeg(noise(403, 301), orientation, subsampling=orientation % 3))
+    size = (301, 403) if orientation >= 5 else (403, 301)
+    for min_size, shrink in [(151, 1), (150, 2), (70, 4), (33, 8)]:
+        target = detectron2_size(*size, min_size, 4000)
+        draft, box = upright_draft(path, target, orientation)
+        assert draft.width == -(-size[0] // shrink)
+        pixels, _ = images.batch(
+            path, size, min_size=min_size, resize="antialias", scaled_jpeg="true"
+        )
+        assert np.array_equal(pixels, fixed(draft.resize(target, Image.BILINEAR, box)))
+
+
+@pytest.mark.parametrize("orientation", [1, 3, 6, 8])
+def test_scaled_jpeg_moves_nothing(images, orientation):
+    """On a ramp a level is a position. Ignoring the 7/8 of a pixel left over moves it by 7."""
+    x, y = np.meshgrid(np.arange(257).clip(0, 255), np.arange(201))
+    ramps = Image.fromarray(np.dstack([x, y, x]).astype(np.uint8))
+    path = images.write(oriented_jpeg(ramps, orientation, quality=100, subsampling=0))
+    size = (201, 257) if orientation >= 5 else (257, 201)
+    keys = {"boxes": [(10, 20, 100, 150)], "min_size": 32, "max_size": 32, "flip": 1}
+    full, full_boxes = images.batch(path, size, **keys)
+    scaled, boxes = images.batch(path, size, scaled_jpeg="true", **keys)
+    assert 0 < np.abs(scaled - full).max() < 3 * 256
+    assert np.array_equal(boxes, full_boxes)
+
+
+def test_scaled_jpeg_leaves_a_png_alone(images):
+    path = images.write(encoded(noise(203, 101), "PNG"))
+    scaled, _ = images.batch(path, (203, 101), min_size=32, scaled_jpeg="true")
+    assert np.array_equal(scaled, images.batch(path, (203, 101), min_size=32)[0])

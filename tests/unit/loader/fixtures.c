@@ -38,3 +38,29 @@ mt_store *builtin_store(const mt_config *config, const char *split)
     assert_ok(mt_builtin_store(&config->data, split, &store, &err));
     return store;
 }
+
+const mt_batch *next_batch(mt_loader *loader, int consumer)
+{
+    mt_error err;
+    const mt_batch *batch = NULL;
+    assert_ok(mt_loader_next(loader, consumer, &batch, &err));
+    return batch;
+}
+
+static uint64_t mixed(uint64_t hash, uint64_t word)
+{
+    return (hash ^ word ^ hash >> 29) * 0x100000001B3;
+}
+
+uint64_t hash_of(const mt_batch *batch)
+{
+    const uint64_t *words = batch->block;
+    uint64_t hash = batch->empty;
+    for (size_t i = 0; i < mt_batch_layout_of(batch->shape).bytes / sizeof *words; i++)
+        hash = mixed(hash, words[i]);
+    for (int i = 0; i < batch->shape.images; i++)
+        hash = mixed(hash, batch->images[i]);
+    for (int i = 0; i < batch->unreadable_count; i++)
+        hash = mixed(hash, batch->unreadable[i].image);
+    return hash;
+}

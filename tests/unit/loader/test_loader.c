@@ -49,23 +49,6 @@ static void reopen(fixture *f, int consumers, int slots, int threads)
     assert_ok(mt_loader_open(&f->options, &f->loader, &err));
 }
 
-static const mt_batch *next(const fixture *f, int consumer)
-{
-    mt_error err;
-    const mt_batch *batch = NULL;
-    assert_ok(mt_loader_next(f->loader, consumer, &batch, &err));
-    return batch;
-}
-
-static uint64_t hash_of(const mt_batch *batch)
-{
-    const uint64_t *words = batch->block;
-    uint64_t hash = 0;
-    for (size_t i = 0; i < mt_batch_layout_of(batch->shape).bytes / sizeof *words; i++)
-        hash = (hash ^ words[i] ^ hash >> 29) * 0x100000001B3;
-    return hash;
-}
-
 /* Holds as many batches as it may, and hashes each only when it must give it back. */
 static mt_status consume(void *context, size_t consumer, int thread, mt_error *err)
 {
@@ -122,7 +105,7 @@ static void training_batches_describe_their_images(void **state)
     const mt_batch_shape largest = mt_loader_largest_shape(&f->config, f->store, true);
     reopen(f, 1, 2, 1);
     for (int number = 0; number < BATCHES; number++) {
-        const mt_batch *batch = next(f, 0);
+        const mt_batch *batch = next_batch(f->loader, 0);
         const mt_batch_shape shape = batch->shape;
         const mt_batch_layout at = mt_batch_layout_of(shape);
         assert_true(at.bytes <= mt_batch_layout_of(largest).bytes);
@@ -167,7 +150,7 @@ static void only_boxes_with_area_are_trained_on(void **state)
     f->config.data.flip_vertical = 0;
 
     reopen(f, 1, 1, 0);
-    const mt_batch *batch = next(f, 0);
+    const mt_batch *batch = next_batch(f->loader, 0);
     const mt_batch_layout at = mt_batch_layout_of(batch->shape);
     const float expected[] = {2 * (width - 10), 8, 2 * width, 2 * height};
     assert_int_equal(batch->shape.truth_capacity, 1);
@@ -183,7 +166,7 @@ static void evaluation_gives_each_image_once(void **state)
         reopen(f, consumers, 2, 2);
         for (int consumer = 0; consumer < consumers; consumer++) {
             for (int image = consumer; image < IMAGES; image += consumers) {
-                const mt_batch *batch = next(f, consumer);
+                const mt_batch *batch = next_batch(f->loader, consumer);
                 const mt_image_info *info = batch->block;
                 const mt_batch_shape expected = {1, (info->height + 31) / 32 * 32,
                                                  (info->width + 31) / 32 * 32, 0};
@@ -194,7 +177,27 @@ static void evaluation_gives_each_image_once(void **state)
                 assert_int_equal(hash_of(batch), f->hashes[image]);
                 mt_loader_release(f->loader, consumer);
             }
-            assert_null(next(f, consumer));
+            assert_null(next_batch(f->loader, consumer));
+        }
+    }
+}
+
+static void ranks_share_out_an_evaluation(void **state)
+{
+    fixture *f = *state;
+    f->options.training = false;
+    for (int all = 3; all < 2 * IMAGES; all *= 3) {
+        f->options.all_consumers = all;
+        for (int first = 0, count = 1; first < all; first += count, count = 3 - count) {
+            f->options.first_consumer = first;
+            reopen(f, count, 2, 1);
+            for (int consumer = 0; consumer < count; consumer++) {
+                for (int image = first + consumer; image < IMAGES; image += all) {
+                    assert_int_equal(next_batch(f->loader, consumer)->images[0], image);
+                    mt_loader_release(f->loader, consumer);
+                }
+                assert_null(next_batch(f->loader, consumer));
+            }
         }
     }
 }
@@ -208,10 +211,10 @@ static void another_failure_fails_its_own_batch(void **state)
     f->store->images[2].width = 1; /* not the size of any scene */
     for (int threads = 0; threads < 3; threads++) {
         reopen(f, 2, 4, threads);
-        assert_non_null(next(f, 0));
+        assert_non_null(next_batch(f->loader, 0));
         assert_fails(mt_loader_next(f->loader, 0, &batch, &err), MT_ERR_INTERNAL, "train");
         assert_null(batch);
-        assert_non_null(next(f, 1));
+        assert_non_null(next_batch(f->loader, 1));
     }
 }
 
@@ -221,10 +224,13 @@ static void misuse_is_an_error_and_no_hang(void **state)
     mt_error err;
     const mt_batch *batch;
     reopen(f, 1, 1, 1);
-    assert_non_null(next(f, 0));
+    assert_non_null(next_batch(f->loader, 0));
     assert_fails(mt_loader_next(f->loader, 0, &batch, &err), MT_ERR_INTERNAL, "holds all");
 
     mt_loader *other;
+    f->options.first_consumer = 1;
+    assert_fails(mt_loader_open(&f->options, &other, &err), MT_ERR_INTERNAL, "from 1 on, of 1");
+    f->options.first_consumer = 0;
     const mt_config unresolved = config_with("data.pad_to=auto");
     f->options.config = &unresolved;
     assert_fails(mt_loader_open(&f->options, &other, &err), MT_ERR_INTERNAL, "mt_loader_resolve");
@@ -256,7 +262,7 @@ static void only_busy_consumers_get_blocks(void **state)
     f->options.allocator = (mt_block_allocator){allocate_from_budget, release_to_budget, &budget};
     reopen(f, PER_STEP + 3, 2, 4);
     assert_int_equal(budget, 0);
-    assert_null(next(f, PER_STEP));
+    assert_null(next_batch(f->loader, PER_STEP));
     mt_loader_close(f->loader);
     assert_int_equal(budget, 2 * PER_STEP);
 
@@ -275,6 +281,7 @@ int main(void)
         loader_test(training_batches_describe_their_images),
         loader_test(only_boxes_with_area_are_trained_on),
         loader_test(evaluation_gives_each_image_once),
+        loader_test(ranks_share_out_an_evaluation),
         loader_test(another_failure_fails_its_own_batch),
         loader_test(misuse_is_an_error_and_no_hang),
         loader_test(only_busy_consumers_get_blocks),
