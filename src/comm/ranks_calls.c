@@ -49,7 +49,7 @@ static mt_status give_up(mt_ranks *ranks, mt_error *err)
 static mt_status run_round(mt_ranks *ranks, mt_round round, mt_error *err)
 {
     mt_transport *t = ranks->transport;
-    mt_activity_wait(MT_OTHER_RANKS);
+    mt_activity_wait_for(MT_WAIT_RANK, MT_OTHER_RANKS);
     bool done = false;
     mt_status status = t->begin(t, &round, err);
     while (status == MT_OK && !done) {

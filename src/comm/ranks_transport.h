@@ -13,8 +13,8 @@
 #include <stdint.h>
 #include <time.h>
 
-/* Stays in the last level of cache, yet makes ranks meet only about 200 times a step. */
-enum { MT_WINDOW_BYTES = 4 << 20 };
+/* Larger windows fall out of the cache, and smaller ones make ranks wait for each other more. */
+enum { MT_WINDOW_BYTES = 2 << 20 };
 /* How long the other ranks get to report and end after a failure. */
 enum { MT_GRACE_SECONDS = 30 };
 enum { MT_HOST_BYTES = 72, MT_NOBODY = -2 };

@@ -293,7 +293,7 @@ mt_status mt_ranks_watch_linger(mt_ranks_watch *w, mt_error *err)
     const bool doomed = w->own.failed && w->own.limit < call;
     pthread_mutex_unlock(&w->lock);
     if (count > MOST_NAMED) mt_text_printf(&behind, " and %d more", count - MOST_NAMED);
-    mt_activity_wait("%s", count ? mt_text_string(&behind) : MT_OTHER_RANKS);
+    mt_activity_wait_for(MT_WAIT_RANK, "%s", count ? mt_text_string(&behind) : MT_OTHER_RANKS);
     mt_text_free(&behind);
     return doomed ? mt_ranks_watch_check(w, err) : MT_OK;
 }
