@@ -119,6 +119,12 @@ static mt_save_kind find_slot(const mt_saver *saver, unsigned state)
     return kind;
 }
 
+static void try_as_asked(mt_saver *saver, mt_save_kind kind)
+{
+    if (!mt_activity_board()) mt_activity_join(saver->board, "saver");
+    try_slot(saver, kind);
+}
+
 /* Off the board: a full disk must not pass for progress, and hide a stall from the watchdog. */
 static void retry_unasked(mt_saver *saver)
 {
@@ -126,14 +132,13 @@ static void retry_unasked(mt_saver *saver)
     mt_activity_leave();
     for (mt_save_kind kind = 0; kind < MT_SAVE_KINDS; kind++)
         if (saver->slots[kind].state == HELD) try_slot(saver, kind);
-    mt_activity_join(saver->board, "saver");
 }
 
 static void wait_for_work(mt_saver *saver, bool holding)
 {
     const time_t seconds = (time_t)saver->retry_at;
     const struct timespec until = {seconds, (long)((saver->retry_at - (double)seconds) * 1e9)};
-    mt_activity_wait(holding ? "room on the disk" : "a checkpoint to write");
+    mt_activity_wait("a checkpoint to write");
     if (holding)
         pthread_cond_timedwait(&saver->changed, &saver->lock, &until);
     else
@@ -150,7 +155,7 @@ static void *saver_main(void *argument)
         const mt_save_kind due = find_slot(saver, DUE);
         const bool holding = find_slot(saver, HELD) != MT_SAVE_KINDS;
         if (due != MT_SAVE_KINDS)
-            try_slot(saver, due);
+            try_as_asked(saver, due);
         else if (saver->closing)
             break;
         else if (holding && mt_seconds() >= saver->retry_at)
