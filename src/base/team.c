@@ -1,6 +1,7 @@
 #include "base/team.h"
 
 #include "base/board.h"
+#include "base/clock.h"
 #include "base/memory.h"
 
 #include <pthread.h>
@@ -65,7 +66,8 @@ static void wait_for_members(mt_team *team, int members, member_mark mark, uint6
                                    mt_board_read(team->board, member->place).name);
     }
     mt_activity_wait("%s", whom);
-    pthread_cond_wait(&team->changed, &team->lock);
+    const struct timespec deadline = mt_deadline(0.2); /* as a member may change its name */
+    pthread_cond_timedwait(&team->changed, &team->lock, &deadline);
 }
 
 static void depart(mt_team *team, int members)
@@ -94,7 +96,6 @@ static void set_place(team_member *member, int place)
 {
     pthread_mutex_lock(&member->team->lock);
     member->place = place;
-    pthread_cond_broadcast(&member->team->changed);
     pthread_mutex_unlock(&member->team->lock);
 }
 
@@ -123,9 +124,9 @@ mt_status mt_team_run(int size, mt_member_fn member, void *context, mt_error *er
                     .members = mt_alloc((size_t)size, sizeof *team.members, err),
                     .board = mt_activity_board(),
                     .leader = mt_board_read(mt_activity_board(), mt_board_own_place()),
-                    .lock = PTHREAD_MUTEX_INITIALIZER,
-                    .changed = PTHREAD_COND_INITIALIZER};
+                    .lock = PTHREAD_MUTEX_INITIALIZER};
     if (!team.members) return MT_ERR_MEMORY;
+    mt_init_timed_condition(&team.changed);
 
     int started = 0;
     for (; started < size; started++) {

@@ -212,11 +212,7 @@ mt_status mt_watchdog_start(const mt_watchdog_options *options, mt_watchdog **ou
     if (options->name && *options->name)
         snprintf(w->prefix, sizeof w->prefix, "%.120s: ", options->name);
     w->report_after = w->exit_after = INFINITY;
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&w->changed, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    mt_init_timed_condition(&w->changed);
     pthread_mutex_init(&w->lock, NULL);
 
     mt_status status = mt_board_create(&w->board, err);

@@ -1,8 +1,8 @@
 /* watchdog.h: reports a job in which nothing advances, and ends one that stays so.
  * Time is counted only while the process runs, so stopping it or the machine is no stall.
  * Ownership: a watchdog owns the job's board. The options are copied.
- * Threads: all calls are for the thread that starts it. The callbacks run on the watchdog's, and
- *   only the log's may block. */
+ * Threads: the thread that starts it stops it; any may configure it. The callbacks run on the
+ * watchdog's, and only the log's may block. */
 #ifndef MT_BASE_WATCHDOG_H
 #define MT_BASE_WATCHDOG_H
 

@@ -114,9 +114,8 @@ static void log_op(const table *t, const table_line *line, double all_seconds)
 
 static void log_steps(table *t)
 {
-    const int devices = t->profile->devices;
-    mt_info(t->log, "profile: milliseconds per step and device, over %.0f steps on %d, %s warm-up",
-            t->steps / devices, devices, t->period == MT_STEADY ? "after" : "all of them");
+    mt_info(t->log, "profile: ms per step and device, over %.0f steps %s warm-up",
+            t->steps / t->profile->devices, t->period == MT_STEADY ? "after" : "that are all in");
     log_phases(t, 1e3 / t->steps);
 
     fill(t, BY_OP);

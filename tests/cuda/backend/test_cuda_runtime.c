@@ -1,5 +1,7 @@
 /* What of the back end's runtime a small training run does not reach, on the stand-in runtime. */
+#include "base/team.h"
 #include "device/gpu.h"
+#include "sim/sim.h"
 #include "support/support.h"
 
 #include <stdlib.h>
@@ -117,6 +119,51 @@ static void old_and_missing_cards_are_refused(void **state)
     assert_false(r->backend->supports(1, MT_BF16) || r->backend->supports(2, MT_F16));
 }
 
+typedef struct {
+    const mt_device *gpu;
+    mt_event *arrived;
+    uint32_t *word;
+} handover;
+
+static mt_status await_word(mt_team *team, int rank, void *context, mt_error *err)
+{
+    (void)team, (void)rank;
+    const handover *h = context;
+    MT_TRY(h->gpu->backend->await(h->gpu, h->arrived, err));
+    if (sim_device() != h->gpu->index) return mt_fail(err, MT_ERR_INTERNAL, "on another GPU");
+    return *h->word == 0 ? MT_OK : mt_fail(err, MT_ERR_INTERNAL, "too early");
+}
+
+/* Without the wait, ThreadSanitizer sees the read race with the download. */
+static void any_thread_can_await_an_event(void **state)
+{
+    const rig *r = *state;
+    const mt_backend *b = r->backend;
+    mt_device *gpu = r->gpu[1];
+    mt_error err;
+    void *zero, *word;
+    assert_ok(b->allocate(gpu, sizeof(uint32_t), &zero, &err));
+    assert_ok(b->allocate_host(1, sizeof(uint32_t), &word, &err));
+    handover h = {.gpu = gpu, .word = word};
+    *h.word = 1;
+    assert_ok(b->create_event(gpu, &h.arrived, &err));
+    assert_ok(b->download(gpu, MT_STREAM_REDUCE, word, zero, sizeof(uint32_t), &err));
+    assert_ok(b->record(gpu, MT_STREAM_REDUCE, h.arrived, &err));
+    assert_ok(mt_team_run(1, await_word, &h, &err));
+    b->destroy_event(gpu, h.arrived);
+    b->release_host(1, word);
+    b->release(gpu, zero);
+}
+
+static void a_card_is_known_by_its_uuid(void **state)
+{
+    const rig *r = *state;
+    mt_error err;
+    mt_device_info info;
+    assert_ok(r->backend->describe(1, &info, &err));
+    assert_string_equal(info.id, "GPU-01112131-4151-6171-8191-a1b1c1d1e1f1");
+}
+
 int main(void)
 {
     unsetenv("CUDA_VISIBLE_DEVICES");
@@ -126,6 +173,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(long_copies_arrive_on_every_route),
         cmocka_unit_test(a_copy_needs_a_link),
+        cmocka_unit_test(any_thread_can_await_an_event),
+        cmocka_unit_test(a_card_is_known_by_its_uuid),
         cmocka_unit_test(running_out_of_memory_says_how_much_and_leaves_no_error_behind),
         cmocka_unit_test(old_and_missing_cards_are_refused),
     };

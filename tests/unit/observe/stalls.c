@@ -1,0 +1,104 @@
+/* Trouble for the watchdog to find, as MT_STALL chooses:
+ *   worker   an op of cpu 1 never returns, some steps into the run
+ *   read     likewise a read of a loader
+ *   slow     cpu 1 takes several times as long over each step
+ *   nothing  at that point, all goes on
+ * The stand-in runtime has stalls of its own. The configured limits apply only from the moment of
+ * the trouble, so a slow machine cannot set them off earlier. */
+#include "base/clock.h"
+#include "base/watchdog.h"
+#include "device/device.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { LAUNCHES_BEFORE = 3000, READS_BEFORE = 100 };
+
+/* NOLINTBEGIN(bugprone-reserved-identifier) */
+__typeof__(mt_watchdog_configure) __real_mt_watchdog_configure, __wrap_mt_watchdog_configure;
+const mt_backend *__real_mt_cpu_backend(void), *__wrap_mt_cpu_backend(void);
+__typeof__(read) __real_read, __wrap_read;
+void __wrap_sim_hang(const char *function);
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+static mt_watchdog *watchdog;
+static double limits[2];
+static mt_backend troubled;
+
+static bool chosen(const char *trouble)
+{
+    const char *wanted = getenv("MT_STALL");
+    return wanted && strcmp(wanted, trouble) == 0;
+}
+
+void __wrap_mt_watchdog_configure(mt_watchdog *w, double report_after, double exit_after)
+{
+    watchdog = w;
+    limits[0] = report_after;
+    limits[1] = exit_after;
+}
+
+static void apply_limits(void)
+{
+    __real_mt_watchdog_configure(watchdog, limits[0], limits[1]);
+}
+
+static void hang(void)
+{
+    apply_limits();
+    for (;;)
+        pause();
+}
+
+void __wrap_sim_hang(const char *function)
+{
+    (void)function;
+    hang();
+}
+
+ssize_t __wrap_read(int fd, void *buffer, size_t size)
+{
+    static atomic_int reads;
+    const mt_thread_state caller = mt_board_read(mt_activity_board(), mt_board_own_place());
+    if (chosen("read") && strstr(caller.name, "loader") && ++reads == READS_BEFORE) hang();
+    return __real_read(fd, buffer, size);
+}
+
+static mt_status launch(mt_device *device, mt_stream stream, mt_kernel *kernel,
+                        const mt_operands *operands, mt_error *err)
+{
+    static int launches;
+    if (device->index == 1 && ++launches == LAUNCHES_BEFORE) {
+        if (chosen("worker")) hang();
+        if (chosen("nothing")) apply_limits();
+    }
+    return __real_mt_cpu_backend()->launch(device, stream, kernel, operands, err);
+}
+
+static mt_status set_busy(mt_device *device, bool busy, mt_error *err)
+{
+    static double since;
+    if (device->index == 1 && chosen("slow")) {
+        if (busy) since = mt_seconds();
+        const struct timespec until = mt_deadline(0.02 + 3 * (mt_seconds() - since));
+        if (!busy) clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
+    }
+    return __real_mt_cpu_backend()->set_busy(device, busy, err);
+}
+
+static void make_backend(void)
+{
+    troubled = *__real_mt_cpu_backend();
+    troubled.launch = launch;
+    troubled.set_busy = set_busy;
+}
+
+const mt_backend *__wrap_mt_cpu_backend(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_backend);
+    return &troubled;
+}
