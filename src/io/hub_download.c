@@ -2,6 +2,7 @@
  * those facts on a redirect to a file server. Mirrors answer directly, and some only to HEAD. */
 #include "io/hub_download.h"
 
+#include "base/activity.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -10,15 +11,9 @@
 #include <inttypes.h>
 #include <openssl/evp.h>
 #include <stdio.h>
-#include <strings.h>
 #include <sys/stat.h>
 
-enum { DEFAULT_TIMEOUT_SECONDS = 30, MAX_REDIRECTS = 10, UNKNOWN_SIZE = -1 };
-
-/* The headers of one response; empty when absent. */
-typedef struct {
-    char commit[128], linked_etag[128], etag[128], linked_size[128], length[128];
-} response;
+enum { DEFAULT_TIMEOUT_SECONDS = 30, MAX_REDIRECTS = 10 };
 
 typedef struct {
     const char *model, *blobs;
@@ -32,12 +27,11 @@ typedef struct {
     char curl_error[CURL_ERROR_SIZE];
     double timeout, last_heard;
 
-    response current;
-    mt_hub_file *file;
-    bool described, writing;
+    mt_hub_answer answer;
+    bool writing;
     mt_writer writer;
     EVP_MD_CTX *hash;
-    int64_t size, received;
+    int64_t received;
 } download;
 
 static long response_code(const download *d)
@@ -47,47 +41,15 @@ static long response_code(const download *d)
     return code;
 }
 
-/* Only an answer that names the commit counts: a file server's own ETag may look like a SHA-256
- * without being the file's. */
-static void take_description(download *d, const response *r)
-{
-    const char *sha256 = *r->linked_etag ? r->linked_etag : r->etag;
-    const char *size = *r->linked_size || response_code(d) != 200 ? r->linked_size : r->length;
-    d->described = response_code(d) < 400 && mt_is_hash(r->commit, MT_COMMIT_DIGITS) &&
-                   mt_is_hash(sha256, MT_SHA256_DIGITS);
-    if (!d->described) return;
-    memcpy(d->file->commit, r->commit, sizeof d->file->commit);
-    memcpy(d->file->sha256, sha256, sizeof d->file->sha256);
-    d->size = *size ? strtoll(size, NULL, 10) : UNKNOWN_SIZE;
-}
-
-/* Keeps the header's value, without the quotes and the W/ of an ETag. */
-static void keep_header(const char *line, const char *name, char value[128])
-{
-    if (strncasecmp(line, name, strlen(name)) != 0) return;
-    line += strlen(name);
-    line += strspn(line, " \tW/\"");
-    snprintf(value, 128, "%.*s", (int)strcspn(line, " \"\r\n"), line);
-}
-
 static size_t on_header(char *bytes, size_t one, size_t length, void *context)
 {
     (void)one;
     download *d = context;
-    char line[256];
-    const size_t kept = length < sizeof line ? length : sizeof line - 1;
-    memcpy(line, bytes, kept);
-    line[kept] = '\0';
     d->last_heard = mt_seconds();
-    keep_header(line, "x-repo-commit:", d->current.commit);
-    keep_header(line, "x-linked-etag:", d->current.linked_etag);
-    keep_header(line, "x-linked-size:", d->current.linked_size);
-    keep_header(line, "etag:", d->current.etag);
-    keep_header(line, "content-length:", d->current.length);
-    if (d->described || (*line != '\r' && *line != '\n')) return length;
-    take_description(d, &d->current);
-    d->current = (response){0};
-    return d->described ? 0 : length; /* 0 ends the HEAD request here */
+    mt_activity_advance();
+    if (d->answer.described) return length;
+    mt_hub_answer_take(&d->answer, response_code(d), bytes, length);
+    return d->answer.described ? 0 : length; /* 0 ends the HEAD request here */
 }
 
 static mt_status check_answer(const download *d)
@@ -110,15 +72,16 @@ static mt_status take_body(download *d, const char *bytes, size_t length)
 {
     MT_TRY(check_answer(d));
     d->received += (int64_t)length;
-    if (d->size != UNKNOWN_SIZE && d->received > d->size)
+    mt_activity_advance();
+    if (d->answer.size != MT_UNKNOWN_SIZE && d->received > d->answer.size)
         return mt_fail(d->err, MT_ERR_IO,
-                       "the server sent more than the %" PRId64 " bytes promised", d->size);
+                       "the server sent more than the %" PRId64 " bytes promised", d->answer.size);
     if (!EVP_DigestUpdate(d->hash, bytes, length)) return hash_failure(d);
-    if (d->size > 0) {
+    if (d->answer.size > 0) {
         char detail[80];
         snprintf(detail, sizeof detail, "%s of %s", mt_bytes((double)d->received).text,
-                 mt_bytes((double)d->size).text);
-        mt_log_progress(d->log, "download", (double)d->received, (double)d->size, detail);
+                 mt_bytes((double)d->answer.size).text);
+        mt_log_progress(d->log, "download", (double)d->received, (double)d->answer.size, detail);
     }
     return mt_writer_write(&d->writer, bytes, length, d->err);
 }
@@ -206,17 +169,17 @@ static mt_status configure(download *d, const char *url)
 
 static mt_status check_body(const download *d)
 {
-    if (d->size != UNKNOWN_SIZE && d->received != d->size)
+    if (d->answer.size != MT_UNKNOWN_SIZE && d->received != d->answer.size)
         return mt_fail(d->err, MT_ERR_IO, "the download has %" PRId64 " of %" PRId64 " bytes",
-                       d->received, d->size);
+                       d->received, d->answer.size);
     unsigned char digest[EVP_MAX_MD_SIZE];
     char digits[MT_SHA256_DIGITS + 1];
     if (!EVP_DigestFinal_ex(d->hash, digest, NULL)) return hash_failure(d);
     for (size_t i = 0; i < MT_SHA256_DIGITS / 2; i++)
         snprintf(digits + 2 * i, 3, "%02x", digest[i]);
-    if (strcmp(digits, d->file->sha256) != 0)
+    if (strcmp(digits, d->answer.file.sha256) != 0)
         return mt_fail(d->err, MT_ERR_IO, "the download is damaged: its SHA-256 is %s, not %s",
-                       digits, d->file->sha256);
+                       digits, d->answer.file.sha256);
     return MT_OK;
 }
 
@@ -226,7 +189,7 @@ static mt_status request(download *d, CURLoption method)
     d->last_heard = mt_seconds();
     const CURLcode result = curl_easy_perform(d->curl);
     MT_TRY(d->status);
-    if (method == CURLOPT_NOBODY && d->described) return MT_OK;
+    if (method == CURLOPT_NOBODY && d->answer.described) return MT_OK;
     if (result != CURLE_OK)
         return network_failure(d, *d->curl_error ? d->curl_error : curl_easy_strerror(result));
     return check_answer(d);
@@ -234,24 +197,26 @@ static mt_status request(download *d, CURLoption method)
 
 static mt_status transfer(download *d, const char *url)
 {
+    mt_activity_phase("downloading weights");
+    mt_activity_item(d->model);
     MT_TRY(configure(d, url));
     MT_TRY(request(d, CURLOPT_NOBODY));
-    if (!d->described)
+    if (!d->answer.described)
         return mt_fail(d->err, MT_ERR_IO,
                        "the answer names no commit and SHA-256; a proxy may be in the way");
 
     /* A new commit often leaves the weights as they were. */
     char blob[MT_PATH_MAX];
     struct stat info;
-    MT_TRY(mt_path(blob, d->err, "%s/%s", d->blobs, d->file->sha256));
-    if (stat(blob, &info) == 0 && info.st_size == d->size) return MT_OK;
+    MT_TRY(mt_path(blob, d->err, "%s/%s", d->blobs, d->answer.file.sha256));
+    if (stat(blob, &info) == 0 && info.st_size == d->answer.size) return MT_OK;
 
     if (!EVP_DigestInit_ex(d->hash, EVP_sha256(), NULL)) return hash_failure(d);
     MT_TRY(mt_make_folders(d->blobs, d->err));
     MT_TRY(mt_writer_open(&d->writer, blob, d->err));
     d->writing = true;
     mt_info(d->log, "downloading hf:%s", d->model);
-    if (d->size > 0) mt_log_progress(d->log, "download", 0, (double)d->size, "");
+    if (d->answer.size > 0) mt_log_progress(d->log, "download", 0, (double)d->answer.size, "");
     mt_status status = request(d, CURLOPT_HTTPGET);
     if (status == MT_OK) status = check_body(d);
     return mt_writer_close(&d->writer, status, d->err);
@@ -262,12 +227,12 @@ mt_status mt_hub_download(const char *url, const char *model, const char *blobs,
 {
     if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
         return mt_fail(err, MT_ERR_IO, "libcurl cannot start");
-    download d = {
-        .model = model, .blobs = blobs, .log = log, .stop = stop, .file = file, .err = err};
+    download d = {.model = model, .blobs = blobs, .log = log, .stop = stop, .err = err};
     d.curl = curl_easy_init();
     d.hash = EVP_MD_CTX_new();
     mt_status status =
         d.curl && d.hash ? transfer(&d, url) : mt_fail(err, MT_ERR_MEMORY, "out of host memory");
+    *file = d.answer.file;
     EVP_MD_CTX_free(d.hash);
     curl_easy_cleanup(d.curl);
     curl_slist_free_all(d.request_headers);

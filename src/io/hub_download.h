@@ -5,27 +5,15 @@
 
 #include "base/file.h"
 #include "base/stop.h"
+#include "io/hub_answer.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-enum { MT_COMMIT_DIGITS = 40, MT_SHA256_DIGITS = 64 };
-
-typedef struct {
-    char commit[MT_COMMIT_DIGITS + 1];
-    char sha256[MT_SHA256_DIGITS + 1]; /* also the blob's name */
-} mt_hub_file;
 
 /* After MT_OK, `blobs` holds the whole, checked file. MT_ERR_INPUT means that the server cannot
  * be reached or does not offer the file. `model` is for the log. */
 mt_status mt_hub_download(const char *url, const char *model, const char *blobs, const mt_log *log,
                           mt_stop stop, mt_hub_file *file, mt_error *err);
-
-/* Hashes become file names, so nothing else may pass for one. */
-static inline bool mt_is_hash(const char *text, size_t digits)
-{
-    return strspn(text, "0123456789abcdef") == digits && !text[digits];
-}
 
 /* An environment variable; NULL when it is unset or empty. */
 static inline const char *mt_setting(const char *name)

@@ -22,19 +22,23 @@ static void mend_png_checksums(uint8_t *data, size_t size)
     }
 }
 
-static void check_decoding(const char *path, const mt_image_header *header)
+/* At its full size and at the smallest, turned upright. */
+static void check_decoding(const char *path, mt_encoded file, const mt_image_header *header)
 {
     mt_error err;
     mt_image_header checked;
     const bool passed = fuzz_accepted(mt_image_check(path, &checked, &err), &err, path);
     expect(!passed || memcmp(&checked, header, sizeof checked) == 0);
 
-    const bool sideways = header->orientation > 4;
-    const int width = sideways ? header->height : header->width;
-    const int height = sideways ? header->width : header->height;
+    const mt_size full = header->orientation > 4 ? (mt_size){header->height, header->width}
+                                                 : (mt_size){header->width, header->height};
     mt_image image = {0}, spare = {0};
-    if (fuzz_accepted(mt_image_load(path, width, height, &image, &spare, &err), &err, path))
-        expect(passed && image.width == width && image.height == height);
+    if (fuzz_accepted(mt_image_load(path, file, full, full, &image, &spare, &err), &err, path))
+        expect(passed && image.width == full.width && image.height == full.height);
+    const mt_size least = {1, 1};
+    if (fuzz_accepted(mt_image_load(path, file, full, least, &image, &spare, &err), &err, path))
+        expect(image.width >= 1 && image.width <= full.width && image.height >= 1 &&
+               image.height <= full.height);
     mt_image_free(&image);
     mt_image_free(&spare);
 }
@@ -44,18 +48,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const int orientation = mt_exif_orientation(data, size);
     expect(orientation >= 1 && orientation <= 8);
 
-    uint8_t *mended = malloc(size + 1);
+    uint8_t *mended = malloc(size);
     expect(mended);
     mend_png_checksums(memcpy(mended, data, size), size);
     const fuzz_path path = fuzz_write("input", mended, size);
-    free(mended);
-
     mt_error err;
     mt_image_header header;
-    if (!fuzz_accepted(mt_image_probe(path.text, &header, &err), &err, path.text)) return 0;
-    const int64_t pixels = (int64_t)header.width * header.height;
-    expect(header.width > 0 && header.height > 0 && pixels <= MT_IMAGE_MAX_PIXELS);
-    expect(header.orientation >= 1 && header.orientation <= 8);
-    if (pixels <= MOST_PIXELS_DECODED) check_decoding(path.text, &header);
+    if (fuzz_accepted(mt_image_probe(path.text, &header, &err), &err, path.text)) {
+        const int64_t pixels = (int64_t)header.width * header.height;
+        expect(header.width > 0 && header.height > 0 && pixels <= MT_IMAGE_MAX_PIXELS);
+        expect(header.orientation >= 1 && header.orientation <= 8);
+        if (pixels <= MOST_PIXELS_DECODED)
+            check_decoding(path.text, (mt_encoded){mended, size}, &header);
+    }
+    free(mended);
     return 0;
 }
