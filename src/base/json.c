@@ -3,9 +3,9 @@
 #include "base/encoding.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/poll.h"
 
-#include <errno.h>
-#include <math.h>
+#include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -15,10 +15,12 @@
 #define MT_JSON_CHUNK_BYTES (1 << 18)
 #endif
 
-enum { CHUNK_BYTES = MT_JSON_CHUNK_BYTES, MAX_UTF16_BYTES = 1 << 30, NOT_SKIPPING = -1 };
+enum { CHUNK_BYTES = MT_JSON_CHUNK_BYTES, MAX_UTF16_BYTES = 1000000000, NOT_SKIPPING = -1 };
 
 typedef struct {
     yajl_handle yajl;
+    void *blocks[16]; /* all of yajl's memory, which is at most eight */
+    jmp_buf escape;
     mt_json_handler handler;
     void *context;
     mt_error *err;
@@ -98,19 +100,30 @@ static int on_array_end(void *p)
     return emit(p, MT_JSON_ARRAY_END, "", 0);
 }
 
-static mt_status open_parser(json_parser *p, mt_json_handler handler, void *context, mt_error *err)
+/* yajl never checks an allocation, so one that fails leaves it by a jump. */
+static void *reallocate(void *context, void *old, size_t size)
 {
-    static const yajl_callbacks callbacks = {
-        on_null,         on_boolean, NULL,          NULL,           on_number,   on_string,
-        on_object_begin, on_key,     on_object_end, on_array_begin, on_array_end};
-    *p = (json_parser){.handler = handler,
-                       .context = context,
-                       .err = err,
-                       .skip_depth = NOT_SKIPPING,
-                       .line = 1,
-                       .column = 1};
-    p->yajl = yajl_alloc(&callbacks, NULL, p);
-    return p->yajl ? MT_OK : mt_fail(err, MT_ERR_MEMORY, "out of host memory for a JSON parser");
+    json_parser *p = context;
+    for (size_t i = 0; i < MT_COUNT(p->blocks); i++) {
+        if (p->blocks[i] != old) continue;
+        void *block = realloc(old, size);
+        if (!block) break;
+        return p->blocks[i] = block;
+    }
+    longjmp(p->escape, 1);
+}
+
+static void *allocate(void *context, size_t size)
+{
+    return reallocate(context, NULL, size);
+}
+
+static void release(void *context, void *block)
+{
+    json_parser *p = context;
+    for (size_t i = 0; i < MT_COUNT(p->blocks); i++)
+        if (p->blocks[i] == block) p->blocks[i] = NULL;
+    free(block);
 }
 
 static void move_past(json_parser *p, const char *bytes, size_t length)
@@ -208,118 +221,87 @@ static mt_status feed(json_parser *p, const char *name, const char *at, size_t l
     return feed_yajl(p, name, at, (size_t)(end - at));
 }
 
-static mt_status close_parser(json_parser *p, const char *name, mt_status status)
+/* The text is `length` bytes at `text`, or with a `chunk` to read into, what `fd` holds. */
+typedef struct {
+    const char *name, *text;
+    size_t length, step; /* `step` bytes are fed between polls */
+    int fd;
+    char *chunk;
+    mt_stop stop;
+} json_source;
+
+static mt_status feed_all(json_parser *p, json_source source)
 {
-    if (status == MT_OK && yajl_complete_parse(p->yajl) != yajl_status_ok) {
-        if (p->status == MT_OK)
-            p->status = mt_fail(p->err, MT_ERR_INPUT, "the JSON is empty or cut short");
-        status = report_failure(p, name);
+    for (size_t length = source.step; length == source.step;) {
+        MT_TRY(mt_poll(source.stop, p->err));
+        if (source.chunk) {
+            MT_TRY(mt_read_some(source.fd, source.name, source.chunk, length, &length, p->err));
+            MT_TRY(feed(p, source.name, source.chunk, length));
+        } else {
+            if (length > source.length) length = source.length;
+            MT_TRY(feed(p, source.name, source.text, length));
+            source.text += length;
+            source.length -= length;
+        }
     }
-    yajl_free(p->yajl);
+    if (yajl_complete_parse(p->yajl) == yajl_status_ok) return MT_OK;
+    if (p->status == MT_OK)
+        p->status = mt_fail(p->err, MT_ERR_INPUT, "the JSON is empty or cut short");
+    return report_failure(p, source.name);
+}
+
+static mt_status parse_guarded(json_parser *p, const json_source *source)
+{
+    static const yajl_callbacks callbacks = {
+        on_null,         on_boolean, NULL,          NULL,           on_number,   on_string,
+        on_object_begin, on_key,     on_object_end, on_array_begin, on_array_end};
+    if (setjmp(p->escape))
+        return mt_fail(p->err, MT_ERR_MEMORY, "%s: out of host memory for the JSON parser",
+                       source->name);
+    p->yajl = yajl_alloc(&callbacks, &(yajl_alloc_funcs){allocate, reallocate, release, p}, p);
+    return feed_all(p, *source);
+}
+
+static mt_status parse(const json_source *source, mt_json_handler handler, void *context,
+                       mt_error *err)
+{
+    json_parser parser = {.handler = handler,
+                          .context = context,
+                          .err = err,
+                          .skip_depth = NOT_SKIPPING,
+                          .line = 1,
+                          .column = 1};
+    const mt_status status = parse_guarded(&parser, source);
+    for (size_t i = 0; i < MT_COUNT(parser.blocks); i++)
+        free(parser.blocks[i]);
     return status;
 }
 
 mt_status mt_json_parse_text(const char *name, const char *text, size_t length,
                              mt_json_handler handler, void *context, mt_error *err)
 {
-    json_parser parser;
-    MT_TRY(open_parser(&parser, handler, context, err));
-    return close_parser(&parser, name, feed(&parser, name, text, length));
+    const json_source source = {.name = name, .text = text, .length = length, .step = SIZE_MAX};
+    return parse(&source, handler, context, err);
 }
 
-static mt_status feed_file(json_parser *p, const char *path, int fd)
-{
-    char *chunk = mt_alloc(CHUNK_BYTES, 1, p->err);
-    mt_status status = chunk ? MT_OK : MT_ERR_MEMORY;
-    for (size_t length = CHUNK_BYTES; status == MT_OK && length == CHUNK_BYTES;) {
-        status = mt_read_some(fd, path, chunk, CHUNK_BYTES, &length, p->err);
-        if (status == MT_OK) status = feed(p, path, chunk, length);
-    }
-    free(chunk);
-    return status;
-}
-
-static mt_status parse_utf16_file(const char *path, mt_json_handler handler, void *context,
-                                  mt_error *err)
-{
-    char *text;
-    size_t length;
-    MT_TRY(mt_read_text(path, MAX_UTF16_BYTES, &text, &length, err));
-    const mt_status status = mt_json_parse_text(path, text, length, handler, context, err);
-    free(text);
-    return status;
-}
-
-mt_status mt_json_parse_file(const char *path, mt_json_handler handler, void *context,
+mt_status mt_json_parse_file(const char *path, mt_stop stop, mt_json_handler handler, void *context,
                              mt_error *err)
 {
-    int fd;
+    json_source source = {.name = path, .step = CHUNK_BYTES, .stop = stop};
     uint64_t size;
-    MT_TRY(mt_open_input(path, &fd, &size, err));
-    char start[2];
-    if (pread(fd, start, sizeof start, 0) == sizeof start &&
-        mt_utf16_flavour(start, sizeof start)) {
-        close(fd);
-        return parse_utf16_file(path, handler, context, err);
-    }
-    json_parser parser;
-    mt_status status = open_parser(&parser, handler, context, err);
-    if (status == MT_OK) status = close_parser(&parser, path, feed_file(&parser, path, fd));
-    close(fd);
+    mt_activity_item(path);
+    MT_TRY(mt_open_input(path, &source.fd, &size, err));
+    char start[2], *whole = NULL;
+    mt_status status = MT_OK;
+    if (pread(source.fd, start, sizeof start, 0) == sizeof start &&
+        mt_utf16_flavour(start, sizeof start))
+        status = mt_read_text(path, MAX_UTF16_BYTES, &whole, &source.length, err);
+    else if (!(source.chunk = mt_alloc(CHUNK_BYTES, 1, err)))
+        status = MT_ERR_MEMORY;
+    source.text = whole;
+    if (status == MT_OK) status = parse(&source, handler, context, err);
+    free(whole);
+    free(source.chunk);
+    close(source.fd);
     return status;
-}
-
-bool mt_json_equals(const mt_json_event *event, const char *text)
-{
-    return strlen(text) == event->length && memcmp(event->text, text, event->length) == 0;
-}
-
-enum { NUMBER_BYTES = 128 };
-
-static bool copy_number(const mt_json_event *event, char digits[NUMBER_BYTES])
-{
-    if (event->kind != MT_JSON_NUMBER && event->kind != MT_JSON_STRING) return false;
-    if (event->length == 0 || event->length >= NUMBER_BYTES) return false;
-    memcpy(digits, event->text, event->length);
-    digits[event->length] = '\0';
-    return true;
-}
-
-/* Reads "12" or "12.5" of up to 15 digits. Both terms of the division are exact, so it rounds as
- * strtod does, in a fraction of the time. */
-static bool short_decimal(const mt_json_event *event, double *value)
-{
-    if (event->kind != MT_JSON_NUMBER || event->length > 15) return false;
-    int64_t digits = 0, divisor = 0;
-    for (size_t i = 0; i < event->length; i++) {
-        const char c = event->text[i];
-        if (c != '.' && !is_digit(c)) return false;
-        if (c != '.') digits = digits * 10 + (c - '0');
-        divisor = c == '.' ? 1 : divisor * 10;
-    }
-    *value = divisor ? (double)digits / (double)divisor : (double)digits;
-    return true;
-}
-
-bool mt_json_double(const mt_json_event *event, double *value)
-{
-    if (short_decimal(event, value)) return true;
-    char digits[NUMBER_BYTES], *end;
-    if (!copy_number(event, digits)) return false;
-    *value = strtod(digits, &end);
-    return end == digits + event->length && isfinite(*value);
-}
-
-bool mt_json_integer(const mt_json_event *event, int64_t *value)
-{
-    char digits[NUMBER_BYTES], *end;
-    if (!copy_number(event, digits)) return false;
-    errno = 0;
-    *value = strtoll(digits, &end, 10);
-    if (end == digits + event->length) return errno == 0;
-
-    double real;
-    if (!mt_json_double(event, &real) || real != floor(real) || fabs(real) > 0x1p53) return false;
-    *value = (int64_t)real;
-    return true;
 }

@@ -5,6 +5,7 @@
 #define MT_BASE_JSON_H
 
 #include "base/error.h"
+#include "base/stop.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -36,8 +37,8 @@ typedef struct {
 /* A handler's MT_ERR_INPUT message gives the cause; the parser puts the place before it. */
 typedef mt_status (*mt_json_handler)(void *context, mt_json_event *event, mt_error *err);
 
-/* The file is UTF-8, or UTF-16, which is read whole. */
-mt_status mt_json_parse_file(const char *path, mt_json_handler handler, void *context,
+/* The file is UTF-8, or UTF-16, which is read whole. Returns MT_STOPPED soon after `stop` asks. */
+mt_status mt_json_parse_file(const char *path, mt_stop stop, mt_json_handler handler, void *context,
                              mt_error *err);
 /* `name` stands for the file in messages. */
 mt_status mt_json_parse_text(const char *name, const char *text, size_t length,

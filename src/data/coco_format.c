@@ -26,58 +26,67 @@ static mt_status add_split(const char *path, mt_layout *layout, mt_error *err)
     return mt_layout_add(layout, &mt_coco_format, name, path, NULL, err);
 }
 
-/* Stops at the first event that tells a COCO file from other JSON. */
-static mt_status sniff(void *is_coco, mt_json_event *event, mt_error *err)
+typedef struct {
+    bool decided, is_coco;
+} verdict;
+
+/* Ends the parse at the first event that tells a COCO file from other JSON. */
+static mt_status sniff(void *context, mt_json_event *event, mt_error *err)
 {
+    verdict *v = context;
     if (event->kind == MT_JSON_OBJECT_BEGIN) return MT_OK;
     if (event->kind == MT_JSON_KEY) {
-        *(bool *)is_coco = mt_json_equals(event, "images") || mt_json_equals(event, "annotations");
-        event->skip = !*(bool *)is_coco;
+        v->is_coco = mt_json_equals(event, "images") || mt_json_equals(event, "annotations");
+        event->skip = !v->is_coco;
         if (event->skip) return MT_OK;
     }
+    v->decided = true;
     return mt_fail(err, MT_STOPPED, "seen enough");
 }
 
-static bool holds_boxes(const char *path, mt_layout *layout)
+static mt_status add_split_if_boxes(const char *path, mt_stop stop, mt_layout *layout,
+                                    mt_error *err)
 {
     static const char *const other_tasks[] = {"captions_", "person_keypoints_", "image_info_",
                                               "panoptic_", "stuff_"};
     const char *name = mt_path_name(path);
     for (size_t i = 0; i < MT_COUNT(other_tasks); i++)
-        if (mt_starts_with(name, other_tasks[i])) return false;
-    bool is_coco = false;
-    mt_error err;
-    if (mt_json_parse_file(path, sniff, &is_coco, &err) == MT_STOPPED) return is_coco;
-    if (mt_ends_with(name, ".json")) layout->passed_over = err;
-    /* A damaged file that is named like annotations gets its error when it is read. */
-    return strcasestr(name, "annotation") || strcasestr(name, "instances") ||
-           strcasestr(name, "coco") || mt_split_meaning_of(name).kind != MT_NAMED_OTHER;
+        if (mt_starts_with(name, other_tasks[i])) return MT_OK;
+    verdict v = {0};
+    const mt_status status = mt_json_parse_file(path, stop, sniff, &v, err);
+    if (!v.decided) {
+        if (status != MT_ERR_INPUT) return status;
+        if (mt_ends_with(name, ".json")) layout->passed_over = *err;
+        /* A damaged file that is named like annotations gets its error when it is read. */
+        v.is_coco = strcasestr(name, "annotation") || strcasestr(name, "instances") ||
+                    strcasestr(name, "coco") || mt_split_meaning_of(name).kind != MT_NAMED_OTHER;
+    }
+    return v.is_coco ? add_split(path, layout, err) : MT_OK;
 }
 
-static mt_status find_in_folder(const char *folder, mt_layout *layout, mt_error *err)
+static mt_status find_in_folder(const char *folder, mt_stop stop, mt_layout *layout, mt_error *err)
 {
     mt_names files = {0};
-    mt_status status = mt_list_folder(folder, ".json", &files, err);
+    mt_status status = mt_list_folder(folder, ".json", stop, &files, err);
     for (size_t i = 0; i < files.count && status == MT_OK; i++) {
         char path[MT_PATH_MAX];
         status = mt_path(path, err, "%s/%s", folder, files.items[i]);
-        if (status == MT_OK && holds_boxes(path, layout)) status = add_split(path, layout, err);
+        if (status == MT_OK) status = add_split_if_boxes(path, stop, layout, err);
     }
     mt_names_free(&files);
     return status;
 }
 
-static mt_status find_splits(const char *path, mt_layout *layout, mt_error *err)
+static mt_status find_splits(const char *path, mt_stop stop, mt_layout *layout, mt_error *err)
 {
     static const char *const places[] = {"/annotations", "/Annotations", ""};
     if (!mt_is_folder(path))
-        return mt_ends_with(path, ".json") || holds_boxes(path, layout)
-                   ? add_split(path, layout, err)
-                   : MT_OK;
+        return mt_ends_with(path, ".json") ? add_split(path, layout, err)
+                                           : add_split_if_boxes(path, stop, layout, err);
     for (size_t i = 0; i < MT_COUNT(places) && !layout->count; i++) {
         char folder[MT_PATH_MAX];
         MT_TRY(mt_path(folder, err, "%s%s", path, places[i]));
-        MT_TRY(find_in_folder(folder, layout, err));
+        MT_TRY(find_in_folder(folder, stop, layout, err));
     }
     return MT_OK;
 }
@@ -131,13 +140,14 @@ static mt_status locate_images(const mt_split *split, mt_store *store, mt_error 
     return status;
 }
 
-static mt_status read_split(const mt_split *split, const mt_log *log, mt_store **out, mt_error *err)
+static mt_status read_split(const mt_split *split, const mt_log *log, mt_stop stop, mt_store **out,
+                            mt_error *err)
 {
-    mt_builder builder = {0};
+    mt_builder builder = {.stop = stop};
     mt_status status = mt_coco_parse(split->labels, &builder, log, err);
     if (status == MT_OK) {
         status = mt_builder_finish(&builder, split->name, NULL, out, err);
-        if (status != MT_OK) mt_error_prefix(err, "%s", split->labels);
+        if (status == MT_ERR_INPUT) mt_error_prefix(err, "%s", split->labels);
     }
     mt_builder_free(&builder);
     return status == MT_OK ? locate_images(split, *out, err) : status;

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/memory.h"
+#include "base/poll.h"
 #include "data/names.h"
 #include "data/tally.h"
 
@@ -58,7 +59,7 @@ typedef struct {
     field_id field;
     coco_record record;
     char text[MT_PATH_MAX]; /* the record's file_name or name */
-    int64_t *annotation_ids;
+    uint64_t *annotation_ids;
     size_t id_count, id_capacity;
     mt_tally text_ids;
 } coco_parser;
@@ -157,9 +158,9 @@ static mt_status add_annotation(coco_parser *p, mt_error *err)
     object->crowd = record->numbers[ISCROWD];
     if (record->fields & BIT(ID)) {
         object->id_is_zero = record->numbers[ID] == 0;
-        MT_TRY(
-            mt_reserve(&p->annotation_ids, &p->id_capacity, p->id_count + 1, sizeof(int64_t), err));
-        p->annotation_ids[p->id_count++] = record->numbers[ID];
+        MT_TRY(mt_reserve(&p->annotation_ids, &p->id_capacity, p->id_count + 1, sizeof(uint64_t),
+                          err));
+        p->annotation_ids[p->id_count++] = (uint64_t)record->numbers[ID];
     }
     return mt_builder_add_object(p->builder, record->numbers[IMAGE_ID],
                                  record->numbers[CATEGORY_ID], object, err);
@@ -229,20 +230,46 @@ static mt_status on_event(void *context, mt_json_event *event, mt_error *err)
     return status;
 }
 
-static void warn_of_repeated_ids(coco_parser *p, const mt_log *log)
+/* A radix sort: unlike qsort it takes linear time, and can be stopped. */
+static mt_status sort_annotation_ids(coco_parser *p, mt_error *err)
 {
-    int64_t *ids = p->annotation_ids;
+    enum { DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS };
+    uint64_t varying = 0, *spare = mt_alloc(p->id_count, sizeof *spare, err);
+    for (size_t i = 1; i < p->id_count; i++)
+        varying |= p->annotation_ids[i] ^ p->annotation_ids[0];
+    mt_status status = spare ? MT_OK : MT_ERR_MEMORY;
+    for (int shift = 0; shift < 64 && varying >> shift && status == MT_OK; shift += DIGIT_BITS) {
+        uint64_t *ids = p->annotation_ids;
+        size_t starts[DIGITS + 1] = {0};
+        for (size_t i = 0; i < p->id_count; i++)
+            starts[(ids[i] >> shift) % DIGITS + 1]++;
+        for (size_t digit = 0; digit < DIGITS; digit++)
+            starts[digit + 1] += starts[digit];
+        for (size_t i = 0; i < p->id_count; i++)
+            spare[starts[(ids[i] >> shift) % DIGITS]++] = ids[i];
+        p->annotation_ids = spare;
+        spare = ids;
+        status = mt_poll(p->builder->stop, err);
+    }
+    free(spare);
+    return status;
+}
+
+static void warn_of_repeated_ids(const coco_parser *p, const mt_log *log)
+{
+    const uint64_t *ids = p->annotation_ids;
     mt_tally repeats = {0};
-    if (ids) qsort(ids, p->id_count, sizeof *ids, mt_compare_ids);
-    for (size_t i = 1; ids && i < p->id_count; i++)
-        if (ids[i] == ids[i - 1]) mt_tally_add(&repeats, "%s: id %" PRId64, p->path, ids[i]);
+    for (size_t i = 1; i < p->id_count; i++)
+        if (ids[i] == ids[i - 1])
+            mt_tally_add(&repeats, "%s: id %" PRId64, p->path, (int64_t)ids[i]);
     mt_tally_warn(&repeats, "annotations that repeat an id, each kept on its own image", log);
 }
 
 mt_status mt_coco_parse(const char *path, mt_builder *builder, const mt_log *log, mt_error *err)
 {
     coco_parser parser = {.path = path, .builder = builder};
-    const mt_status status = mt_json_parse_file(path, on_event, &parser, err);
+    mt_status status = mt_json_parse_file(path, builder->stop, on_event, &parser, err);
+    if (status == MT_OK) status = sort_annotation_ids(&parser, err);
     if (status == MT_OK) {
         warn_of_repeated_ids(&parser, log);
         mt_tally_warn(&parser.text_ids, "image ids that are text, replaced by numbers", log);

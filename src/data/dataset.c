@@ -1,6 +1,7 @@
 #include "data/dataset.h"
 
 #include "base/log.h"
+#include "base/poll.h"
 #include "data/builtin.h"
 #include "data/layout.h"
 #include "data/split_name.h"
@@ -17,10 +18,12 @@ static mt_status read_builtin(const mt_data_config *data, mt_split_role role, co
     return status == MT_OK && split ? mt_builtin_store(data, split->name, out, err) : status;
 }
 
-static mt_status find_split(const char *path, mt_split_role role, const char *name,
+static mt_status find_split(const char *path, mt_split_role role, const char *name, mt_stop stop,
                             mt_layout *layout, const mt_split **split, mt_error *err)
 {
-    MT_TRY(mt_layout_find(path, layout, err));
+    mt_activity_phase("reading annotations");
+    mt_activity_item(path);
+    MT_TRY(mt_layout_find(path, stop, layout, err));
     const mt_status status = mt_layout_pick(layout, role, name, split, err);
     if (status != MT_OK) mt_error_prefix(err, "%s", path);
     return status;
@@ -48,7 +51,7 @@ static void warn_if_trained_on(const mt_layout *layout, const mt_split *val, con
 }
 
 static mt_status check_split(const mt_split *split, mt_split_role role, bool optional,
-                             const mt_log *log, mt_store **store, mt_error *err)
+                             const mt_log *log, mt_stop stop, mt_store **store, mt_error *err)
 {
     if (!(*store)->image_count) {
         const char *source = split->list ? split->list : split->labels;
@@ -59,13 +62,14 @@ static mt_status check_split(const mt_split *split, mt_split_role role, bool opt
         *store = NULL;
         return MT_OK;
     }
-    MT_TRY(mt_check_images(*store, split->labels, log, err));
+    MT_TRY(mt_check_images(*store, split->labels, log, stop, err));
     return role == MT_SPLIT_TRAIN ? mt_check_training_boxes(*store, split->labels, log, err)
                                   : MT_OK;
 }
 
 static mt_status conclude(mt_status status, mt_layout *layout, mt_store **out)
 {
+    mt_activity_item(NULL);
     mt_layout_free(layout);
     if (status != MT_OK) {
         mt_store_free(*out);
@@ -77,16 +81,16 @@ static mt_status conclude(mt_status status, mt_layout *layout, mt_store **out)
 mt_status mt_dataset_read(const mt_data_config *data, mt_split_role role, const char *name,
                           const mt_log *log, mt_stop stop, mt_store **out, mt_error *err)
 {
-    if (mt_stop_asked(stop)) return mt_fail(err, MT_STOPPED, "stopped");
     *out = NULL;
+    MT_TRY(mt_poll(stop, err));
     if (!data->path[0]) return read_builtin(data, role, name, out, err);
     const bool named = name && *name;
     mt_layout layout = {0};
     const mt_split *split = NULL;
-    mt_status status = find_split(data->path, role, name, &layout, &split, err);
-    if (status == MT_OK && split) status = split->format->read(split, log, out, err);
+    mt_status status = find_split(data->path, role, name, stop, &layout, &split, err);
+    if (status == MT_OK && split) status = split->format->read(split, log, stop, out, err);
     if (status == MT_OK && split)
-        status = check_split(split, role, role == MT_SPLIT_VAL && !named, log, out, err);
+        status = check_split(split, role, role == MT_SPLIT_VAL && !named, log, stop, out, err);
     if (status == MT_OK && *out && role == MT_SPLIT_TRAIN && !named)
         warn_if_held_out(split, data->path, log);
     if (status == MT_OK && *out && role == MT_SPLIT_VAL)
@@ -100,7 +104,7 @@ mt_status mt_dataset_read_truth(const char *path, const char *split, const mt_lo
     *out = NULL;
     mt_layout layout = {0};
     const mt_split *found = NULL;
-    mt_status status = find_split(path, MT_SPLIT_EVAL, split, &layout, &found, err);
-    if (status == MT_OK) status = found->format->read(found, log, out, err);
+    mt_status status = find_split(path, MT_SPLIT_EVAL, split, (mt_stop){0}, &layout, &found, err);
+    if (status == MT_OK) status = found->format->read(found, log, (mt_stop){0}, out, err);
     return conclude(status, &layout, out);
 }

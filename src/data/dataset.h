@@ -16,7 +16,8 @@ typedef enum {
 
 /* Reads the split of data->path called `name`, or with an empty name the usual one for `role`.
  * Every image file is checked to exist and to have a header that we can decode.
- * An absent MT_SPLIT_VAL that was not asked for by name gives MT_OK and NULL. */
+ * An absent MT_SPLIT_VAL that was not asked for by name gives MT_OK and NULL.
+ * Returns MT_STOPPED soon after `stop` asks; any of the threads may ask it. */
 mt_status mt_dataset_read(const mt_data_config *data, mt_split_role role, const char *name,
                           const mt_log *log, mt_stop stop, mt_store **out, mt_error *err);
 

@@ -23,13 +23,15 @@ typedef struct {
     mt_error passed_over; /* about a damaged file, for the message when nothing is found */
 } mt_layout;
 
+/* Both functions poll `stop`, and name the file at hand as the thread's activity. */
 struct mt_format {
     const char *looks_for; /* for the message when nothing is found */
     /* Adds the splits at `path`, a file or a folder; none if it is not of this format. */
-    mt_status (*find)(const char *path, mt_layout *layout, mt_error *err);
+    mt_status (*find)(const char *path, mt_stop stop, mt_layout *layout, mt_error *err);
     /* Opens no image. Sizes that the annotations lack are zero. The caller frees `*out`, even
      * after a failure. */
-    mt_status (*read)(const mt_split *split, const mt_log *log, mt_store **out, mt_error *err);
+    mt_status (*read)(const mt_split *split, const mt_log *log, mt_stop stop, mt_store **out,
+                      mt_error *err);
 };
 
 extern const mt_format mt_coco_format, mt_voc_format;

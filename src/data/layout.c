@@ -11,10 +11,10 @@ static const mt_format *const formats[] = {&mt_coco_format, &mt_voc_format};
 
 enum { SEARCH_DEPTH = 3 }; /* as in download/VOCtrainval/VOCdevkit/VOC2007 */
 
-static mt_status find_here(const char *path, mt_layout *layout, mt_error *err)
+static mt_status find_here(const char *path, mt_stop stop, mt_layout *layout, mt_error *err)
 {
     for (size_t i = 0; i < MT_COUNT(formats) && !layout->count; i++)
-        MT_TRY(formats[i]->find(path, layout, err));
+        MT_TRY(formats[i]->find(path, stop, layout, err));
     return MT_OK;
 }
 
@@ -35,8 +35,8 @@ static bool enter(char path[MT_PATH_MAX], const char *folder, const char *child)
 }
 
 /* train/, valid/ and their like, each with annotations of its own. These replace `layout`. */
-static mt_status find_split_folders(const char *folder, const mt_names *children, mt_layout *layout,
-                                    mt_error *err)
+static mt_status find_split_folders(const char *folder, const mt_names *children, mt_stop stop,
+                                    mt_layout *layout, mt_error *err)
 {
     mt_layout all = {0};
     mt_status status = MT_OK;
@@ -45,7 +45,7 @@ static mt_status find_split_folders(const char *folder, const mt_names *children
         const char *name = children->items[i];
         char path[MT_PATH_MAX];
         mt_layout one = {0};
-        if (enter(path, folder, name)) status = find_here(path, &one, err);
+        if (enter(path, folder, name)) status = find_here(path, stop, &one, err);
         if (status == MT_OK && one.count == 1) {
             usual_name |= mt_split_meaning_of(name).plain;
             status = mt_layout_add(&all, one.splits->format, name, one.splits->labels,
@@ -58,10 +58,11 @@ static mt_status find_split_folders(const char *folder, const mt_names *children
     return status;
 }
 
-static mt_status search(const char *folder, int depth, mt_layout *layout, mt_error *err);
+static mt_status search(const char *folder, int depth, mt_stop stop, mt_layout *layout,
+                        mt_error *err);
 
 /* The one data set somewhere below `folder`. */
-static mt_status find_below(const char *folder, const mt_names *children, int depth,
+static mt_status find_below(const char *folder, const mt_names *children, int depth, mt_stop stop,
                             mt_layout *layout, mt_error *err)
 {
     mt_status status = MT_OK;
@@ -69,7 +70,8 @@ static mt_status find_below(const char *folder, const mt_names *children, int de
     for (size_t i = 0; i < children->count && status == MT_OK; i++) {
         char path[MT_PATH_MAX];
         mt_layout found = {0};
-        if (enter(path, folder, children->items[i])) status = search(path, depth, &found, err);
+        if (enter(path, folder, children->items[i]))
+            status = search(path, depth, stop, &found, err);
         if (status == MT_OK && found.count && first) {
             status = mt_fail(err, MT_ERR_INPUT,
                              "%s: holds several data sets, such as %s and %s; give the path of one",
@@ -83,21 +85,22 @@ static mt_status find_below(const char *folder, const mt_names *children, int de
     return status;
 }
 
-static mt_status search(const char *folder, int depth, mt_layout *layout, mt_error *err)
+static mt_status search(const char *folder, int depth, mt_stop stop, mt_layout *layout,
+                        mt_error *err)
 {
-    MT_TRY(find_here(folder, layout, err));
+    MT_TRY(find_here(folder, stop, layout, err));
     if (layout->count > 1 || depth == 0) return MT_OK;
     /* Folders of splits outrank a single file beside them, which is often what they came from. */
     mt_names children = {0};
-    mt_status status = mt_list_folder(folder, NULL, &children, err);
-    if (status == MT_OK) status = find_split_folders(folder, &children, layout, err);
+    mt_status status = mt_list_folder(folder, NULL, stop, &children, err);
+    if (status == MT_OK) status = find_split_folders(folder, &children, stop, layout, err);
     if (status == MT_OK && !layout->count)
-        status = find_below(folder, &children, depth - 1, layout, err);
+        status = find_below(folder, &children, depth - 1, stop, layout, err);
     mt_names_free(&children);
     return status;
 }
 
-mt_status mt_layout_find(const char *path, mt_layout *layout, mt_error *err)
+mt_status mt_layout_find(const char *path, mt_stop stop, mt_layout *layout, mt_error *err)
 {
     char root[MT_PATH_MAX];
     MT_TRY(mt_path(root, err, "%s", path));
@@ -105,8 +108,8 @@ mt_status mt_layout_find(const char *path, mt_layout *layout, mt_error *err)
         root[--length] = '\0';
     if (access(root, R_OK) != 0)
         return mt_fail(err, MT_ERR_INPUT, "%s: cannot open: %s", path, mt_reason(errno).text);
-    MT_TRY(mt_is_folder(root) ? search(root, SEARCH_DEPTH, layout, err)
-                              : find_here(root, layout, err));
+    MT_TRY(mt_is_folder(root) ? search(root, SEARCH_DEPTH, stop, layout, err)
+                              : find_here(root, stop, layout, err));
     if (layout->count) return MT_OK;
 
     mt_error_set(err, MT_ERR_INPUT, "%s: no data set found; looked for", path);

@@ -8,7 +8,7 @@
 #include "data/format.h"
 
 /* It is an input error to find no split, or several data sets. */
-mt_status mt_layout_find(const char *path, mt_layout *layout, mt_error *err);
+mt_status mt_layout_find(const char *path, mt_stop stop, mt_layout *layout, mt_error *err);
 
 /* The split called `name`, or with an empty name the usual one for `role`. Only an MT_SPLIT_VAL
  * that was not asked for by name can be NULL. */

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/poll.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -49,12 +50,14 @@ static mt_status cannot_list(const char *folder, mt_error *err)
     return mt_fail(err, MT_ERR_INPUT, "%s: cannot list: %s", folder, mt_reason(errno).text);
 }
 
-mt_status mt_list_folder(const char *folder, const char *suffix, mt_names *names, mt_error *err)
+mt_status mt_list_folder(const char *folder, const char *suffix, mt_stop stop, mt_names *names,
+                         mt_error *err)
 {
+    mt_activity_item(folder);
     DIR *listing = opendir(folder);
     if (!listing) return errno == ENOENT || errno == ENOTDIR ? MT_OK : cannot_list(folder, err);
     mt_status status = MT_OK;
-    while (status == MT_OK) {
+    while (status == MT_OK && (status = mt_poll(stop, err)) == MT_OK) {
         errno = 0;
         const struct dirent *entry = readdir(listing);
         if (!entry) {
@@ -66,7 +69,7 @@ mt_status mt_list_folder(const char *folder, const char *suffix, mt_names *names
             status = mt_names_add(names, name, strlen(name), err);
     }
     closedir(listing);
-    mt_names_sort(names);
+    if (status == MT_OK) mt_names_sort(names);
     return status;
 }
 

@@ -5,6 +5,7 @@
 #define MT_DATA_NAMES_H
 
 #include "base/error.h"
+#include "base/stop.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -21,7 +22,8 @@ void mt_names_free(mt_names *names);
 
 /* The sorted entries of `folder` that end with `suffix`, or with NULL its subfolders. Hidden
  * entries are left out. A folder that does not exist has none. */
-mt_status mt_list_folder(const char *folder, const char *suffix, mt_names *names, mt_error *err);
+mt_status mt_list_folder(const char *folder, const char *suffix, mt_stop stop, mt_names *names,
+                         mt_error *err);
 
 /* Both ignore letter case. */
 bool mt_starts_with(const char *name, const char *prefix);

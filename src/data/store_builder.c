@@ -1,10 +1,17 @@
 #include "data/store_builder.h"
 
 #include "base/memory.h"
+#include "base/poll.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* Polls at every 65,536th turn of a loop. */
+static mt_status poll_at(const mt_builder *builder, size_t turn, mt_error *err)
+{
+    return turn % (1 << 16) ? MT_OK : mt_poll(builder->stop, err);
+}
 
 static mt_status check_limit(size_t count, size_t limit, const char *what, mt_error *err)
 {
@@ -55,43 +62,40 @@ mt_status mt_builder_add_object(mt_builder *builder, int64_t image_id, int64_t c
     return MT_OK;
 }
 
+/* Until the finish, named classes are kept in order of name, with ids in order of arrival. */
 mt_status mt_builder_add_named_object(mt_builder *builder, int64_t image_id, const char *class_name,
                                       const mt_object *object, mt_error *err)
 {
-    const size_t offset = builder->class_names.length;
-    mt_text_append(&builder->class_names, class_name, strlen(class_name) + 1);
-    MT_TRY(mt_text_check(&builder->class_names, err));
-    return mt_builder_add_object(builder, image_id, (int64_t)offset, object, err);
+    mt_store *store = &builder->store;
+    builder->named_classes = true;
+    size_t low = 0;
+    for (size_t high = store->class_count; low < high;) {
+        const size_t middle = (low + high) / 2;
+        if (strcmp(store->classes[middle].name, class_name) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    const size_t count = store->class_count;
+    if (low == count || strcmp(store->classes[low].name, class_name) != 0) {
+        MT_TRY(mt_builder_add_class(builder, (int64_t)count, class_name, err));
+        const mt_class added = store->classes[count];
+        memmove(store->classes + low + 1, store->classes + low, (count - low) * sizeof added);
+        store->classes[low] = added;
+    }
+    return mt_builder_add_object(builder, image_id, store->classes[low].id, object, err);
 }
 
-static const char *class_name_of(const mt_builder *builder, uint32_t object)
-{
-    return builder->class_names.data + builder->links[object].class_id;
-}
-
-static int compare_class_names(const void *a, const void *b, void *builder)
-{
-    return strcmp(class_name_of(builder, *(const uint32_t *)a),
-                  class_name_of(builder, *(const uint32_t *)b));
-}
-
-/* `order` is scratch, one per object. */
-static mt_status number_named_classes(mt_builder *builder, uint32_t *order, mt_error *err)
+/* `numbers` is scratch, one per object, and so at least one per named class. */
+static void number_named_classes(mt_builder *builder, uint32_t *numbers)
 {
     const mt_store *store = &builder->store;
-    if (!builder->class_names.length) return MT_OK;
-    for (uint32_t i = 0; i < store->object_count; i++)
-        order[i] = i;
-    qsort_r(order, store->object_count, sizeof *order, compare_class_names, builder);
-    const char *previous = NULL;
-    for (size_t i = 0; i < store->object_count; i++) {
-        const char *name = class_name_of(builder, order[i]);
-        if (!previous || strcmp(name, previous) != 0)
-            MT_TRY(mt_builder_add_class(builder, (int64_t)store->class_count + 1, name, err));
-        builder->links[order[i]].class_id = (int64_t)store->class_count;
-        previous = name;
+    for (uint32_t i = 0; i < store->class_count; i++) {
+        numbers[store->classes[i].id] = i + 1;
+        store->classes[i].id = i + 1;
     }
-    return MT_OK;
+    for (size_t i = 0; i < store->object_count; i++)
+        builder->links[i].class_id = numbers[builder->links[i].class_id];
 }
 
 static mt_status sort_by_id(mt_store *store, mt_error *err)
@@ -113,13 +117,56 @@ static mt_status sort_by_id(mt_store *store, mt_error *err)
     return MT_OK;
 }
 
+/* Cuts the range of the sorted image ids into equal parts, at most one per image. A search of all
+ * the images would miss the cache at most of its steps; that of one part has about one step. */
+typedef struct {
+    uint64_t lowest, span;
+    int shift;
+    uint32_t *starts; /* the first image of each part, then the count of images */
+} image_index;
+
+static mt_status index_images(const mt_store *store, image_index *index, mt_error *err)
+{
+    const size_t count = store->image_count;
+    *index = (image_index){.starts = mt_alloc(count + 2, sizeof *index->starts, err)};
+    if (!index->starts) return MT_ERR_MEMORY;
+    if (!count) return MT_OK;
+    index->lowest = (uint64_t)store->images[0].id;
+    index->span = (uint64_t)store->images[count - 1].id - index->lowest;
+    while (index->span >> index->shift >= count)
+        index->shift++;
+    for (size_t i = 0; i < count; i++)
+        index->starts[(((uint64_t)store->images[i].id - index->lowest) >> index->shift) + 1]++;
+    for (size_t part = 0; part < count; part++)
+        index->starts[part + 1] += index->starts[part];
+    return MT_OK;
+}
+
+static ptrdiff_t find_image(const mt_store *store, const image_index *index, int64_t id)
+{
+    const uint64_t offset = (uint64_t)id - index->lowest;
+    if (offset > index->span) return -1;
+    const uint32_t *start = &index->starts[offset >> index->shift];
+    for (uint32_t low = start[0], high = start[1]; low < high;) {
+        const uint32_t middle = low + (high - low) / 2;
+        if (store->images[middle].id == id) return middle;
+        if (store->images[middle].id < id)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return -1;
+}
+
 /* Gives each object its class, and leaves its image's index in `places`. */
-static mt_status follow_links(mt_builder *builder, uint32_t *places, mt_error *err)
+static mt_status follow_links(mt_builder *builder, const image_index *index, uint32_t *places,
+                              mt_error *err)
 {
     mt_store *store = &builder->store;
     for (size_t i = 0; i < store->object_count; i++) {
+        MT_TRY(poll_at(builder, i, err));
         const mt_object_link link = builder->links[i];
-        const ptrdiff_t image = mt_store_find_image(store, link.image_id);
+        const ptrdiff_t image = find_image(store, index, link.image_id);
         const ptrdiff_t class_index = mt_store_find_class(store, link.class_id);
         if (image < 0)
             return mt_fail(err, MT_ERR_INPUT,
@@ -137,15 +184,17 @@ static mt_status follow_links(mt_builder *builder, uint32_t *places, mt_error *e
 }
 
 /* A stable counting sort by image, in place so that the objects never exist twice. */
-static void group_by_image(mt_store *store, uint32_t *places)
+static mt_status group_by_image(mt_builder *builder, uint32_t *places, mt_error *err)
 {
+    mt_store *store = &builder->store;
     uint32_t end = 0;
     for (size_t i = 0; i < store->image_count; i++)
         store->images[i].first_object = end += store->images[i].object_count;
     for (size_t i = store->object_count; i-- > 0;)
         places[i] = --store->images[places[i]].first_object;
-    for (size_t i = 0; i < store->object_count; i++)
+    for (size_t i = 0, swaps = 0; i < store->object_count; i++)
         while (places[i] != i) {
+            MT_TRY(poll_at(builder, swaps++, err));
             const uint32_t place = places[i];
             const mt_object displaced = store->objects[place];
             store->objects[place] = store->objects[i];
@@ -153,6 +202,7 @@ static void group_by_image(mt_store *store, uint32_t *places)
             places[i] = places[place];
             places[place] = place;
         }
+    return MT_OK;
 }
 
 mt_status mt_builder_finish(mt_builder *builder, const char *split, const char *image_folder,
@@ -161,10 +211,14 @@ mt_status mt_builder_finish(mt_builder *builder, const char *split, const char *
     mt_store *store = &builder->store;
     *out = NULL;
     uint32_t *places = mt_alloc(store->object_count, sizeof *places, err);
-    mt_status status = places ? number_named_classes(builder, places, err) : MT_ERR_MEMORY;
-    if (status == MT_OK) status = sort_by_id(store, err);
-    if (status == MT_OK) status = follow_links(builder, places, err);
-    if (status == MT_OK) group_by_image(store, places);
+    if (!places) return MT_ERR_MEMORY;
+    if (builder->named_classes) number_named_classes(builder, places);
+    mt_status status = sort_by_id(store, err);
+    image_index index = {0};
+    if (status == MT_OK) status = index_images(store, &index, err);
+    if (status == MT_OK) status = follow_links(builder, &index, places, err);
+    if (status == MT_OK) status = group_by_image(builder, places, err);
+    free(index.starts);
     free(places);
     MT_TRY(status);
 
@@ -183,6 +237,5 @@ void mt_builder_free(mt_builder *builder)
 {
     mt_store_clear(&builder->store);
     free(builder->links);
-    mt_text_free(&builder->class_names);
     *builder = (mt_builder){0};
 }

@@ -4,7 +4,7 @@
 #ifndef MT_DATA_STORE_BUILDER_H
 #define MT_DATA_STORE_BUILDER_H
 
-#include "base/text.h"
+#include "base/stop.h"
 #include "data/store.h"
 
 enum { MT_MAX_CLASSES = 100000, MT_MAX_IMAGES = 100000000, MT_MAX_OBJECTS = 1000000000 };
@@ -14,9 +14,10 @@ typedef struct {
 } mt_object_link;
 
 typedef struct {
+    mt_stop stop;          /* polled by the readers and at the finish */
     mt_store store;        /* in the order added */
     mt_object_link *links; /* one per object */
-    mt_text class_names;   /* of named objects, whose class_id is an offset into it */
+    bool named_classes;
     size_t class_capacity, image_capacity, object_capacity, link_capacity, string_capacity;
 } mt_builder;
 

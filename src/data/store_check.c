@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/poll.h"
 #include "base/team.h"
 #include "data/image.h"
 #include "data/tally.h"
@@ -18,6 +19,7 @@ typedef struct {
     const mt_store *store;
     mt_image_header *headers;
     const mt_log *log; /* NULL for a small set */
+    mt_stop stop;
     atomic_size_t done;
 } image_probe;
 
@@ -31,12 +33,16 @@ static mt_status probe_image(void *context, size_t index, int thread, mt_error *
 {
     (void)thread;
     image_probe *probe = context;
+    MT_TRY(mt_poll(probe->stop, err));
     const mt_store *store = probe->store;
     const char *name = mt_store_file_name(store, index);
     char path[MT_PATH_MAX];
     mt_status status = *name ? mt_path(path, err, "%s/%s", store->image_folder, name)
                              : mt_fail(err, MT_ERR_INPUT, "has no file name");
-    if (status == MT_OK) status = mt_image_check(path, &probe->headers[index], err);
+    if (status == MT_OK) {
+        mt_activity_item(path);
+        status = mt_image_check(path, &probe->headers[index], err);
+    }
     if (status != MT_OK) mt_error_prefix(err, "image %" PRId64, store->images[index].id);
     const size_t done = ++probe->done;
     if (done % REPORT_EVERY == 0 && done < store->image_count) report(probe, done);
@@ -73,13 +79,16 @@ static mt_status settle_sizes(mt_store *store, const mt_image_header *headers, c
     return MT_OK;
 }
 
-mt_status mt_check_images(mt_store *store, const char *labels, const mt_log *log, mt_error *err)
+mt_status mt_check_images(mt_store *store, const char *labels, const mt_log *log, mt_stop stop,
+                          mt_error *err)
 {
     const size_t count = store->image_count, wanted = count / IMAGES_PER_THREAD + 1;
     image_probe probe = {.store = store,
                          .headers = mt_alloc(count, sizeof *probe.headers, err),
-                         .log = count > QUIET_IMAGES ? log : NULL};
+                         .log = count > QUIET_IMAGES ? log : NULL,
+                         .stop = stop};
     if (!probe.headers) return MT_ERR_MEMORY;
+    mt_activity_phase("checking images");
     report(&probe, 0);
     mt_status status = mt_parallel_for(count, wanted < PROBE_THREADS ? (int)wanted : PROBE_THREADS,
                                        probe_image, &probe, err);

@@ -4,10 +4,12 @@
 #ifndef MT_DATA_STORE_CHECK_H
 #define MT_DATA_STORE_CHECK_H
 
+#include "base/stop.h"
 #include "data/store.h"
 
 /* Reads every image's header, and fills in the sizes that the annotations lack. */
-mt_status mt_check_images(mt_store *store, const char *labels, const mt_log *log, mt_error *err);
+mt_status mt_check_images(mt_store *store, const char *labels, const mt_log *log, mt_stop stop,
+                          mt_error *err);
 
 /* Warns of boxes that training will clip or leave out. It is an input error if none remains. */
 mt_status mt_check_training_boxes(const mt_store *store, const char *labels, const mt_log *log,

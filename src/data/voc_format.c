@@ -1,5 +1,6 @@
 /* Which images make up a Pascal VOC split, and where their XML and pixels are. */
 #include "base/encoding.h"
+#include "base/poll.h"
 #include "data/format.h"
 #include "data/tally.h"
 #include "data/voc_reader.h"
@@ -7,39 +8,46 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_LIST_BYTES = 1 << 28, QUIET_IMAGES = 2000 };
+enum { MAX_LIST_BYTES = 1000000000, QUIET_IMAGES = 2000 };
 
 static const char *const image_suffixes[] = {".jpg",  ".jpeg", ".png", ".JPG",
                                              ".JPEG", ".PNG",  NULL};
 static const char *const xml_suffixes[] = {".xml", ".XML", NULL};
 
 /* "cat_train.txt" beside "train.txt", with lines such as "000012 -1". */
-static bool is_class_list(const char *folder, const char *file_name, const char *path)
+static mt_status check_for_class_list(const char *folder, const char *path, bool *is_class_list,
+                                      mt_error *err)
 {
-    bool beside_split = false;
-    for (const char *at = file_name; !beside_split && (at = strchr(at, '_'));)
+    bool beside_split = *is_class_list = false;
+    for (const char *at = mt_path_name(path); !beside_split && (at = strchr(at, '_'));)
         beside_split = mt_folder_has(folder, ++at);
+    if (!beside_split) return MT_OK;
     char *text;
     size_t size;
-    mt_error unreadable;
-    if (!beside_split || mt_read_text(path, MAX_LIST_BYTES, &text, &size, &unreadable) != MT_OK)
-        return false;
+    mt_activity_item(path);
+    const mt_status status = mt_read_text(path, MAX_LIST_BYTES, &text, &size, err);
+    /* A damaged list gets its error when its split is read. */
+    if (status != MT_OK) return status == MT_ERR_INPUT ? MT_OK : status;
     text[strcspn(text, "\r\n")] = '\0';
     const char *line = mt_trim(text);
-    const bool flagged =
+    *is_class_list =
         !size || mt_ends_with(line, " 1") || mt_ends_with(line, " -1") || mt_ends_with(line, " 0");
     free(text);
-    return flagged;
+    return MT_OK;
 }
 
-static mt_status add_lists(const char *folder, const char *labels, mt_layout *layout, mt_error *err)
+static mt_status add_lists(const char *folder, const char *labels, mt_stop stop, mt_layout *layout,
+                           mt_error *err)
 {
     mt_names files = {0};
-    mt_status status = mt_list_folder(folder, ".txt", &files, err);
+    mt_status status = mt_list_folder(folder, ".txt", stop, &files, err);
     for (size_t i = 0; i < files.count && status == MT_OK; i++) {
         char path[MT_PATH_MAX], *name = files.items[i];
-        status = mt_path(path, err, "%s/%s", folder, name);
-        if (status != MT_OK || is_class_list(folder, name, path)) continue;
+        status = mt_poll(stop, err);
+        if (status == MT_OK) status = mt_path(path, err, "%s/%s", folder, name);
+        bool is_class_list;
+        if (status == MT_OK) status = check_for_class_list(folder, path, &is_class_list, err);
+        if (status != MT_OK || is_class_list) continue;
         *strrchr(name, '.') = '\0';
         status = mt_layout_add(layout, &mt_voc_format, name, labels, path, err);
     }
@@ -47,7 +55,7 @@ static mt_status add_lists(const char *folder, const char *labels, mt_layout *la
     return status;
 }
 
-static mt_status find_splits(const char *path, mt_layout *layout, mt_error *err)
+static mt_status find_splits(const char *path, mt_stop stop, mt_layout *layout, mt_error *err)
 {
     static const char *const label_places[] = {"/Annotations", "/annotations", ""};
     static const char *const list_places[] = {"/ImageSets/Main", "/ImageSets"};
@@ -57,10 +65,11 @@ static mt_status find_splits(const char *path, mt_layout *layout, mt_error *err)
         if (!mt_is_folder(labels)) continue;
         for (size_t j = 0; j < MT_COUNT(list_places) && !layout->count; j++) {
             MT_TRY(mt_path(lists, err, "%s%s", path, list_places[j]));
-            MT_TRY(add_lists(lists, labels, layout, err));
+            MT_TRY(add_lists(lists, labels, stop, layout, err));
         }
         mt_names files = {0};
-        mt_status status = layout->count ? MT_OK : mt_list_folder(labels, ".xml", &files, err);
+        mt_status status =
+            layout->count ? MT_OK : mt_list_folder(labels, ".xml", stop, &files, err);
         if (status == MT_OK && files.count)
             status = mt_layout_add(layout, &mt_voc_format, MT_UNNAMED_SPLIT, labels, NULL, err);
         mt_names_free(&files);
@@ -96,25 +105,27 @@ static const char *stem_of_entry(const char *labels, char *entry)
 }
 
 /* The names of the split's XML files without the suffix, sorted. */
-static mt_status list_stems(const mt_split *split, mt_names *stems, mt_error *err)
+static mt_status list_stems(const mt_split *split, mt_stop stop, mt_names *stems, mt_error *err)
 {
     mt_status status = MT_OK;
     if (split->list) {
         char *text, *rest;
         size_t size;
+        mt_activity_item(split->list);
         MT_TRY(mt_read_text(split->list, MAX_LIST_BYTES, &text, &size, err));
         for (char *line = strtok_r(text, "\r\n", &rest); line && status == MT_OK;
              line = strtok_r(NULL, "\r\n", &rest)) {
             const char *stem = stem_of_entry(split->labels, mt_trim(line));
             if (*stem) status = mt_names_add(stems, stem, strlen(stem), err);
+            if (status == MT_OK) status = mt_poll(stop, err);
         }
         free(text);
     } else {
-        status = mt_list_folder(split->labels, ".xml", stems, err);
+        status = mt_list_folder(split->labels, ".xml", stop, stems, err);
         for (size_t i = 0; i < stems->count; i++)
             *strrchr(stems->items[i], '.') = '\0';
     }
-    mt_names_sort(stems);
+    if (status == MT_OK) mt_names_sort(stems);
     return status;
 }
 
@@ -157,6 +168,7 @@ static mt_status add_image(voc_split *s, const char *stem, mt_error *err)
     const bool labelled = find_file(s->split->labels, stem, xml_suffixes, name);
     MT_TRY(labelled ? mt_path(path, err, "%s/%s", s->split->labels, name)
                     : mt_path(path, err, "%s/%s.xml", s->split->labels, stem));
+    mt_activity_item(path);
     if (labelled || !s->split->list) MT_TRY(mt_voc_parse(path, id, &s->builder, &image, err));
 
     const bool found = find_image(s, stem, image.file_name, name);
@@ -175,6 +187,7 @@ static mt_status add_image(voc_split *s, const char *stem, mt_error *err)
 static mt_status add_images(voc_split *s, const mt_names *stems, const mt_log *log, mt_error *err)
 {
     for (size_t i = 0; i < stems->count; i++) {
+        MT_TRY(mt_poll(s->builder.stop, err));
         if (i && strcmp(stems->items[i], stems->items[i - 1]) == 0)
             mt_tally_add(&s->repeated, "%s: %s", s->split->list ? s->split->list : s->split->labels,
                          stems->items[i]);
@@ -189,11 +202,12 @@ static mt_status add_images(voc_split *s, const mt_names *stems, const mt_log *l
     return MT_OK;
 }
 
-static mt_status read_split(const mt_split *split, const mt_log *log, mt_store **out, mt_error *err)
+static mt_status read_split(const mt_split *split, const mt_log *log, mt_stop stop, mt_store **out,
+                            mt_error *err)
 {
-    voc_split s = {.split = split};
+    voc_split s = {.split = split, .builder.stop = stop};
     mt_names stems = {0};
-    mt_status status = list_stems(split, &stems, err);
+    mt_status status = list_stems(split, stop, &stems, err);
     if (status == MT_OK) status = mt_image_folders(split->labels, split->name, &s.folders, err);
     if (status == MT_OK) status = add_images(&s, &stems, log, err);
     if (status == MT_OK)

@@ -10,7 +10,7 @@
 #include <string.h>
 #include <strings.h>
 
-enum { MAX_FILE_BYTES = 1 << 26, MAX_DEPTH = 128 };
+enum { MAX_FILE_BYTES = 100000000, MAX_DEPTH = 128 };
 
 /* Elements are known by their parent too, so the name and box of a <part> are not the object's. */
 typedef enum {

@@ -1,5 +1,6 @@
 #include "eval/coco_eval.h"
 
+#include "base/activity.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/team.h"
@@ -103,6 +104,7 @@ static mt_status evaluate_class(void *context, size_t c, int thread, mt_error *e
 {
     (void)thread;
     evaluation *e = context;
+    mt_activity_advance();
     return mt_coco_evaluate_class(&e->inputs, items_of_class(&e->objects, c),
                                   items_of_class(&e->detections, c), &e->curves[c], err);
 }

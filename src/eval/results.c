@@ -1,5 +1,6 @@
 #include "eval/results.h"
 
+#include "base/activity.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/memory.h"
@@ -67,6 +68,8 @@ static mt_status read_value(results_reader *r, const mt_json_event *event, mt_er
         return mt_json_integer(event, &r->category) ? MT_OK
                                                     : wrong_value(r, event, "a whole number", err);
     if (!mt_coco_image_id(event, &id)) return wrong_value(r, event, "a whole number or text", err);
+    /* An image's detections usually come together. */
+    if (r->count && r->truth->images[r->detection.image].id == id) return MT_OK;
     const ptrdiff_t image = mt_store_find_image(r->truth, id);
     if (image < 0)
         return mt_fail(err, MT_ERR_INPUT,
@@ -131,7 +134,7 @@ mt_status mt_results_read(const char *path, const mt_store *truth, const mt_log 
     *detections = NULL;
     *count = 0;
     results_reader r = {.path = path, .truth = truth};
-    const mt_status status = mt_json_parse_file(path, on_event, &r, err);
+    const mt_status status = mt_json_parse_file(path, (mt_stop){0}, on_event, &r, err);
     if (status != MT_OK) {
         free(r.detections);
         return status;
@@ -161,6 +164,7 @@ static void append_detection(mt_text *text, const mt_store *truth, const mt_dete
 static mt_status flush(mt_writer *writer, mt_text *text, mt_error *err)
 {
     MT_TRY(mt_text_check(text, err));
+    mt_activity_advance();
     const size_t length = text->length;
     text->length = 0;
     return mt_writer_write(writer, text->data, length, err);
@@ -170,6 +174,7 @@ mt_status mt_results_write(const char *path, const mt_store *truth, const mt_det
                            size_t count, mt_error *err)
 {
     enum { FLUSH_BYTES = 1 << 18 };
+    mt_activity_item(path);
     mt_writer writer;
     MT_TRY(mt_writer_open(&writer, path, err));
     mt_status status = MT_OK;

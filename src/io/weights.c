@@ -1,5 +1,6 @@
 #include "io/weights.h"
 
+#include "base/activity.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -56,6 +57,7 @@ mt_status mt_param_import(const mt_param *param, const mt_safetensors *file, con
                           float *flat, mt_error *err)
 {
     const char *path = mt_safetensors_path(file);
+    mt_activity_item(path);
     const ptrdiff_t index = mt_safetensors_find(file, name);
     if (index < 0) return mt_fail(err, MT_ERR_INPUT, "%s: there is no tensor %s", path, name);
     const mt_file_tensor *found = mt_safetensors_tensor(file, (size_t)index);

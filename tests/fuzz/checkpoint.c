@@ -1,6 +1,7 @@
 /* The input as a safetensors file, with the metadata of a checkpoint. */
 #include "fuzz.h"
 
+#include "base/text.h"
 #include "io/checkpoint.h"
 
 /* An input that starts with '{' gets the header's length put before it, since hardly any change

@@ -38,13 +38,15 @@ static void check_json(const char *path, const char *text, size_t size)
     mt_error err;
     const bool valid =
         fuzz_accepted(mt_json_parse_text(path, text, size, check_number, NULL, &err), &err, path);
-    expect(valid == fuzz_accepted(mt_json_parse_file(path, skip_all, NULL, &err), &err, path));
+    expect(valid ==
+           fuzz_accepted(mt_json_parse_file(path, (mt_stop){0}, skip_all, NULL, &err), &err, path));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const fuzz_path path = fuzz_write("input.json", data, size);
-    if (!mt_utf16_flavour((const char *)data, size)) check_json(path.text, (const char *)data, size);
+    if (!mt_utf16_flavour((const char *)data, size))
+        check_json(path.text, (const char *)data, size);
 
     mt_error err;
     mt_builder builder = {0};

@@ -33,10 +33,10 @@ static void check_round_trip(const mt_config *config)
          key++) {
         const char *was = (const char *)config + key->offset;
         const char *is = (const char *)&again + key->offset;
-        const bool same = is_relative_path(key, was)
-                              ? strlen(is) >= strlen(was) &&
-                                    strcmp(is + strlen(is) - strlen(was), was) == 0
-                              : memcmp(was, is, key->size) == 0;
+        const bool same =
+            is_relative_path(key, was)
+                ? strlen(is) >= strlen(was) && strcmp(is + strlen(is) - strlen(was), was) == 0
+                : memcmp(was, is, key->size) == 0;
         if (!same) fuzz_fail(__FILE__, __LINE__, "the same value of", key->name);
     }
 }
@@ -67,7 +67,8 @@ static void parse_as_command_line(char *text)
     mt_error err;
     cli_arguments arguments = {0};
     mt_config config = *defaults();
-    mt_status status = cli_parse((const cli_option *const[]){options, NULL}, words, &arguments, &err);
+    mt_status status =
+        cli_parse((const cli_option *const[]){options, NULL}, words, &arguments, &err);
     for (size_t i = 0; i < arguments.overrides.count && status == MT_OK; i++)
         status = mt_config_assign(&config, arguments.overrides.items[i], &err);
     if (fuzz_accepted(status, &err, "")) {

@@ -60,8 +60,8 @@ static void read_list(const uint8_t *data, size_t size)
     mt_error err;
     mt_store *store;
     const fuzz_path folder = fuzz_scratch("voc");
-    if (fuzz_accepted(mt_dataset_read_truth(folder.text, "my_train", fuzz_log(), &store, &err), &err,
-                      folder.text))
+    if (fuzz_accepted(mt_dataset_read_truth(folder.text, "my_train", fuzz_log(), &store, &err),
+                      &err, folder.text))
         fuzz_check_store(store);
     mt_store_free(store);
 }

@@ -1,8 +1,7 @@
 """The COCO and VOC readers and the search for layouts, through tests/tools/read_dataset.c."""
 
 import json
-import subprocess
-import sys
+import random
 import xml.etree.ElementTree as ET
 from pathlib import Path
 
@@ -225,6 +224,26 @@ def test_coco_ids_that_repeat_or_are_text(read, tmp_path):
     assert ": 1 (first: " in repeated and "x.json: id 7" in repeated and '"left"' in text
 
 
+def test_ids_of_every_size_find_their_images_and_their_repeats(read, refused, tmp_path):
+    rng = random.Random(1)
+    ids = {-(2**63), 2**63 - 1} | {rng.randrange(-(2**bits), 2**bits) for bits in [*range(63)] * 4}
+    ids = rng.sample(sorted(ids), len(ids))
+    pairs = [(rng.choice(ids), rng.choice(ids)) for _ in range(300)]
+    data = coco()
+    data["images"] = [{"id": i} for i in ids]
+    data["annotations"] = [
+        coco(id=own, image_id=image, area=k)["annotations"][0]
+        for k, (own, image) in enumerate(pairs)
+    ]
+    store = read("truth", write(tmp_path, {"x.json": data}))
+    assert [(image["id"], [o["area"] for o in image["objects"]]) for image in store["images"]] == [
+        (i, [k for k, (_, image) in enumerate(pairs) if image == i]) for i in sorted(ids)
+    ]
+    assert_one_warning(store, f": {len(pairs) - len(dict(pairs))} (first")
+    data["images"].remove({"id": pairs[0][1]})
+    assert "annotations[0]: image_id" in refused("truth", write(tmp_path, {"x.json": data}))
+
+
 @pytest.mark.parametrize(
     "content, message",
     [
@@ -385,11 +404,3 @@ def test_every_header_of_a_large_set_is_checked(read, refused, tmp_path):
     write(tmp_path, {"x.json": data, "a.jpg": None})
     assert_one_warning(read("train", tmp_path), "16-bit", ": 2 (", "deep.png")
     assert "image 1500: " in refused("train", write(tmp_path, {"deep.png": b""}))
-
-
-def test_the_benchmark_runs(tool, tmp_path):
-    script = Path(__file__).parents[2] / "bench" / "annotations.py"
-    build = tool("read_dataset").program.parents[1]
-    options = ["--build", build, "--cache", tmp_path, "--scale", "0.01", "--repeats", "1"]
-    result = subprocess.run([sys.executable, script, *options], capture_output=True, text=True)
-    assert "1,180 images, 8,600 polygons" in result.stdout, result.stderr

@@ -2,6 +2,7 @@
 #include "math/philox.h"
 #include "support/support.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -28,7 +29,7 @@ static void check_file_events(const void *bytes, size_t size, const char *expect
     mt_error err;
     mt_text events = {0};
     write_bytes("a.json", bytes, size);
-    assert_ok(mt_json_parse_file("a.json", trace, &events, &err));
+    assert_ok(mt_json_parse_file("a.json", (mt_stop){0}, trace, &events, &err));
     assert_string_equal(mt_text_string(&events), expected);
     mt_text_free(&events);
 }
@@ -131,18 +132,34 @@ static mt_json_event *event_of(mt_json_event *event, mt_json_kind kind, const ch
     return event;
 }
 
+static void check_decimal(const char *text)
+{
+    mt_json_event event;
+    double value;
+    assert_true(mt_json_double(event_of(&event, MT_JSON_NUMBER, text), &value));
+    if (value != strtod(text, NULL)) fail_msg("%s is read as %.17g", text, value);
+}
+
 static void decimals_round_as_strtod_does(void **state)
 {
     (void)state;
+    check_decimal("9007199254740993"); /* halfway between two doubles */
+    check_decimal("9007199254740993.001");
+    check_decimal("4503599627370497.5");
+    check_decimal("9999999999999999999");
+    check_decimal("99999999999999999999");
+    check_decimal("0.999999999999999999");
     mt_random random = mt_random_open(2, MT_RANDOM_INIT, 0);
     for (int trial = 0; trial < 50000; trial++) {
         char text[64];
         const double scale = 1U << mt_random_below(&random, 31);
         snprintf(text, sizeof text, "%.*f", trial % 18, mt_random_uniform(&random) * scale);
-        mt_json_event event;
-        double value;
-        assert_true(mt_json_double(event_of(&event, MT_JSON_NUMBER, text), &value));
-        assert_true(value == strtod(text, NULL));
+        check_decimal(text);
+        /* As near to halfway as 17 to 20 digits come, where rounding twice would go wrong. */
+        const double low = mt_random_uniform(&random) * scale / 3 + 0.1;
+        snprintf(text, sizeof text, "%.*Lg", 17 + trial % 4,
+                 ((long double)low + nextafter(low, INFINITY)) / 2);
+        check_decimal(text);
     }
 }
 
