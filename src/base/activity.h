@@ -30,7 +30,13 @@ void mt_activity_item(const char *item);
 void mt_activity_advance(void);
 
 /* In the order of blame for a stall: the first is nearest to its cause. */
-typedef enum { MT_WAIT_NONE, MT_WAIT_DEVICE, MT_WAIT_RANK, MT_WAIT_THREAD } mt_wait_kind;
+typedef enum {
+    MT_WAIT_NONE,
+    MT_WAIT_DISK, /* to keep what was written, which is worth the wait even in a failed job */
+    MT_WAIT_DEVICE,
+    MT_WAIT_RANK,
+    MT_WAIT_THREAD
+} mt_wait_kind;
 
 /* These bracket a wait, and do not count as progress. Saying it again changes whom it is for. */
 void mt_activity_wait_for(mt_wait_kind kind, const char *whom_format, ...) MT_PRINTF(2);

@@ -37,7 +37,7 @@ struct mt_watchdog {
     /* The watcher's own. */
     uint64_t seen[1 + MT_BOARD_PLACES], seen_outside;
     double idle[1 + MT_BOARD_PLACES], all_idle;
-    bool reported, gave_up;
+    bool syncing, reported, gave_up;
     mt_error failure;
 };
 
@@ -118,6 +118,7 @@ static bool look(mt_watchdog *w, double elapsed)
 {
     bool advanced = false, depends_on_ranks = false;
     uint64_t own = 0;
+    w->syncing = false;
     for (int place = 1; place <= mt_board_last_place(w->board); place++) {
         const mt_thread_state thread = mt_board_read(w->board, place);
         const bool moved = thread.progress != w->seen[place];
@@ -125,6 +126,7 @@ static bool look(mt_watchdog *w, double elapsed)
         w->idle[place] = moved ? 0 : w->idle[place] + elapsed;
         own += thread.progress;
         advanced |= moved;
+        w->syncing |= thread.waiting == MT_WAIT_DISK;
         depends_on_ranks |= thread.waiting == MT_WAIT_RANK || thread.waiting == MT_WAIT_DEVICE;
     }
     if (!w->options.outside_progress) return advanced;
@@ -156,8 +158,8 @@ static void tick(mt_watchdog *w, double elapsed)
 
     if (w->options.should_report && w->options.should_report(w->options.log.user))
         say(w, "what each thread is doing:", true);
-    const double limit =
-        w->failure.status == MT_OK ? w->exit_after : fmin(w->exit_after, GRACE_AFTER_FAILURE);
+    const bool hurried = w->failure.status != MT_OK && !w->syncing;
+    const double limit = fmin(w->exit_after, hurried ? GRACE_AFTER_FAILURE : INFINITY);
     if (w->all_idle >= limit && !w->gave_up) {
         give_up(w);
     } else if (w->all_idle >= w->report_after && !w->reported) {

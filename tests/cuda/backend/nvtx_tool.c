@@ -15,7 +15,7 @@ static int push(const char *name)
 {
     if (depth == 2) abort();
     open_ranges[depth] = name;
-    dprintf(STDOUT_FILENO, "nvtx: %s > %s\n", open_ranges[0], depth ? name : "");
+    dprintf(STDERR_FILENO, "nvtx: %s > %s\n", open_ranges[0], depth ? name : "");
     return depth++;
 }
 

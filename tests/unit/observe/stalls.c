@@ -11,6 +11,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -44,6 +45,7 @@ void __wrap_mt_watchdog_configure(mt_watchdog *w, double report_after, double ex
 static void apply_limits(void)
 {
     __real_mt_watchdog_configure(watchdog, limits[0], limits[1]);
+    dprintf(STDERR_FILENO, "the limits apply\n");
 }
 
 static void hang(void)

@@ -267,6 +267,21 @@ static void a_failed_job_ends_though_others_go_on_and_the_log_is_full(void **sta
     assert_contains(r->why.message, "rank 7 died", "main is stuck (waiting for rank 0)");
 }
 
+/* With these limits a poll is 5 ms, and counts for no less. */
+static void a_failed_job_ends_early_unless_a_file_is_being_synced(void **state)
+{
+    if (!getenv("MTRAIN_LONG")) skip();
+    rig *r = *state;
+    mt_activity_wait_for(MT_WAIT_DISK, "the disk");
+    r->rank_is_dead = true;
+    mt_watchdog_configure(r->watchdog, SOON, 0);
+    wait_until(r->polls > 2400);
+    assert_int_equal(r->gave_up, 0);
+    mt_activity_woken();
+    wait_until(r->gave_up);
+    assert_int_equal(r->why.status, MT_ERR_IO);
+}
+
 /* The limit is 8 polls; a stop that counted would use it up in one. */
 static void time_spent_stopped_does_not_count(void **state)
 {
@@ -319,6 +334,7 @@ int main(void)
         cmocka_unit_test(waits_name_the_missing_member),
         watched_test(a_busy_rank_excuses_only_those_that_wait_for_it),
         watched_test(a_failed_job_ends_though_others_go_on_and_the_log_is_full),
+        watched_test(a_failed_job_ends_early_unless_a_file_is_being_synced),
         watched_test(loops_advance_and_their_threads_share_places),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
