@@ -40,12 +40,20 @@ typedef struct {
     mt_ranks *ranks; /* the job's other processes, each of which makes the same call; or NULL */
 } mt_job;
 
+/* What a training run leaves behind, however it ends. */
+typedef struct {
+    char folder[4096];
+    bool resumable;  /* training began, and the folder holds a checkpoint */
+    bool replayable; /* a step was not finite, and mt_replay can run it again */
+} mt_train_outcome;
+
 typedef struct {
     mt_job job;      /* needs `config`, unless it resumes the run in `out` */
     const char *out; /* the run's folder; by default runs/<name of the config> */
     bool resume;     /* go on from the folder's last checkpoint */
     bool overwrite;  /* replace a run that the folder holds */
     bool profile;    /* log the time of each op and phase, and write trace.json in the folder */
+    mt_train_outcome *outcome; /* filled, if not NULL */
 } mt_train_options;
 
 /* `metrics` gets the validation result of the final weights; its `images` is 0 without one. */
@@ -58,6 +66,23 @@ typedef struct {
 } mt_evaluate_options;
 
 mt_status mt_evaluate(const mt_evaluate_options *options, mt_metrics *metrics, mt_error *err);
+
+typedef struct {
+    mt_job job;      /* its first device is used; it has no ranks */
+    const char *run; /* the folder of a run in which a step was not finite */
+} mt_replay_options;
+
+typedef struct {
+    int64_t step;
+    bool found;        /* if not, the step is finite on this device and the rest is empty */
+    int micro_batch;   /* from 0 */
+    char images[1024]; /* its files, with commas between */
+    char op[32];       /* the kind of the first op with a bad result */
+    char detail[1024]; /* its place, shapes and parameter, and the sizes of its inputs */
+} mt_replay_result;
+
+/* Runs that step again, one op at a time, and changes no file. */
+mt_status mt_replay(const mt_replay_options *options, mt_replay_result *result, mt_error *err);
 
 typedef struct {
     const char *truth;   /* a COCO annotation file or a data set's folder */

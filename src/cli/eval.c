@@ -32,7 +32,9 @@ const cli_command cli_eval_command = {
     .summary = "Measure a model's COCO metrics on a data set",
     .usage = "eval --weights W [--data PATH] [OPTION]...",
     .example = "eval --weights runs/res50_fpn/best.safetensors --data my-data",
-    .options = (const cli_option *const[]){options, cli_job_options, cli_output_options, NULL},
+    .options = (const cli_option *const[]){options, cli_job_options, cli_ranks_options,
+                                           cli_output_options, NULL},
     .stops_itself = true,
+    .joins_ranks = true,
     .run = run,
 };

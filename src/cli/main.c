@@ -7,12 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { EXIT_DONE, EXIT_FAILED, EXIT_BAD_INPUT };
-
 /* The first is the default. */
-static const cli_command *const commands[] = {&cli_train_command, &cli_eval_command,
-                                              &cli_score_command, &cli_devices_command,
-                                              &cli_selftest_command};
+static const cli_command *const commands[] = {&cli_train_command,   &cli_eval_command,
+                                              &cli_score_command,   &cli_replay_command,
+                                              &cli_devices_command, &cli_selftest_command};
 
 static void describe_program(mt_text *out)
 {
@@ -51,6 +49,15 @@ static const cli_command *find_command(const char *name, mt_error *err)
     return NULL;
 }
 
+static mt_status run_here(const cli_command *command, const cli_arguments *arguments,
+                          cli_session *session, mt_error *err)
+{
+    if (command->stops_itself) MT_TRY(cli_signals_watch(&session->signals, session->terminal, err));
+    if (command->joins_ranks) MT_TRY(mt_ranks_join(&session->ranks, err));
+    session->signals.quiet = mt_ranks_own(session->ranks) != 0;
+    return command->run(arguments, session, err);
+}
+
 static mt_status run_command(const cli_command *command, char *const *words, cli_session *session,
                              mt_error *err)
 {
@@ -63,10 +70,10 @@ static mt_status run_command(const cli_command *command, char *const *words, cli
     mt_status status = cli_parse(command->options, words, &arguments, err);
     if (status != MT_OK)
         mt_text_printf(&session->advice, "See 'mtrain %s --help'.", command->name);
-    else if (command->stops_itself)
-        status = cli_signals_watch(&session->signals, session->terminal, err);
-    if (status == MT_OK) status = command->run(&arguments, session, err);
-    cli_signals_release(&session->signals);
+    else if (arguments.ranks > 1 && !mt_ranks_launched())
+        status = mt_ranks_launch(arguments.ranks, session->argv, &session->launched_status, err);
+    else
+        status = run_here(command, &arguments, session, err);
     cli_arguments_free(&arguments);
     return status;
 }
@@ -98,35 +105,50 @@ static mt_status write_output(const mt_text *output, mt_error *err)
     return mt_fail(err, MT_ERR_IO, "cannot write standard output: %s", mt_reason(errno).text);
 }
 
+static int exit_status_of(mt_status status, cli_session *session)
+{
+    const int caught = session->signals.caught; /* none, if only another rank was signalled */
+    switch (status) {
+    case MT_OK: return session->launched_status;
+    case MT_STOPPED: return CLI_EXIT_SIGNAL_BASE + (caught ? caught : SIGTERM);
+    case MT_ERR_INPUT: return CLI_EXIT_BAD_INPUT;
+    default: return CLI_EXIT_FAILED;
+    }
+}
+
 static int run(cli_session *session)
 {
-    mt_error err;
+    mt_error err, later;
     mt_status status = dispatch(session->argv + 1, session, &err);
     cli_terminal_end_tasks(session->terminal);
-    mt_error later;
-    const mt_status written = write_output(&session->output, status == MT_OK ? &err : &later);
-    if (status == MT_OK) status = written;
-    if (status == MT_OK) return EXIT_DONE;
-
-    cli_terminal_message(session->terminal, status == MT_STOPPED ? CLI_NOTE : CLI_ERROR,
-                         err.message);
-    if (session->advice.length)
-        cli_terminal_message(session->terminal, CLI_NOTE, session->advice.data);
+    if (mt_ranks_own(session->ranks) == 0) {
+        const mt_status written = write_output(&session->output, status == MT_OK ? &err : &later);
+        if (status == MT_OK) status = written;
+    }
+    if (mt_ranks_reports(session->ranks)) {
+        if (status != MT_OK)
+            cli_terminal_message(session->terminal, status == MT_STOPPED ? CLI_NOTE : CLI_ERROR,
+                                 err.message);
+        if (session->advice.length)
+            cli_terminal_message(session->terminal, CLI_NOTE, session->advice.data);
+    }
+    cli_signals_release(&session->signals);
+    mt_ranks_leave(session->ranks, status == MT_OK ? NULL : &err);
     /* After a device has failed, the driver's exit handlers may wait for it for ever. */
-    if (status == MT_ERR_DEVICE) _exit(EXIT_FAILED);
-    if (status == MT_STOPPED) return CLI_EXIT_SIGNAL_BASE + cli_signals_caught(&session->signals);
-    return status == MT_ERR_INPUT ? EXIT_BAD_INPUT : EXIT_FAILED;
+    if (status == MT_ERR_DEVICE || status == MT_ERR_STALLED) _exit(CLI_EXIT_FAILED);
+    return exit_status_of(status, session);
 }
 
 int main(int argc, char **argv)
 {
-    /* A reader that goes away must not end a training run; a failed write is reported instead. */
+    /* Neither a reader that goes away nor a limit on file size may end a training run. */
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
 
     cli_terminal terminal;
     cli_terminal_open(&terminal);
     cli_session session = {.argv = argv, .terminal = &terminal};
-    int exit_status = EXIT_BAD_INPUT;
+    int exit_status = CLI_EXIT_BAD_INPUT;
     if (argc > 1) {
         exit_status = run(&session);
     } else {

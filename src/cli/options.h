@@ -16,8 +16,8 @@ typedef struct {
 typedef struct {
     const char *config, *data, *weights, *gpus, *out, *split, *truth, *results, *metric;
     cli_list overrides;
-    int cpus, max_detections;
-    bool resume, overwrite, json, quick;
+    int cpus, ranks, max_detections;
+    bool resume, overwrite, profile, json, quick;
 } cli_arguments;
 
 typedef enum {

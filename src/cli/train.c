@@ -15,6 +15,8 @@ static const cli_option options[] = {
      .help = "go on from the folder's last checkpoint"},
     {"--overwrite", NULL, CLI_SWITCH, CLI_FIELD(overwrite),
      .help = "replace the run that the folder holds"},
+    {"--profile", NULL, CLI_SWITCH, CLI_FIELD(profile),
+     .help = "print the time of each op and phase, and write a trace"},
     {0},
 };
 
@@ -55,19 +57,33 @@ static void advise_resuming(cli_session *session)
     mt_text_printf(&session->advice, "--resume");
 }
 
+static void advise_replaying(const cli_session *session, const char *folder, mt_text *out)
+{
+    mt_text_printf(out, "To find the first bad op: ");
+    append_shell_word(out, session->argv[0]);
+    mt_text_printf(out, " replay --run ");
+    append_shell_word(out, folder);
+}
+
 static mt_status run(const cli_arguments *arguments, cli_session *session, mt_error *err)
 {
     if (!arguments->config && !arguments->resume)
         return mt_fail(err, MT_ERR_INPUT, "--cfg FILE is required; try --cfg demo.ini");
+    mt_train_outcome outcome;
     const mt_train_options train = {
         .job = cli_job(arguments, session),
         .out = arguments->out,
         .resume = arguments->resume,
         .overwrite = arguments->overwrite,
+        .profile = arguments->profile,
+        .outcome = &outcome,
     };
     mt_metrics metrics;
     const mt_status status = mt_train(&train, &metrics, err);
-    if (status == MT_STOPPED) advise_resuming(session);
+    if (outcome.replayable && (status == MT_OK || status == MT_ERR_NUMERIC))
+        advise_replaying(session, outcome.folder, &session->advice);
+    else if (status == MT_STOPPED || (status != MT_OK && outcome.resumable))
+        advise_resuming(session);
     if (status != MT_OK) return status;
 
     if (metrics.images)
@@ -83,7 +99,9 @@ const cli_command cli_train_command = {
     .summary = "Train a detector",
     .usage = "[train] --cfg FILE [--data PATH] [OPTION]...",
     .example = "--cfg res50_fpn.ini --data my-data --set train.epochs=12",
-    .options = (const cli_option *const[]){options, cli_job_options, cli_output_options, NULL},
+    .options = (const cli_option *const[]){options, cli_job_options, cli_ranks_options,
+                                           cli_output_options, NULL},
     .stops_itself = true,
+    .joins_ranks = true,
     .run = run,
 };

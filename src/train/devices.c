@@ -5,10 +5,12 @@
 #include "cpu/cpu.h"
 #include "device/gpu.h"
 #include "models/model.h"
+#include "train/placement.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <unistd.h>
 
 const char *mt_precision_name(mt_precision precision)
 {
@@ -33,11 +35,15 @@ static const mt_device_options *first_without(const mt_devices *devices, mt_prec
     return NULL;
 }
 
-static mt_status resolve_precision(const mt_devices *devices, mt_config *config, mt_error *err)
+static mt_status resolve_precision(const mt_devices *devices, mt_ranks *ranks, mt_config *config,
+                                   mt_error *err)
 {
-    const mt_precision fastest = !first_without(devices, MT_PRECISION_BF16)   ? MT_PRECISION_BF16
-                                 : !first_without(devices, MT_PRECISION_FP16) ? MT_PRECISION_FP16
-                                                                              : MT_PRECISION_FP32;
+    int64_t unable_ranks[] = {first_without(devices, MT_PRECISION_BF16) != NULL,
+                              first_without(devices, MT_PRECISION_FP16) != NULL};
+    MT_TRY(mt_ranks_sum(ranks, unable_ranks, MT_COUNT(unable_ranks), MT_I64, err));
+    const mt_precision fastest = !unable_ranks[0]   ? MT_PRECISION_BF16
+                                 : !unable_ranks[1] ? MT_PRECISION_FP16
+                                                    : MT_PRECISION_FP32;
     if (config->train.precision == MT_PRECISION_AUTO) config->train.precision = fastest;
     const mt_device_options *unable = first_without(devices, config->train.precision);
     if (!unable) return MT_OK;
@@ -102,27 +108,39 @@ static void choose_cpus(mt_devices *devices, int count, int threads, const mt_lo
                 threads, mt_core_count());
 }
 
+/* A launcher either binds each rank to cores of its own, or leaves all of them to all. */
+static int cores_of_this_rank(const mt_ranks *ranks)
+{
+    const int cores = mt_core_count();
+    const bool bound = cores < sysconf(_SC_NPROCESSORS_ONLN);
+    return bound ? cores : mt_max_int(cores / mt_ranks_on_this_host(ranks), 1);
+}
+
 mt_status mt_devices_choose(mt_devices *devices, const mt_job *job, mt_config *config, int useful,
                             mt_error *err)
 {
     const mt_train_config *train = &config->train;
-    const int cores = mt_core_count();
+    const int cores = cores_of_this_rank(job->ranks);
+    const mt_log *log = mt_ranks_own(job->ranks) == 0 ? &job->log : NULL;
     if (job->gpus && job->cpus)
         return mt_fail(err, MT_ERR_INPUT, "give either --gpus or --cpus, not both");
     if (job->cpus < 0 || job->cpus > MT_MAX_DEVICES)
         return mt_fail(err, MT_ERR_INPUT, "--cpus %d: expected 1 to %d", job->cpus, MT_MAX_DEVICES);
 
     if (job->cpus) {
-        choose_cpus(devices, job->cpus, train->threads, &job->log);
+        choose_cpus(devices, job->cpus, train->threads, log);
     } else if (choose_gpus(devices, job->gpus ? job->gpus : "all", train->share_devices, err)) {
         if (job->gpus) mt_error_prefix(err, "--gpus %s", job->gpus);
         /* GPUs that are there but cannot all be used are no reason to train slowly instead. */
         if (job->gpus || devices->count > 0) return err->status;
-        const int count = mt_max_int(mt_min_int(cores / train->threads, useful), 1);
-        mt_info(&job->log, "Using %d CPU replica%s, as there is no GPU to use: %s", count,
+        const int count =
+            mt_max_int(mt_min_int(cores / train->threads, useful / mt_ranks_count(job->ranks)), 1);
+        mt_info(log, "Using %d CPU replica%s, as there is no GPU to use: %s", count,
                 count == 1 ? "" : "s", err->message);
-        choose_cpus(devices, count, train->threads, &job->log);
+        choose_cpus(devices, count, train->threads, log);
     }
+    MT_TRY(mt_divide_gpus(devices, job->ranks, train->share_devices, err));
+    MT_TRY(mt_number_workers(devices, job->ranks, train->share_devices, err));
     for (int i = 0; i < devices->count; i++)
         devices->options[i] = (mt_device_options){devices->options[i].index, train->threads,
                                                   train->tf32, (size_t)train->workspace_mb << 20};
@@ -133,5 +151,5 @@ mt_status mt_devices_choose(mt_devices *devices, const mt_job *job, mt_config *c
         config->data.loaders != MT_AUTO
             ? config->data.loaders
             : mt_max_int(mt_min_int(spare_cores, (gpus ? 3 : 1) * devices->count), 1);
-    return resolve_precision(devices, config, err);
+    return resolve_precision(devices, job->ranks, config, err);
 }

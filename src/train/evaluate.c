@@ -1,9 +1,12 @@
 /* mt_evaluate: the metrics of given weights on one split. */
+#include "base/hash.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "data/dataset.h"
+#include "train/agreement.h"
 #include "train/validation.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 typedef struct {
@@ -21,27 +24,27 @@ static mt_status announce_devices(void *context, mt_error *err)
     (void)err;
     const evaluation *e = context;
     mt_snapshot_free(&e->session->start);
-    for (int rank = 0; rank < e->session->devices.count; rank++)
-        mt_session_describe_device(e->session, rank, e->replicas[rank].device);
+    mt_session_describe_devices(e->session);
     return MT_OK;
 }
 
-static mt_status evaluate_share(evaluation *e, mt_team *team, int rank, mt_error *err)
+static mt_status evaluate_share(evaluation *e, mt_team *team, int member, mt_error *err)
 {
-    mt_replica *replica = &e->replicas[rank];
+    mt_replica *replica = &e->replicas[member];
     const mt_replica_uses uses = {.evaluation = mt_validation_largest_shape(&e->validation)};
-    MT_TRY(mt_session_start_replica(e->session, team, rank, uses, 0, replica, err));
+    MT_TRY(mt_session_start_replica(e->session, team, member, uses, 0, replica, err));
     MT_TRY(mt_team_meet(team, announce_devices, e, err));
-    return mt_validation_run(&e->validation, team, rank, replica, err);
+    return mt_validation_run(&e->validation, team, member, replica, err);
 }
 
-static mt_status worker_main(mt_team *team, int rank, void *context, mt_error *err)
+static mt_status worker_main(mt_team *team, int member, void *context, mt_error *err)
 {
     evaluation *e = context;
-    const mt_status status = evaluate_share(e, team, rank, err);
-    mt_replica_drain(&e->replicas[rank]);
+    const mt_status status = evaluate_share(e, team, member, err);
+    if (status != MT_OK) mt_job_fail(e->session->job, team, err);
+    mt_replica_drain(&e->replicas[member]);
     mt_team_leave(team, status, err);
-    mt_replica_close(&e->replicas[rank]);
+    mt_replica_close(&e->replicas[member]);
     return status;
 }
 
@@ -83,13 +86,16 @@ static mt_status configure(evaluation *e, mt_error *err)
     return apply_job(e->session, err);
 }
 
-static mt_status check_results_path(const char *path, mt_error *err)
+static mt_status check_agreement(const evaluation *e, mt_error *err)
 {
-    mt_writer trial;
-    if (mt_is_folder(path)) return mt_fail(err, MT_ERR_INPUT, "%s: is a folder, not a file", path);
-    if (mt_writer_open(&trial, path, err) != MT_OK) return err->status = MT_ERR_INPUT;
-    mt_writer_close(&trial, MT_STOPPED, err);
-    return MT_OK;
+    const mt_session *session = e->session;
+    if (!session->ranks) return MT_OK;
+    mt_text facts = {0};
+    mt_describe_data("data", e->store, &facts);
+    mt_text_printf(&facts, "weights = fingerprint %016" PRIx64 "\n",
+                   mt_hash_bytes(MT_HASH_START, session->start.weights,
+                                 session->model.params.length * sizeof(float)));
+    return mt_check_agreement(session, &facts, err);
 }
 
 static mt_status evaluate(evaluation *e, mt_error *err)
@@ -100,7 +106,8 @@ static mt_status evaluate(evaluation *e, mt_error *err)
     mt_config *config = &session->config;
     MT_TRY(configure(e, err));
     MT_TRY(mt_devices_choose(&session->devices, &options->job, config, MT_MAX_DEVICES, err));
-    if (options->results) MT_TRY(check_results_path(options->results, err));
+    const char *results = session->leader ? options->results : NULL;
+    if (results) MT_TRY(mt_check_writable(results, err));
 
     MT_TRY(mt_dataset_read(&config->data, MT_SPLIT_EVAL,
                            options->split ? options->split : config->data.val_split, session->log,
@@ -115,22 +122,29 @@ static mt_status evaluate(evaluation *e, mt_error *err)
         if (!config->data.path[0]) mt_error_prefix(err, "no --data was given");
         return err->status;
     }
-    e->validation.results = options->results;
+    e->validation.results = results;
 
     const mt_load_options whole = {.whole = true, .log = session->log};
     MT_TRY(mt_session_build_model(session, class_count, 0, err));
     MT_TRY(mt_weights_load(&session->model.params, e->file, &whole, session->start.weights, err));
+    MT_TRY(check_agreement(e, err));
 
     if (!(e->replicas = mt_alloc((size_t)session->devices.count, sizeof *e->replicas, err)))
         return MT_ERR_MEMORY;
     MT_TRY(mt_team_run(session->devices.count, worker_main, e, err));
-    return e->validation.metrics.images ? MT_OK : mt_fail(err, MT_STOPPED, "stopped");
+    return mt_session_meet_ranks(session, err);
 }
 
 mt_status mt_evaluate(const mt_evaluate_options *options, mt_metrics *metrics, mt_error *err)
 {
     evaluation e = {.options = options};
-    const mt_status status = evaluate(&e, err);
+    mt_status status = evaluate(&e, err);
+    if (status != MT_OK) {
+        mt_job_fail(&options->job, NULL, err);
+    } else if (e.validation.ending.status != MT_OK) {
+        *err = e.validation.ending;
+        status = err->status;
+    }
     *metrics = (mt_metrics){0};
     if (status == MT_OK) {
         *metrics = e.validation.metrics;

@@ -17,12 +17,9 @@ int mt_moment_count(const mt_train_config *config)
     return config->optimizer == MT_OPTIMIZER_ADAMW ? 2 : 1;
 }
 
-size_t mt_optimizer_bytes(const mt_train_config *config, const mt_exchange *exchange, int rank)
+size_t mt_optimizer_bytes(const mt_train_config *config, const mt_buckets *buckets, int member)
 {
-    size_t owned = 0;
-    for (size_t bucket = 0; bucket < exchange->buckets; bucket++)
-        owned += mt_slice(exchange, bucket, rank).end - mt_slice(exchange, bucket, rank).begin;
-    return owned * sizeof(float) * (size_t)mt_moment_count(config);
+    return mt_owned_length(buckets, member) * sizeof(float) * (size_t)mt_moment_count(config);
 }
 
 static double mean_scale(const mt_model *model)
@@ -95,15 +92,10 @@ static mt_status upload_groups(mt_optimizer *o, mt_error *err)
     return status;
 }
 
-static size_t length_of(const mt_owned_slice *slice)
-{
-    return slice->range.end - slice->range.begin;
-}
-
 static mt_status prepare_slice(const mt_optimizer *o, mt_owned_slice *slice, mt_error *err)
 {
     const mt_model *model = o->replica->model;
-    const int length = (int)length_of(slice);
+    const int length = (int)mt_range_length(slice->range);
     mt_op op = {
         .kind = MT_OP_CHUNK_SQUARES,
         .in = {mt_vector(model->options.sum_dtype, length), mt_vector(MT_U8, length / MT_GRANULE)}};
@@ -122,7 +114,7 @@ static mt_status copy_moments(const mt_optimizer *o, const mt_snapshot *snapshot
         for (const mt_owned_slice *slice = o->slices; slice < o->slices + o->slice_count; slice++) {
             float *host = snapshot->moments[m] + slice->range.begin;
             float *own = (float *)o->moments[m] + slice->at;
-            const size_t bytes = length_of(slice) * sizeof(float);
+            const size_t bytes = mt_range_length(slice->range) * sizeof(float);
             MT_TRY(
                 to_device
                     ? device->backend->upload(device, MT_STREAM_COMPUTE, own, host, bytes, err)
@@ -131,18 +123,18 @@ static mt_status copy_moments(const mt_optimizer *o, const mt_snapshot *snapshot
     return MT_OK;
 }
 
-mt_status mt_optimizer_open(mt_optimizer *o, mt_replica *replica, const mt_exchange *exchange,
-                            int rank, const mt_snapshot *start, mt_error *err)
+mt_status mt_optimizer_open(mt_optimizer *o, mt_replica *replica, const mt_buckets *buckets,
+                            int member, const mt_snapshot *start, mt_error *err)
 {
     *o = (mt_optimizer){.replica = replica};
-    if (!(o->slices = mt_alloc(exchange->buckets, sizeof *o->slices, err))) return MT_ERR_MEMORY;
+    if (!(o->slices = mt_alloc(buckets->count, sizeof *o->slices, err))) return MT_ERR_MEMORY;
     size_t owned = 0;
-    for (size_t bucket = 0; bucket < exchange->buckets; bucket++) {
-        const mt_range range = mt_slice(exchange, bucket, rank);
+    for (size_t bucket = 0; bucket < buckets->count; bucket++) {
+        const mt_range range = mt_slice(buckets, bucket, member);
         if (range.begin == range.end) continue;
         mt_owned_slice *slice = &o->slices[o->slice_count++];
         *slice = (mt_owned_slice){.range = range, .at = owned};
-        owned += length_of(slice);
+        owned += mt_range_length(slice->range);
         MT_TRY(prepare_slice(o, slice, err));
     }
     for (int m = 0; m < mt_moment_count(&replica->model->config->train); m++)
@@ -184,9 +176,9 @@ mt_status mt_optimizer_measure(const mt_optimizer *o, double *host, mt_error *er
         operands.out[0] = (double *)o->squares + slice->at / MT_CHUNK;
         MT_TRY(mt_launch_alone(device, MT_STREAM_COMPUTE, MT_OP_CHUNK_SQUARES, slice->squares,
                                &operands, err));
-        MT_TRY(device->backend->download(device, MT_STREAM_COMPUTE,
-                                         host + slice->range.begin / MT_CHUNK, operands.out[0],
-                                         length_of(slice) / MT_CHUNK * sizeof(double), err));
+        MT_TRY(device->backend->download(
+            device, MT_STREAM_COMPUTE, host + slice->range.begin / MT_CHUNK, operands.out[0],
+            mt_range_length(slice->range) / MT_CHUNK * sizeof(double), err));
     }
     return MT_OK;
 }

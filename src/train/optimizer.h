@@ -1,11 +1,11 @@
 /* optimizer.h: one worker's share of the optimiser. It keeps moments for its own slices only, so
  * they exist once, spread over the devices.
- * Ownership: it owns its device memory and kernels, and borrows the replica and the exchange.
+ * Ownership: it owns its device memory and kernels, and borrows the replica.
  * Threads: its device's. */
 #ifndef MT_TRAIN_OPTIMIZER_H
 #define MT_TRAIN_OPTIMIZER_H
 
-#include "comm/exchange.h"
+#include "comm/buckets.h"
 #include "io/checkpoint.h"
 #include "math/update.h"
 #include "train/replica.h"
@@ -26,13 +26,12 @@ typedef struct {
 
 int mt_moment_count(const mt_train_config *config);
 
-/* The size of the moments of worker `rank`. */
-size_t mt_optimizer_bytes(const mt_train_config *config, const mt_exchange *exchange, int rank);
+/* The size of the moments of one member. */
+size_t mt_optimizer_bytes(const mt_train_config *config, const mt_buckets *buckets, int member);
 
 /* Starts from the snapshot's moments, or from zero. Close it also after a failure. */
-mt_status mt_optimizer_open(mt_optimizer *optimizer, mt_replica *replica,
-                            const mt_exchange *exchange, int rank, const mt_snapshot *start,
-                            mt_error *err);
+mt_status mt_optimizer_open(mt_optimizer *optimizer, mt_replica *replica, const mt_buckets *buckets,
+                            int member, const mt_snapshot *start, mt_error *err);
 void mt_optimizer_close(mt_optimizer *optimizer);
 
 /* The three below enqueue work on the compute stream, for this worker's slices. */

@@ -1,9 +1,11 @@
 #include "train/session.h"
 
+#include "base/activity.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "io/hub.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 const char *mt_version(void)
@@ -11,22 +13,71 @@ const char *mt_version(void)
     return MT_VERSION;
 }
 
+static void say_as_rank(void *context, mt_log_level level, const char *line)
+{
+    const mt_session *session = context;
+    mt_log_line(&session->job->log, level, "%s: %s",
+                mt_ranks_name(session->ranks, mt_ranks_own(session->ranks)), line);
+}
+
+static void set_time_limits(const mt_session *session)
+{
+    const mt_config *config = &session->config;
+    mt_watchdog_configure(session->watchdog, config->watchdog.report_after,
+                          config->watchdog.exit_after);
+    mt_ranks_set_timeout(session->ranks, config->ranks.timeout);
+}
+
+static mt_status check_ranks(void *ranks, mt_error *err)
+{
+    return mt_ranks_check(ranks, err);
+}
+
+static uint64_t trade_progress(void *ranks, uint64_t own)
+{
+    mt_ranks_note_progress(ranks, own);
+    return mt_ranks_progress(ranks);
+}
+
+static mt_status start_watchdog(mt_session *session, mt_error *err)
+{
+    const mt_job *job = session->job;
+    mt_ranks *ranks = job->ranks;
+    const mt_watchdog_options options = {.log = job->log,
+                                         .should_report = job->should_report,
+                                         .give_up = job->give_up,
+                                         .name = ranks ? mt_ranks_name(ranks, mt_ranks_own(ranks))
+                                                       : NULL,
+                                         .context = ranks,
+                                         .check = check_ranks,
+                                         .outside_progress = trade_progress};
+    MT_TRY(mt_watchdog_start(&options, &session->watchdog, err));
+    set_time_limits(session);
+    return MT_OK;
+}
+
 mt_status mt_session_create(const mt_job *job, mt_session **out, mt_error *err)
 {
     mt_session *session = *out = mt_alloc(1, sizeof *session, err);
     if (!session) return MT_ERR_MEMORY;
     session->job = job;
-    session->log = &job->log;
+    session->ranks = job->ranks;
+    session->leader = mt_ranks_own(job->ranks) == 0;
+    session->log = session->leader ? &job->log : NULL;
+    session->own_log = job->ranks ? (mt_log){.message = say_as_rank, .user = session} : job->log;
     session->stop = (mt_stop){job->should_stop, job->log.user};
     mt_config_defaults(&session->config);
-    return MT_OK;
+    return start_watchdog(session, err);
 }
 
 void mt_session_free(mt_session *session)
 {
     if (!session) return;
+    mt_watchdog_stop(session->watchdog);
+    mt_image_cache_free(session->cache);
     mt_snapshot_free(&session->start);
     mt_model_free(&session->model);
+    free(session->workers);
     free(session);
 }
 
@@ -41,7 +92,27 @@ mt_status mt_session_configure(mt_session *session, mt_error *err)
     if (job->data) MT_TRY(mt_config_set(config, "data.path", job->data, "--data", err));
     if (job->weights)
         MT_TRY(mt_config_set(config, "model.weights", job->weights, "--weights", err));
-    return mt_config_check(config, err);
+    MT_TRY(mt_config_check(config, err));
+    set_time_limits(session);
+    return MT_OK;
+}
+
+mt_status mt_session_meet_ranks(const mt_session *session, mt_error *err)
+{
+    return mt_ranks_sum(session->ranks, &(int64_t){0}, 1, MT_I64, err);
+}
+
+mt_status mt_session_check(const mt_session *session, mt_error *err)
+{
+    if (session->team) MT_TRY(mt_team_check(session->team, err));
+    return mt_ranks_check(session->ranks, err);
+}
+
+void mt_job_fail(const mt_job *job, mt_team *team, const mt_error *err)
+{
+    if (team) mt_team_fail(team, err);
+    mt_board_fail(mt_activity_board(), err);
+    mt_ranks_abort(job->ranks, err);
 }
 
 mt_status mt_session_open_weights(const mt_session *session, const char *source,
@@ -49,10 +120,16 @@ mt_status mt_session_open_weights(const mt_session *session, const char *source,
 {
     *file = NULL;
     if (strcmp(source, "none") == 0) return MT_OK;
-    if (strncmp(source, "hf:", 3) != 0) return mt_safetensors_open(source, file, err);
+    const bool from_hub = strncmp(source, "hf:", 3) == 0;
     char path[MT_PATH_MAX];
-    MT_TRY(mt_hub_fetch(source + 3, session->log, session->stop, path, err));
-    return mt_safetensors_open(path, file, err);
+    if (from_hub) MT_TRY(mt_hub_fetch(source + 3, session->log, session->stop, path, err));
+    MT_TRY(mt_safetensors_open(from_hub ? path : source, file, err));
+    const mt_status status = mt_safetensors_verify(*file, err);
+    if (status != MT_OK) {
+        mt_safetensors_close(*file);
+        *file = NULL;
+    }
+    return status;
 }
 
 mt_status mt_session_build_model(mt_session *session, size_t classes, int moments, mt_error *err)
@@ -66,46 +143,92 @@ mt_status mt_session_build_model(mt_session *session, size_t classes, int moment
     return mt_snapshot_allocate(&session->start, &session->model.params, moments, err);
 }
 
-/* CPU replicas, and workers that share a GPU, draw on the same memory. */
-static mt_status check_memory(void *context, mt_error *err)
+mt_status mt_session_share_start(mt_session *session, mt_error *err)
 {
-    const mt_session *session = context;
-    const mt_devices *devices = &session->devices;
-    const bool gpus = mt_devices_are_gpus(devices);
+    const mt_params *params = &session->model.params;
+    const mt_snapshot *start = &session->start;
+    for (int m = 0; m < MT_MAX_MOMENTS && start->moments[m]; m++)
+        MT_TRY(mt_ranks_copy(session->ranks, 0, MT_ALL_RANKS, start->moments[m],
+                             params->trainable_length * sizeof(float), err));
+    return mt_ranks_copy(session->ranks, 0, MT_ALL_RANKS, start->weights,
+                         params->length * sizeof(float), err);
+}
+
+mt_status mt_session_cache_images(mt_session *session, const mt_store *store, const mt_store *other,
+                                  mt_error *err)
+{
+    const mt_store *const stores[] = {store, other};
+    return mt_image_cache_create((size_t)(session->config.data.cache_mb * 1e6), stores,
+                                 MT_COUNT(stores), &session->cache, err);
+}
+
+/* CPU replicas of one host, and workers that share a GPU, draw on the same memory. */
+static mt_status check_memory(const mt_session *session, const mt_worker_info *worker,
+                              mt_error *err)
+{
+    const bool gpus = mt_devices_are_gpus(&session->devices);
     const double reserve = gpus ? 256e6 : 0; /* for kernels that the libraries load on first use */
-    for (int rank = 0; rank < devices->count; rank++) {
-        double model = 0, activations = 0;
-        for (int other = 0; other < devices->count; other++)
-            if (!gpus || devices->options[other].index == devices->options[rank].index) {
-                model += (double)session->memory[other].model;
-                activations += (double)session->memory[other].activations;
-            }
-        const double available = (double)session->memory[rank].free;
-        const double needed = model + activations + reserve;
-        if (needed > available)
-            return mt_fail(err, MT_ERR_INPUT,
-                           "%s: not enough memory: %s is needed (%s for the model, %s for "
-                           "activations) and %s is free; lower train.micro_batch, data.min_size or "
-                           "data.max_size%s",
-                           gpus ? session->memory[rank].name : "the host", mt_bytes(needed).text,
-                           mt_bytes(model).text, mt_bytes(activations).text,
-                           mt_bytes(available).text, gpus ? "" : ", or --cpus");
-    }
+    double model = 0, activations = 0;
+    for (const mt_worker_info *other = session->workers;
+         other < session->workers + session->devices.total; other++)
+        if (strcmp(other->card, worker->card) == 0 &&
+            mt_ranks_same_host(session->ranks, other->rank, worker->rank)) {
+            model += (double)other->model_bytes;
+            activations += (double)other->activation_bytes;
+        }
+    const double available = (double)worker->free_bytes, needed = model + activations + reserve;
+    if (needed <= available) return MT_OK;
+    return mt_fail(err, MT_ERR_INPUT,
+                   "%s: not enough memory: %s is needed (%s for the model, %s for activations) and "
+                   "%s is free; lower train.micro_batch, data.min_size or data.max_size%s",
+                   gpus ? worker->name : "the host", mt_bytes(needed).text, mt_bytes(model).text,
+                   mt_bytes(activations).text, mt_bytes(available).text, gpus ? "" : ", or --cpus");
+}
+
+static mt_status gather_workers(void *context, mt_error *err)
+{
+    mt_session *session = context;
+    const int count = session->devices.count;
+    void *all;
+    size_t bytes;
+    MT_TRY(mt_ranks_concatenate(session->ranks, session->own_workers,
+                                (size_t)count * sizeof *session->workers, &all, &bytes, err));
+    session->workers = all;
+    for (int member = 0; member < count; member++)
+        MT_TRY(check_memory(session, &session->own_workers[member], err));
     return MT_OK;
 }
 
-mt_status mt_session_start_replica(mt_session *session, mt_team *team, int rank,
+static mt_status introduce(mt_session *session, int member, mt_device *device, mt_error *err)
+{
+    mt_worker_info *me = &session->own_workers[member];
+    mt_device_info info;
+    MT_TRY(device->backend->describe(device->index, &info, err));
+    me->rank = mt_ranks_own(session->ranks);
+    snprintf(me->card, sizeof me->card, "%s", info.id);
+    snprintf(me->description, sizeof me->description, "%s", device->description);
+    if (session->ranks)
+        snprintf(me->name, sizeof me->name, "rank %d %.30s", me->rank, device->name);
+    else
+        snprintf(me->name, sizeof me->name, "%s", device->name);
+    return device->backend->free_memory(device, &me->free_bytes, err);
+}
+
+mt_status mt_session_start_replica(mt_session *session, mt_team *team, int member,
                                    mt_replica_uses uses, size_t extra_bytes, mt_replica *replica,
                                    mt_error *err)
 {
-    const mt_backend *backend = session->devices.backend;
-    MT_TRY(mt_replica_open(replica, backend, &session->devices.options[rank], &session->model, uses,
-                           err));
-    session->memory[rank].model = mt_replica_model_bytes(replica) + extra_bytes;
-    session->memory[rank].activations = replica->arena_bytes;
-    memcpy(session->memory[rank].name, replica->device->name, sizeof replica->device->name);
-    MT_TRY(backend->free_memory(replica->device, &session->memory[rank].free, err));
-    MT_TRY(mt_team_meet(team, check_memory, session, err));
+    const mt_device_options *device = &session->devices.options[member];
+    mt_activity_rename("%s %d", mt_devices_are_gpus(&session->devices) ? "gpu" : "cpu",
+                       device->index);
+    mt_activity_phase("plan");
+    MT_TRY(mt_replica_open(replica, session->devices.backend, device, &session->model, uses, err));
+    session->own_workers[member].model_bytes = mt_replica_model_bytes(replica) + extra_bytes;
+    session->own_workers[member].activation_bytes = replica->arena_bytes;
+    MT_TRY(introduce(session, member, replica->device, err));
+    if (member == 0) session->team = team;
+    MT_TRY(mt_team_meet(team, gather_workers, session, err));
+    mt_activity_phase("load");
     return mt_replica_load(replica, session->start.weights, err);
 }
 
@@ -131,6 +254,11 @@ static void release_block(void *session, void *memory)
     mt_session_release_host(session, memory);
 }
 
+static mt_status check_job(void *session, mt_error *err)
+{
+    return mt_session_check(session, err);
+}
+
 mt_loader_options mt_session_loader(const mt_session *session, const mt_store *store, bool training,
                                     int slots)
 {
@@ -139,6 +267,11 @@ mt_loader_options mt_session_loader(const mt_session *session, const mt_store *s
                                .config = &session->config,
                                .training = training,
                                .consumers = devices->count,
+                               .first_consumer = devices->first,
+                               .all_consumers = devices->total,
+                               .cache = session->cache,
+                               .check = check_job,
+                               .check_context = (void *)session,
                                .slots = slots,
                                .threads = devices->loader_threads,
                                .allocator = {allocate_block, release_block, (void *)session}};
@@ -152,10 +285,11 @@ void mt_session_describe_split(const mt_session *session, const char *label, con
             store->object_count, store->class_count, mt_bytes((double)mt_store_bytes(store)).text);
 }
 
-void mt_session_describe_device(const mt_session *session, int rank, const mt_device *device)
+void mt_session_describe_devices(const mt_session *session)
 {
-    mt_info(session->log, "%-8s %s; %s for the model and %s for activations, of %s free",
-            device->name, device->description, mt_bytes((double)session->memory[rank].model).text,
-            mt_bytes((double)session->memory[rank].activations).text,
-            mt_bytes((double)session->memory[rank].free).text);
+    for (const mt_worker_info *w = session->workers; w < session->workers + session->devices.total;
+         w++)
+        mt_info(session->log, "%-8s %s; %s for the model and %s for activations, of %s free",
+                w->name, w->description, mt_bytes((double)w->model_bytes).text,
+                mt_bytes((double)w->activation_bytes).text, mt_bytes((double)w->free_bytes).text);
 }

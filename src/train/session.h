@@ -1,37 +1,58 @@
 /* session.h: what training and evaluation both start from: config, devices, model and weights.
  * Ownership: a session owns all of that, and borrows the job.
- * Threads: set up by one thread; read-only while workers run, but for `start` and `memory`. */
+ * Threads: set up by one thread; read-only while workers run, but for `start` and the
+ *   workers' entries. A call that says "for all ranks" is made by one thread of each, at once. */
 #ifndef MT_TRAIN_SESSION_H
 #define MT_TRAIN_SESSION_H
 
 #include "base/stop.h"
 #include "base/team.h"
+#include "base/watchdog.h"
 #include "data/loader.h"
 #include "io/checkpoint.h"
 #include "train/devices.h"
 #include "train/replica.h"
 
 typedef struct {
+    int rank;
+    char name[48]; /* "gpu 0", or with several ranks "rank 1 gpu 0" */
+    char card[sizeof(((mt_device_info *)0)->id)];
+    char description[sizeof(((mt_device *)0)->description)];
+    size_t model_bytes, activation_bytes, free_bytes;
+} mt_worker_info;
+
+typedef struct {
     const mt_job *job;
-    const mt_log *log;
+    mt_ranks *ranks;
+    bool leader;       /* of the ranks: it reads the weights and writes the files */
+    const mt_log *log; /* for what holds for the whole job; silent but in the leader */
+    mt_log own_log;    /* for what only this rank knows */
+    mt_watchdog *watchdog;
     mt_stop stop;
     mt_config config;
     mt_devices devices;
     mt_model model;
     mt_snapshot start; /* what the workers begin with; freed once they have it */
-    struct {
-        size_t model, activations, free;
-        char name[sizeof(((mt_device *)0)->name)];
-    } memory[MT_MAX_DEVICES]; /* each worker fills its own */
+    mt_image_cache *cache;
+    mt_team *team;                              /* of the workers, while they run */
+    mt_worker_info own_workers[MT_MAX_DEVICES]; /* each fills its own */
+    mt_worker_info *workers;                    /* the job's, once the replicas have started */
 } mt_session;
 
 /* With the default config. */
 mt_status mt_session_create(const mt_job *job, mt_session **out, mt_error *err);
-/* Accepts NULL. */
+/* On the thread that created it. Accepts NULL. */
 void mt_session_free(mt_session *session);
 
 /* Applies the job's config file, if any, then its overrides, data and weights, and checks all. */
 mt_status mt_session_configure(mt_session *session, mt_error *err);
+
+/* Waits until all ranks have got this far. */
+mt_status mt_session_meet_ranks(const mt_session *session, mt_error *err);
+/* The failure of any worker or rank, or MT_OK. */
+mt_status mt_session_check(const mt_session *session, mt_error *err);
+/* Tells the other ranks, the watchdog and `team`, if not NULL, that the job has failed. */
+void mt_job_fail(const mt_job *job, mt_team *team, const mt_error *err);
 
 /* Opens a file or "hf:OWNER/NAME"; NULL for "none". */
 mt_status mt_session_open_weights(const mt_session *session, const char *source,
@@ -39,9 +60,15 @@ mt_status mt_session_open_weights(const mt_session *session, const char *source,
 /* Builds the model and makes room for `start`. Devices must have been chosen. */
 mt_status mt_session_build_model(mt_session *session, size_t classes, int moments, mt_error *err);
 
-/* For every member of the team at once. Opens this worker's replica and, if the plans of all fit in
+/* For all ranks: gives the others the leader's `start`. */
+mt_status mt_session_share_start(mt_session *session, mt_error *err);
+/* Makes the image cache, if the config has one. `other` may be NULL. */
+mt_status mt_session_cache_images(mt_session *session, const mt_store *store, const mt_store *other,
+                                  mt_error *err);
+
+/* For every worker of the job at once. Opens this worker's replica and, if the plans of all fit in
  * their devices' free memory with `extra_bytes` beside, loads it with `start`. */
-mt_status mt_session_start_replica(mt_session *session, mt_team *team, int rank,
+mt_status mt_session_start_replica(mt_session *session, mt_team *team, int member,
                                    mt_replica_uses uses, size_t extra_bytes, mt_replica *replica,
                                    mt_error *err);
 
@@ -56,6 +83,6 @@ mt_loader_options mt_session_loader(const mt_session *session, const mt_store *s
 
 /* Lines of the start-up summary. */
 void mt_session_describe_split(const mt_session *session, const char *label, const mt_store *store);
-void mt_session_describe_device(const mt_session *session, int rank, const mt_device *device);
+void mt_session_describe_devices(const mt_session *session);
 
 #endif

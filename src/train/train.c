@@ -1,17 +1,19 @@
 /* mt_train: checks and reads everything that a run needs, then starts the workers. */
+#include "base/activity.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "data/dataset.h"
-#include "train/loss_scale.h"
-#include "train/resume.h"
+#include "train/agreement.h"
 #include "train/trainer.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
-static mt_status name_folder(mt_trainer *t, const mt_train_options *options, mt_error *err)
+static mt_status name_folder(mt_trainer *t, mt_error *err)
 {
+    const mt_train_options *options = t->options;
     if (options->out) return mt_run_folder_name(&t->folder, options->out, err);
     if (!options->job.config)
         return mt_fail(err, MT_ERR_INPUT, "give --cfg FILE, or --out DIR of the run to resume");
@@ -22,57 +24,77 @@ static mt_status name_folder(mt_trainer *t, const mt_train_options *options, mt_
     return mt_run_folder_name(&t->folder, path, err);
 }
 
-static mt_status configure(mt_trainer *t, const mt_train_options *options, mt_resume *resume,
-                           mt_error *err)
+/* Without --cfg, all ranks start from the config in the leader's folder. */
+static mt_status load_folder_config(mt_trainer *t, mt_error *err)
+{
+    mt_session *session = t->session;
+    const bool wanted = !t->options->job.config;
+    if (wanted && session->leader) {
+        if (!t->options->resume || !mt_is_file(t->folder.config))
+            return mt_fail(err, MT_ERR_INPUT, "%s: there is no run to resume; give --cfg FILE",
+                           t->folder.path);
+        MT_TRY(mt_config_load(&session->config, t->folder.config, err));
+    }
+    mt_text text = {0};
+    mt_config_write(&session->config, MT_CONFIG_ALL, &text);
+    mt_status status = mt_share_text(session->ranks, &text, err);
+    if (status == MT_OK && wanted && !session->leader)
+        status = mt_config_parse(&session->config, t->folder.config, mt_text_string(&text), err);
+    mt_text_free(&text);
+    return status;
+}
+
+static mt_status claim_folder(mt_trainer *t, mt_error *err)
+{
+    const mt_train_options *options = t->options;
+    t->folder.log = t->session->log;
+    MT_TRY(mt_run_folder_open(&t->folder, err));
+    const char *occupant = mt_run_folder_occupant(&t->folder);
+    if (!occupant || options->resume || options->overwrite) return MT_OK;
+    return mt_fail(err, MT_ERR_INPUT,
+                   "%s holds an earlier run (%s); add --resume to go on with it or --overwrite "
+                   "to replace it, or choose another --out",
+                   t->folder.path, mt_path_name(occupant));
+}
+
+/* A resumed run keeps the precision that `auto` gave it. */
+static mt_status find_checkpoint(mt_trainer *t, mt_resume *resume, mt_error *err)
+{
+    mt_session *session = t->session;
+    if (session->leader && t->options->resume) {
+        MT_TRY(claim_folder(t, err));
+        MT_TRY(mt_resume_find(resume, &t->folder, session->log, err));
+        if (!resume->file)
+            mt_warn(session->log, "%s holds no checkpoint to resume; starting at step 0",
+                    t->folder.path);
+    }
+    struct {
+        bool found;
+        mt_precision precision;
+    } checkpoint = {resume->file != NULL, resume->file ? resume->config->train.precision : 0};
+    MT_TRY(mt_ranks_copy(session->ranks, 0, MT_ALL_RANKS, &checkpoint, sizeof checkpoint, err));
+    t->resuming = checkpoint.found;
+    if (!t->resuming || session->config.train.precision != MT_PRECISION_AUTO) return MT_OK;
+    return mt_config_set(&session->config, "train.precision",
+                         mt_precision_name(checkpoint.precision), t->folder.last, err);
+}
+
+static mt_status choose_devices(mt_trainer *t, mt_error *err)
 {
     mt_session *session = t->session;
     mt_config *config = &session->config;
-    if (options->resume && options->overwrite)
-        return mt_fail(err, MT_ERR_INPUT, "give either --resume or --overwrite, not both");
-    if (!options->job.config) {
-        if (!options->resume || !mt_is_file(t->folder.config))
-            return mt_fail(err, MT_ERR_INPUT, "%s: there is no run to resume; give --cfg FILE",
-                           t->folder.path);
-        MT_TRY(mt_config_load(config, t->folder.config, err));
-    }
-    MT_TRY(mt_session_configure(session, err));
-
-    if (options->resume && mt_is_file(t->folder.last)) {
-        MT_TRY(mt_resume_open(resume, t->folder.last, err));
-        if (config->train.precision == MT_PRECISION_AUTO)
-            MT_TRY(mt_config_set(config, "train.precision",
-                                 mt_precision_name(resume->config->train.precision), t->folder.last,
-                                 err));
-    }
     const int passes = config->train.batch / config->train.micro_batch;
-    MT_TRY(mt_devices_choose(&session->devices, &options->job, config, passes, err));
-    if (session->devices.count > passes)
+    MT_TRY(mt_devices_choose(&session->devices, session->job, config, passes, err));
+    const int total = session->devices.total;
+    if (total > passes)
         mt_warn(
             session->log,
             "%d of %d devices will idle in training: train.batch = %d makes only %d micro-batch%s "
             "of train.micro_batch = %d",
-            session->devices.count - passes, session->devices.count, config->train.batch, passes,
-            passes == 1 ? "" : "es", config->train.micro_batch);
-    return MT_OK;
-}
-
-static mt_status claim_folder(mt_trainer *t, const mt_train_options *options, mt_error *err)
-{
-    MT_TRY(mt_run_folder_open(&t->folder, err));
-    const char *occupant = mt_run_folder_occupant(&t->folder);
-    if (occupant && !options->resume && !options->overwrite)
-        return mt_fail(err, MT_ERR_INPUT,
-                       "%s holds an earlier run (%s); add --resume to go on with it or --overwrite "
-                       "to replace it, or choose another --out",
-                       t->folder.path, mt_path_name(occupant));
-    if (!options->resume || mt_is_file(t->folder.last)) return MT_OK;
-    if (mt_is_file(t->folder.best))
-        return mt_fail(
-            err, MT_ERR_INPUT,
-            "%s is missing, and starting again would replace %s; use --overwrite to do so",
-            t->folder.last, t->folder.best);
-    mt_warn(t->session->log, "%s holds no checkpoint to resume; starting at step 0",
-            t->folder.path);
+            total - passes, total, config->train.batch, passes, passes == 1 ? "" : "es",
+            config->train.micro_batch);
+    if (!session->ranks && config->ranks.wire != MT_WIRE_EXACT)
+        mt_warn(session->log, "ranks.wire has no effect, as the job is one process");
     return MT_OK;
 }
 
@@ -85,6 +107,7 @@ static mt_status read_data(mt_trainer *t, mt_error *err)
         mt_info(session->log, "No --data was given; training on the built-in set of shapes.");
     MT_TRY(mt_dataset_read(data, MT_SPLIT_TRAIN, data->train_split, session->log, session->stop,
                            &t->train_store, err));
+    t->fingerprint = mt_store_fingerprint(t->train_store);
     MT_TRY(mt_loader_resolve(config, t->train_store, err));
     mt_session_describe_split(session, "train", t->train_store);
     t->schedule = mt_schedule_of(&config->train, mt_loader_steps_per_epoch(config, t->train_store));
@@ -100,6 +123,16 @@ static mt_status read_data(mt_trainer *t, mt_error *err)
     mt_session_describe_split(session, "val", t->val_store);
     return mt_validation_create(&t->validation, session, t->val_store, t->train_store->classes,
                                 t->train_store->class_count, err);
+}
+
+static mt_status check_agreement(const mt_trainer *t, mt_error *err)
+{
+    if (!t->session->ranks) return MT_OK;
+    mt_text facts = {0};
+    mt_describe_data("training data", t->train_store, &facts);
+    mt_describe_data("validation data", t->val_store, &facts);
+    mt_text_printf(&facts, "--profile = %s\n", t->options->profile ? "on" : "off");
+    return mt_check_agreement(t->session, &facts, err);
 }
 
 static void describe_plan(const mt_trainer *t)
@@ -121,124 +154,117 @@ static void describe_plan(const mt_trainer *t)
             "plan     %" PRId64 " steps (%.1f epochs) of %d images, %d at a time; writing to %s",
             t->schedule.steps, (double)t->schedule.steps / t->schedule.steps_per_epoch,
             config->train.batch, config->train.micro_batch, t->folder.path);
+    if (config->eval.patience && !t->val_store)
+        mt_warn(session->log, "eval.patience has no effect, as nothing is evaluated");
 }
 
-static mt_status start_afresh(mt_trainer *t, mt_error *err)
+static mt_status prepare(mt_trainer *t, mt_resume *resume, mt_error *err)
 {
+    const mt_train_options *options = t->options;
     mt_session *session = t->session;
-    const mt_config *config = &session->config;
-    const mt_load_options options = {.seed = config->train.seed, .log = session->log};
-    mt_safetensors *file;
-    t->loss_scale = mt_loss_scale_start(&config->train);
-    MT_TRY(mt_session_build_model(session, t->train_store->class_count, 0, err));
-    MT_TRY(mt_session_open_weights(session, config->model.weights, &file, err));
-    if (!file && (config->model.freeze > 0 || config->model.norm == MT_NORM_FROZEN))
-        mt_warn(session->log,
-                "with no initial weights the frozen layers stay random; to train from "
-                "scratch, set model.freeze = 0 and model.norm = batch");
-    const mt_status status =
-        mt_weights_load(&session->model.params, file, &options, session->start.weights, err);
-    mt_safetensors_close(file);
+    if (options->resume && options->overwrite)
+        return mt_fail(err, MT_ERR_INPUT, "give either --resume or --overwrite, not both");
+    MT_TRY(name_folder(t, err));
+    MT_TRY(load_folder_config(t, err));
+    MT_TRY(mt_session_configure(session, err));
+    MT_TRY(find_checkpoint(t, resume, err));
+    MT_TRY(choose_devices(t, err));
+    if (session->leader && !options->resume) MT_TRY(claim_folder(t, err));
+    MT_TRY(read_data(t, err));
+    MT_TRY(check_agreement(t, err));
+    MT_TRY(mt_session_cache_images(session, t->train_store, t->val_store, err));
+    MT_TRY(mt_start_run(t, resume, err));
+    describe_plan(t);
+    return mt_crew_create(t, err);
+}
+
+static mt_status write_profile(const mt_trainer *t, mt_error *err)
+{
+    const mt_session *session = t->session;
+    const int rank = mt_ranks_own(session->ranks);
+    char path[MT_PATH_MAX];
+    MT_TRY(mt_path(path, err, "%s/trace.json", t->folder.path));
+    if (session->leader) MT_TRY(mt_profile_report(t->profile, session->log, err));
+    mt_text own = {0};
+    void *all = NULL;
+    size_t bytes;
+    mt_status status = mt_profile_trace(
+        t->profile, rank, session->ranks ? mt_ranks_name(session->ranks, rank) : "mtrain", &own,
+        err);
+    if (status == MT_OK)
+        status = mt_ranks_concatenate(session->ranks, own.data, own.length, &all, &bytes, err);
+    if (status == MT_OK && session->leader) status = mt_profile_write_trace(path, all, bytes, err);
+    if (status == MT_OK) mt_info(session->log, "The trace, for ui.perfetto.dev, is %s", path);
+    mt_text_free(&own);
+    free(all);
     return status;
 }
 
-static mt_status start_from(mt_trainer *t, const mt_resume *resume, mt_error *err)
-{
-    mt_session *session = t->session;
-    MT_TRY(mt_resume_check(resume, &session->config, t->train_store, t->schedule.steps,
-                           session->log, err));
-    MT_TRY(mt_session_build_model(session, t->train_store->class_count,
-                                  mt_moment_count(&session->config.train), err));
-    MT_TRY(mt_checkpoint_read(resume->file, &session->model.params, &session->start, err));
-    t->step = resume->info.step;
-    t->loss_scale = resume->info.loss_scale;
-    t->best_ap = mt_resume_best_ap(&t->folder, session->log);
-    mt_info(session->log, "weights  %s, resuming after step %" PRId64, t->folder.last, t->step);
-    return MT_OK;
-}
-
-static mt_status allocate_report(mt_trainer *t, mt_error *err)
-{
-    const mt_session *session = t->session;
-    const size_t chunks = session->model.params.trainable_length / MT_CHUNK;
-    const size_t passes = (size_t)session->model.options.passes;
-    const size_t samples = (size_t)session->config.train.batch;
-    const size_t workers = (size_t)session->devices.count;
-    mt_step_report *r = &t->report;
-    void *block;
-    MT_TRY(mt_session_allocate_host(session,
-                                    sizeof *r->controls + chunks * sizeof *r->squares +
-                                        passes * sizeof *r->losses + samples * sizeof *r->images +
-                                        workers * sizeof *r->faults + sizeof *r->rule,
-                                    &block, err));
-    r->controls = block;
-    r->squares = (void *)(r->controls + 1);
-    r->losses = (void *)(r->squares + chunks);
-    r->images = (void *)(r->losses + passes);
-    r->faults = (void *)(r->images + samples);
-    r->rule = (void *)(r->faults + workers);
-    return MT_OK;
-}
-
+/* What was handed to the saver is written however the workers end. */
 static mt_status run_workers(mt_trainer *t, mt_error *err)
 {
-    const mt_session *session = t->session;
-    const mt_model *model = &session->model;
-    const int workers = session->devices.count, passes = model->options.passes;
-    if (!(t->workers = mt_alloc((size_t)workers, sizeof *t->workers, err))) return MT_ERR_MEMORY;
-    MT_TRY(allocate_report(t, err));
-    MT_TRY(mt_exchange_create(&t->exchange, model->params.trainable_length,
-                              model->options.sum_dtype,
-                              (size_t)(session->config.train.bucket_mb * 1e6), workers,
-                              mt_min_int(workers, passes), err));
-    t->links.members = workers;
-    t->links.sources = t->exchange.contributors;
-    t->links.allow_direct = session->config.train.peer_copies;
-    t->links.timeout = session->config.train.link_timeout;
-    MT_TRY(mt_links_create(&t->links, err));
-    return mt_team_run(workers, mt_worker_main, t, err);
+    const mt_status status = mt_team_run(t->session->devices.count, mt_worker_main, t, err);
+    mt_activity_phase("save");
+    mt_error later;
+    const mt_status saved =
+        t->saver ? mt_saver_flush(t->saver, status == MT_OK ? err : &later) : MT_OK;
+    MT_TRY(status);
+    mt_journal_end(t);
+    MT_TRY(saved);
+    if (t->profile) MT_TRY(write_profile(t, err));
+    return mt_session_meet_ranks(t->session, err);
 }
 
-static mt_status train(mt_trainer *t, const mt_train_options *options, mt_resume *resume,
-                       mt_error *err)
+static mt_status conclude(const mt_trainer *t, mt_error *err)
 {
-    MT_TRY(name_folder(t, options, err));
-    MT_TRY(mt_session_create(&options->job, &t->session, err));
-    MT_TRY(configure(t, options, resume, err));
-    MT_TRY(claim_folder(t, options, err));
-    MT_TRY(read_data(t, err));
-    MT_TRY(resume->file ? start_from(t, resume, err) : start_afresh(t, err));
-    mt_resume_close(resume);
-    describe_plan(t);
+    const int64_t step = t->state.step;
+    const mt_status status = t->ending.status;
+    if (status == MT_OK)
+        mt_info(t->session->log, "Trained %" PRId64 " steps in %s; the model is %s",
+                step - t->first_step, mt_duration(mt_seconds() - t->started).text, t->folder.last);
+    else if (status == MT_ERR_NUMERIC || step == 0)
+        *err = t->ending;
+    else
+        mt_error_set(err, status, "%s%sstopped after step %" PRId64 " of %" PRId64 "; saved %s",
+                     status == MT_STOPPED ? "" : t->ending.message,
+                     status == MT_STOPPED ? "" : ". The run has ", step, t->schedule.steps,
+                     t->folder.last);
+    return status;
+}
 
-    MT_TRY(run_workers(t, err));
-    if (t->stopping)
-        return mt_fail(err, MT_STOPPED, "stopped after step %" PRId64 " of %" PRId64 "; saved %s",
-                       t->step, t->schedule.steps, t->folder.last);
-    mt_info(t->session->log, "Trained %" PRId64 " steps in %s; the model is %s",
-            t->step - t->first_step, mt_duration(mt_seconds() - t->started).text, t->folder.last);
-    return MT_OK;
+static void tell_outcome(const mt_trainer *t, mt_train_outcome *outcome)
+{
+    *outcome =
+        (mt_train_outcome){.resumable = t->started > 0 && mt_is_file(t->folder.last),
+                           .replayable = t->saver && mt_saver_saved(t->saver, MT_SAVE_FAILED)};
+    snprintf(outcome->folder, sizeof outcome->folder, "%s", t->folder.path);
 }
 
 mt_status mt_train(const mt_train_options *options, mt_metrics *metrics, mt_error *err)
 {
     *metrics = (mt_metrics){0};
-    mt_trainer t = {.folder = {.lock = -1, .metrics_fd = -1}, .best_ap = NAN};
+    mt_trainer t = {.options = options, .folder = {.lock = -1}, .skips = MT_NO_SKIPS};
     mt_resume resume = {0};
-    const mt_status status = train(&t, options, &resume, err);
+    mt_status status = mt_session_create(&options->job, &t.session, err);
+    if (status == MT_OK) status = prepare(&t, &resume, err);
+    mt_resume_close(&resume);
+    if (status == MT_OK) status = run_workers(&t, err);
+    if (options->outcome) tell_outcome(&t, options->outcome);
+    if (status == MT_OK)
+        status = conclude(&t, err);
+    else
+        mt_job_fail(&options->job, NULL, err);
     if (status == MT_OK) {
         *metrics = t.validation.metrics;
         t.validation.metrics = (mt_metrics){0};
     }
 
-    mt_resume_close(&resume);
+    mt_activity_phase("close");
     mt_loader_close(t.loader);
     mt_validation_free(&t.validation);
-    mt_exchange_free(&t.exchange);
-    mt_snapshot_free(&t.snapshot);
-    if (!t.links.stalled) mt_session_release_host(t.session, t.report.controls);
-    mt_links_free(&t.links);
-    free(t.workers);
+    mt_crew_free(&t);
+    mt_skips_free(&t.skips);
+    free(t.residuals);
     mt_store_free(t.train_store);
     mt_store_free(t.val_store);
     mt_run_folder_close(&t.folder);

@@ -1,74 +1,152 @@
-/* trainer.h: the state of one training run, shared by the files that carry it out: train.c sets it
- * up, worker.c is each device's thread, and journal.c does what happens once for all of them.
+/* trainer.h: the state of one rank's part of a training run, shared by the files that carry it out.
+ * train.c, start.c and crew.c set it up. worker.c is each device's thread,
+ * and saving.c and replica_check.c its part in checkpoints. While the workers meet, verdict.c
+ * decides for all of them and journal.c tells the user.
  * Ownership: the trainer owns everything that it points to.
- * Threads: worker `rank` writes workers[rank] and its own entries of `report`. All else changes
- * only while the workers meet. */
+ * Threads: a worker writes its own `workers` entry and its own entries of `report`. All else
+ * changes only while the workers meet. */
 #ifndef MT_TRAIN_TRAINER_H
 #define MT_TRAIN_TRAINER_H
 
+#include "comm/exchange.h"
 #include "comm/links.h"
-#include "io/run_folder.h"
+#include "device/profile.h"
 #include "train/optimizer.h"
+#include "train/pace.h"
+#include "train/resume.h"
+#include "train/saver.h"
 #include "train/schedule.h"
 #include "train/validation.h"
 
+typedef struct mt_trainer mt_trainer;
+
 typedef struct {
+    mt_trainer *trainer;
+    mt_team *team;
+    int member, number; /* in this rank, and in the job */
     mt_replica replica;
     mt_optimizer optimizer;
-    int held;            /* batches not yet given back to the loader */
-    double data_seconds; /* spent waiting for them in this step */
-    int64_t images;      /* trained on since this process began */
-    double busy_seconds; /* on them */
+    int held;              /* batches not yet given back to the loader */
+    double busy_since;     /* by the host's clock, in this step */
+    double busy_seconds;   /* the device's clock after the last step */
+    double reduce_seconds; /* on the host, since the last report */
 } mt_worker;
+
+typedef struct {
+    mt_work work;
+    double data_seconds, reduce_seconds;
+    int32_t fault;
+} mt_worker_report;
+
+/* Counts of the ranks that ask. */
+typedef struct {
+    int64_t stop, save, settle_skips;
+} mt_requests;
 
 /* What the workers tell each other in a step: views of one block of the back end's host memory. */
 typedef struct {
     mt_step_controls *controls;
-    double *squares;                /* per chunk */
+    mt_update_rule *rule;
+    double *squares; /* per chunk */
+
+    /* From here on it covers the whole job. Each rank leaves the others' entries zero, so that one
+     * integer sum over `shared_words` joins them, whatever their types. */
+    mt_requests *requests;
+    mt_worker_report *workers;
     float (*losses)[MT_MAX_LOSSES]; /* per micro-batch */
     uint32_t *images;               /* per sample */
-    int32_t *faults;                /* per worker */
-    mt_update_rule *rule;
+    size_t shared_words;
 } mt_step_report;
 
+/* With the weights, the moments and the skipped images, all that a run carries from step to step.
+ */
 typedef struct {
+    int64_t step; /* steps done */
+    mt_loss_scale loss_scale;
+    int64_t nonfinite_steps;
+    mt_patience patience; /* before any evaluation of this step, which a resumed run repeats */
+    double best;          /* the metric of the best weights; NaN while there are none */
+} mt_run_state;
+
+struct mt_trainer {
+    const mt_train_options *options;
     mt_session *session;
     mt_store *train_store, *val_store;
+    uint64_t fingerprint; /* of train_store */
     mt_schedule schedule;
-    mt_run_folder folder;
+    mt_run_folder folder; /* open only in the leader, like the saver */
+    mt_saver *saver;
     mt_loader *loader;
     int most_held; /* batches per worker */
     mt_links links;
+    mt_relay relay;
     mt_exchange exchange;
     mt_validation validation;
+    mt_profile *profile;
     mt_worker *workers;
     mt_step_report report;
 
-    int64_t step; /* steps done */
+    mt_run_state state;
+    mt_skips skips;
+    mt_patience next_patience; /* after this step's evaluation */
     int64_t saved_step, logged_evaluation_step;
-    mt_loss_scale loss_scale;
-    bool skipping; /* this step's update */
-    bool stopping;
-    double best_ap;       /* NaN before the first evaluation */
-    mt_snapshot snapshot; /* while one is being taken */
+    bool resuming;     /* from a checkpoint */
+    bool skipping;     /* this step's update */
+    bool overflowed;   /* and for that reason the loss scale falls */
+    bool save_asked;   /* after this step */
+    bool keep_failure; /* the state before this step, for a replay */
+    bool failure_kept; /* by this process */
+    bool finished;     /* by the schedule, or for want of patience */
+    mt_error ending;   /* why all ranks have agreed to end before that; else MT_OK */
 
+    /* While a checkpoint is being taken or resumed. */
+    mt_save_kind saving;
+    mt_snapshot *snapshot;
+    float *residuals;        /* this rank's */
+    uint64_t *weight_hashes; /* per worker of the job */
+
+    mt_pace *paces;     /* likewise */
     int64_t first_step; /* of this process */
     double started, step_started, stepping_seconds;
     double recent_loss, recent_seconds; /* smoothed, for the progress line */
-} mt_trainer;
+};
 
-mt_status mt_worker_main(mt_team *team, int rank, void *trainer, mt_error *err);
+/* start.c. For all ranks: builds the model and fills the session's `start` and the run's state,
+ * from the leader's checkpoint if it has one open. */
+mt_status mt_start_run(mt_trainer *t, const mt_resume *resume, mt_error *err);
 
-/* Each of these takes the trainer and runs once, while the workers meet. */
+/* crew.c. For all ranks: makes what the workers share. Free it also after a failure. */
+mt_status mt_crew_create(mt_trainer *t, mt_error *err);
+void mt_crew_free(mt_trainer *t);
 
-/* Announces the run, opens its files and starts the loader. */
-mt_status mt_journal_begin(void *trainer, mt_error *err);
-/* Checks the step's report, sets its update rule, and logs it. */
-mt_status mt_journal_step(void *trainer, mt_error *err);
-/* Both write `snapshot` and free it. */
-mt_status mt_journal_save_last(void *trainer, mt_error *err);
-mt_status mt_journal_save_best(void *trainer, mt_error *err);
-/* Logs the validation just run, or notes that it was stopped. */
-mt_status mt_journal_validation(void *trainer, mt_error *err);
+/* worker.c */
+mt_status mt_worker_main(mt_team *team, int member, void *trainer, mt_error *err);
+
+/* saving.c and replica_check.c. For every worker of the job at once. */
+mt_status mt_worker_save(mt_worker *w, mt_save_kind kind, mt_error *err);
+/* Fails unless all devices hold the same weights. */
+mt_status mt_worker_check_replicas(mt_worker *w, mt_error *err);
+
+/* saving.c. The residuals of the 1-bit wire are kept only for the same deal of micro-batches. */
+bool mt_has_residuals(const mt_trainer *t);
+uint64_t mt_residual_layout(const mt_devices *devices);
+
+/* verdict.c. Each takes the trainer and runs once in every rank, while its workers meet. */
+
+/* Joins the ranks' reports, decides what becomes of the step, and sets its update rule. */
+mt_status mt_judge_step(void *trainer, mt_error *err);
+/* Decides whether the validation just run ends the run. */
+mt_status mt_judge_validation(void *trainer, mt_error *err);
+/* The value of eval.metric in the validation just run. */
+double mt_validation_metric(const mt_trainer *t);
+
+/* journal.c. Likewise while the workers meet. */
+
+/* Announces the devices and opens the run's files. */
+mt_status mt_journal_begin(mt_trainer *t, mt_error *err);
+mt_status mt_journal_step(mt_trainer *t, double rate, double gradient_norm, mt_error *err);
+mt_status mt_journal_validation(mt_trainer *t, mt_error *err);
+/* After the workers have ended. */
+void mt_journal_end(const mt_trainer *t);
 
 #endif

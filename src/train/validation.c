@@ -1,5 +1,6 @@
 #include "train/validation.h"
 
+#include "base/activity.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "eval/results.h"
@@ -11,6 +12,7 @@ mt_status mt_validation_create(mt_validation *v, const mt_session *session, cons
 {
     *v = (mt_validation){.session = session,
                          .store = store,
+                         .skips = MT_NO_SKIPS,
                          .store_class = mt_alloc(class_count, sizeof *v->store_class, err),
                          .images = mt_alloc(store->image_count, sizeof *v->images, err)};
     if (!v->store_class || !v->images) return MT_ERR_MEMORY;
@@ -32,6 +34,7 @@ void mt_validation_free(mt_validation *v)
     end_run(v);
     free(v->images);
     free(v->store_class);
+    mt_skips_free(&v->skips);
     mt_metrics_free(&v->metrics);
 }
 
@@ -51,6 +54,7 @@ static mt_status start_loading(void *context, mt_error *err)
     v->images_done = 0;
     mt_metrics_free(&v->metrics);
     v->metrics = (mt_metrics){0};
+    v->ending.status = MT_OK;
     report_progress(v, 0);
     const mt_loader_options options = mt_session_loader(v->session, v->store, false, 3);
     return mt_loader_open(&options, &v->loader, err);
@@ -97,54 +101,106 @@ static mt_status keep_detections(mt_validation *v, uint32_t image, host_results 
     return MT_OK;
 }
 
-static mt_status detect_all(mt_validation *v, mt_team *team, int rank, mt_replica *replica,
-                            host_results host, mt_error *err)
+static mt_status detect_all(mt_validation *v, int member, mt_replica *replica, host_results host,
+                            mt_error *err)
 {
     while (!mt_stop_asked(v->session->stop)) {
         const mt_batch *batch;
-        MT_TRY(mt_team_check(team, err));
-        MT_TRY(mt_loader_next(v->loader, rank, &batch, err));
+        MT_TRY(mt_session_check(v->session, err));
+        mt_activity_phase("evaluate");
+        MT_TRY(mt_loader_next(v->loader, member, &batch, err));
         if (!batch) break;
-        MT_TRY(detect(replica, batch, host, err));
-        MT_TRY(keep_detections(v, batch->images[0], host, err));
-        mt_loader_release(v->loader, rank);
-        const size_t done = ++v->images_done;
-        if (rank == 0 && done < v->store->image_count) report_progress(v, done);
+        MT_TRY(mt_skips_note(&v->skips, batch, false, err));
+        if (!batch->empty) {
+            MT_TRY(detect(replica, batch, host, err));
+            MT_TRY(keep_detections(v, batch->images[0], host, err));
+        }
+        mt_loader_release(v->loader, member);
+        /* The other ranks are taken to keep pace. */
+        const mt_devices *devices = &v->session->devices;
+        const size_t done = ++v->images_done * (size_t)devices->total / (size_t)devices->count;
+        if (member == 0 && done < v->store->image_count) report_progress(v, done);
     }
     return MT_OK;
 }
 
+/* Copies the detections, which are grouped by image, into the order of the images. */
+static mt_status order_by_image(const mt_store *store, const mt_detection *grouped, size_t count,
+                                mt_detection *ordered, mt_error *err)
+{
+    size_t *places = mt_alloc(store->image_count + 1, sizeof *places, err);
+    if (!places) return MT_ERR_MEMORY;
+    for (size_t i = 0; i < count; i++)
+        places[grouped[i].image + 1]++;
+    for (size_t image = 0; image < store->image_count; image++)
+        places[image + 1] += places[image];
+    for (size_t i = 0; i < count; i++)
+        ordered[places[grouped[i].image]++] = grouped[i];
+    free(places);
+    return MT_OK;
+}
+
+/* The detections of all ranks. Free them also after a failure. */
+static mt_status collect(const mt_validation *v, mt_detection **all, size_t *count, mt_error *err)
+{
+    size_t own_count = 0, bytes = 0;
+    for (size_t i = 0; i < v->store->image_count; i++)
+        own_count += v->images[i].count;
+    mt_detection *own = mt_alloc(own_count, sizeof *own, err), *next = own;
+    if (!own) return MT_ERR_MEMORY;
+    for (size_t i = 0; i < v->store->image_count; next += v->images[i++].count)
+        if (v->images[i].count)
+            memcpy(next, v->images[i].detections, v->images[i].count * sizeof *own);
+
+    void *grouped = NULL;
+    mt_status status = mt_ranks_concatenate(v->session->ranks, own, own_count * sizeof *own,
+                                            &grouped, &bytes, err);
+    free(own);
+    *count = bytes / sizeof **all;
+    if (status == MT_OK)
+        status = (*all = mt_alloc(*count, sizeof **all, err))
+                     ? order_by_image(v->store, grouped, *count, *all, err)
+                     : MT_ERR_MEMORY;
+    free(grouped);
+    return status;
+}
+
+/* Every rank measures, and so draws the same conclusions. */
 static mt_status measure(mt_validation *v, mt_error *err)
 {
-    size_t count = 0;
-    for (size_t i = 0; i < v->store->image_count; i++)
-        count += v->images[i].count;
-    mt_detection *all = mt_alloc(count, sizeof *all, err), *next = all;
-    if (!all) return MT_ERR_MEMORY;
-    for (size_t i = 0; i < v->store->image_count; next += v->images[i++].count)
-        memcpy(next, v->images[i].detections, v->images[i].count * sizeof *all);
-
     /* Its warnings are about the split, so once is enough. */
     const mt_coco_options options = {MT_COCO_MAX_DETECTIONS, mt_core_count(),
                                      v->runs++ ? NULL : v->session->log};
-    mt_status status = mt_coco_evaluate(v->store, all, count, &options, &v->metrics, err);
+    mt_detection *all = NULL;
+    size_t count = 0;
+    report_progress(v, v->store->image_count);
+    mt_status status = collect(v, &all, &count, err);
+    if (status == MT_OK)
+        status = mt_coco_evaluate(v->store, all, count, &options, &v->metrics, err);
     if (status == MT_OK && v->results)
         status = mt_results_write(v->results, v->store, all, count, err);
     free(all);
     return status;
 }
 
+static mt_status conclude(mt_validation *v, mt_error *err)
+{
+    int64_t done = (int64_t)v->images_done;
+    MT_TRY(mt_ranks_sum(v->session->ranks, &done, 1, MT_I64, err));
+    MT_TRY(mt_skips_settle(&v->skips, v->session, &v->ending, err));
+    if (v->ending.status == MT_OK && (size_t)done < v->store->image_count)
+        mt_error_set(&v->ending, MT_STOPPED, "stopped");
+    return v->ending.status == MT_OK ? measure(v, err) : MT_OK;
+}
+
 static mt_status finish(void *context, mt_error *err)
 {
-    mt_validation *v = context;
-    const bool complete = v->images_done == v->store->image_count;
-    if (complete) report_progress(v, v->store->image_count);
-    const mt_status status = complete ? measure(v, err) : MT_OK;
-    end_run(v);
+    const mt_status status = conclude(context, err);
+    end_run(context);
     return status;
 }
 
-mt_status mt_validation_run(mt_validation *v, mt_team *team, int rank, mt_replica *replica,
+mt_status mt_validation_run(mt_validation *v, mt_team *team, int member, mt_replica *replica,
                             mt_error *err)
 {
     const size_t limit = (size_t)v->session->config.roi.detections;
@@ -158,7 +214,8 @@ mt_status mt_validation_run(mt_validation *v, mt_team *team, int rank, mt_replic
     host.scores = (float *)(host.boxes + limit);
     host.labels = (int32_t *)(host.scores + limit);
     host.count = host.labels + limit;
-    const mt_status status = detect_all(v, team, rank, replica, host, err);
+    const mt_status status = detect_all(v, member, replica, host, err);
+    if (status != MT_OK) mt_job_fail(v->session->job, team, err);
     mt_replica_drain(replica);
     mt_session_release_host(v->session, block);
     return status == MT_OK ? mt_team_meet(team, finish, v, err) : status;

@@ -1,12 +1,12 @@
 /* validation.h: runs a model over a split, on all workers, and measures its detections.
  * Ownership: a validation owns its loader and results, and borrows the session and the store.
- * Threads: mt_validation_run is for every member of the team at once; the rest is for one. */
+ * Threads: mt_validation_run is for every worker of the job at once; the rest is for one. */
 #ifndef MT_TRAIN_VALIDATION_H
 #define MT_TRAIN_VALIDATION_H
 
 #include "base/team.h"
 #include "eval/coco_eval.h"
-#include "train/session.h"
+#include "train/skips.h"
 
 #include <stdatomic.h>
 
@@ -25,7 +25,10 @@ typedef struct {
     mt_image_detections *images;
     atomic_size_t images_done;
     int runs;
-    mt_metrics metrics; /* of the last run; `images` is 0 if that was stopped */
+    mt_skips skips;
+    /* Of the last run, and the same in all ranks: metrics, or why there are none. */
+    mt_metrics metrics;
+    mt_error ending;
 } mt_validation;
 
 /* `classes` are the model's. Free the validation also after a failure. */
@@ -37,8 +40,8 @@ void mt_validation_free(mt_validation *validation);
 
 mt_batch_shape mt_validation_largest_shape(const mt_validation *validation);
 
-/* A request to stop ends it early, with MT_OK and no metrics. */
-mt_status mt_validation_run(mt_validation *validation, mt_team *team, int rank, mt_replica *replica,
-                            mt_error *err);
+/* A request to stop, or too many unreadable images, give MT_OK and an `ending`. */
+mt_status mt_validation_run(mt_validation *validation, mt_team *team, int member,
+                            mt_replica *replica, mt_error *err);
 
 #endif

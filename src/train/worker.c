@@ -1,105 +1,176 @@
 /* One device's thread: its share of every step, checkpoint and evaluation. */
+#include "base/activity.h"
 #include "base/clock.h"
 #include "train/trainer.h"
 
-typedef struct {
-    mt_trainer *trainer;
-    mt_team *team;
-    int rank;
-    mt_worker *self;
-} worker;
+#include <stdlib.h>
 
-static mt_status meet(const worker *w, mt_once_fn once, mt_error *err)
+static mt_status meet(const mt_worker *w, mt_once_fn once, mt_error *err)
 {
     return mt_team_meet(w->team, once, w->trainer, err);
 }
 
-static mt_status synchronize(const worker *w, mt_stream stream, mt_error *err)
+static mt_status synchronize(const mt_worker *w, mt_stream stream, mt_error *err)
 {
-    mt_device *device = w->self->replica.device;
+    mt_device *device = w->replica.device;
     return device->backend->synchronize(device, stream, err);
 }
 
-static mt_status download(const worker *w, void *host, const void *from, size_t bytes,
+static mt_status download(const mt_worker *w, void *host, const void *from, size_t bytes,
                           mt_error *err)
 {
-    mt_device *device = w->self->replica.device;
+    mt_device *device = w->replica.device;
     return device->backend->download(device, MT_STREAM_COMPUTE, host, from, bytes, err);
 }
 
-static mt_status open_worker(const worker *w, mt_error *err)
+static mt_worker_report *own_report(const mt_worker *w)
+{
+    return &w->trainer->report.workers[w->number];
+}
+
+static bool has_lane(const mt_worker *w)
+{
+    return w->trainer->exchange.relay && w->member < w->trainer->exchange.buckets.owners;
+}
+
+static mt_status join_relay(mt_worker *w, mt_error *err)
+{
+    mt_trainer *t = w->trainer;
+    MT_TRY(mt_relay_join(&t->relay, w->team, w->member, w->replica.device,
+                         w->replica.regions.at[MT_REGION_SUMS], err));
+    if (t->residuals)
+        MT_TRY(mt_relay_copy_residuals(&t->relay, w->member, t->residuals, true, err));
+    return synchronize(w, MT_STREAM_COMPUTE, err);
+}
+
+static mt_status open_worker(mt_worker *w, mt_error *err)
 {
     mt_trainer *t = w->trainer;
     mt_session *session = t->session;
-    mt_replica *replica = &w->self->replica;
+    mt_replica *replica = &w->replica;
+    const mt_buckets *buckets = &t->exchange.buckets;
     mt_replica_uses uses = {0};
-    if (w->rank < t->exchange.contributors)
+    if (w->member < t->exchange.contributors)
         uses.training = mt_loader_largest_shape(&session->config, t->train_store, true);
     if (t->val_store) uses.evaluation = mt_validation_largest_shape(&t->validation);
-    const size_t beside = mt_optimizer_bytes(&session->config.train, &t->exchange, w->rank) +
-                          mt_exchange_staging_bytes(&t->exchange, session->devices.backend);
+    const size_t beside = mt_optimizer_bytes(&session->config.train, buckets, w->member) +
+                          mt_exchange_staging_bytes(&t->exchange, session->devices.backend) +
+                          (has_lane(w) ? mt_relay_device_bytes(&t->relay, w->member) : 0);
 
-    MT_TRY(mt_session_start_replica(session, w->team, w->rank, uses, beside, replica, err));
-    MT_TRY(mt_optimizer_open(&w->self->optimizer, replica, &t->exchange, w->rank, &session->start,
-                             err));
-    MT_TRY(mt_exchange_join(&t->exchange, w->team, w->rank, replica->device,
+    MT_TRY(mt_session_start_replica(session, w->team, w->member, uses, beside, replica, err));
+    MT_TRY(mt_profile_attach(t->profile, replica->device, err));
+    MT_TRY(mt_optimizer_open(&w->optimizer, replica, buckets, w->member, &session->start, err));
+    MT_TRY(mt_exchange_join(&t->exchange, w->team, w->member, replica->device,
                             replica->regions.at[MT_REGION_SUMS],
                             replica->regions.at[MT_REGION_WEIGHTS], err));
-    return mt_links_test(&t->links, w->team, w->rank, replica->device, err);
+    mt_activity_phase("test links");
+    MT_TRY(mt_links_test(&t->links, w->team, w->member, replica->device, err));
+    return has_lane(w) ? join_relay(w, err) : MT_OK;
 }
 
-static void release_batches(const worker *w)
+static mt_status begin(void *trainer, mt_error *err)
 {
-    for (; w->self->held > 0; w->self->held--)
-        mt_loader_release(w->trainer->loader, w->rank);
+    mt_trainer *t = trainer;
+    mt_session *session = t->session;
+    mt_snapshot_free(&session->start);
+    free(t->residuals);
+    t->residuals = NULL;
+    mt_session_describe_devices(session);
+    mt_links_report(&t->links, &session->own_log);
+    if (mt_stop_asked(session->stop))
+        return mt_fail(err, MT_STOPPED, "stopped before training began");
+    MT_TRY(mt_session_meet_ranks(session, err));
+
+    /* A step's batches are held to its end, sparing waits for uploads; as many are prefetched. */
+    const int workers = session->devices.total;
+    t->most_held = mt_min_int((session->model.options.passes + workers - 1) / workers, 8);
+    mt_loader_options loading = mt_session_loader(session, t->train_store, true, 2 * t->most_held);
+    loading.first_step = t->state.step;
+    MT_TRY(mt_loader_open(&loading, &t->loader, err));
+    *t->report.controls = mt_step_controls_for((float)t->state.loss_scale.scale);
+    return mt_journal_begin(t, err);
 }
 
-static mt_status next_batch(const worker *w, const mt_batch **batch, mt_error *err)
+static void release_batches(mt_worker *w)
 {
-    if (w->self->held == w->trainer->most_held) {
+    for (; w->held > 0; w->held--)
+        mt_loader_release(w->trainer->loader, w->member);
+}
+
+static mt_status next_batch(mt_worker *w, const mt_batch **batch, mt_error *err)
+{
+    mt_activity_phase("data");
+    if (w->held == w->trainer->most_held) {
         MT_TRY(synchronize(w, MT_STREAM_UPLOAD, err));
         release_batches(w);
     }
     const double start = mt_seconds();
-    MT_TRY(mt_loader_next(w->trainer->loader, w->rank, batch, err));
-    w->self->data_seconds += mt_seconds() - start;
-    w->self->held++;
+    MT_TRY(mt_loader_next(w->trainer->loader, w->member, batch, err));
+    own_report(w)->data_seconds += mt_seconds() - start;
+    w->held++;
+    return mt_skips_note(&w->trainer->skips, *batch, true, err);
+}
+
+/* Calls one part of the exchange, and counts the host's time in it. */
+static mt_status exchange(mt_worker *w, const char *phase,
+                          mt_status (*part)(const mt_exchange *, int, mt_error *), mt_error *err)
+{
+    const double start = mt_seconds();
+    mt_activity_phase(phase);
+    MT_TRY(part(&w->trainer->exchange, w->member, err));
+    w->reduce_seconds += mt_seconds() - start;
     return MT_OK;
 }
 
-/* On a worker's last micro-batch, each bucket is offered as soon as backward has finished it. */
-static mt_status run_program(const worker *w, const mt_program *program, bool last, mt_error *err)
+static size_t forward_length(const mt_graph *graph)
 {
-    const mt_exchange *exchange = &w->trainer->exchange;
-    const mt_regions *regions = &w->self->replica.regions;
-    size_t done = 0;
-    for (size_t bucket = 0; last && bucket < exchange->buckets; bucket++) {
-        const mt_range range = mt_bucket(exchange, bucket);
+    size_t length = 0;
+    for (size_t n = 0; n < graph->node_count; n++)
+        for (int i = 0; i < graph->loss_count; i++)
+            if (graph->nodes[n].out[0] == graph->losses[i].terms) length = n + 1;
+    return length;
+}
+
+/* On a worker's last micro-batch, each bucket is offered as soon as backward has finished it. */
+static mt_status run_program(mt_worker *w, const mt_program *program, bool last, mt_error *err)
+{
+    const mt_buckets *buckets = &w->trainer->exchange.buckets;
+    const mt_regions *regions = &w->replica.regions;
+    size_t done = forward_length(program->graph);
+    MT_TRY(mt_program_run(program, regions, 0, done, err));
+    for (size_t bucket = 0; last && bucket < buckets->count; bucket++) {
+        const mt_range range = mt_bucket(buckets, bucket);
         const size_t ready = mt_graph_sums_ready(program->graph, range.begin, range.end);
+        mt_activity_phase("backward");
         MT_TRY(mt_program_run(program, regions, done, ready, err));
         if (ready > done) done = ready;
-        MT_TRY(mt_exchange_offer(exchange, w->rank, err));
+        MT_TRY(exchange(w, "reduce", mt_exchange_offer, err));
     }
+    mt_activity_phase("backward");
     return mt_program_run(program, regions, done, program->graph->node_count, err);
 }
 
-static mt_status run_micro_batch(const worker *w, int pass, mt_error *err)
+static mt_status run_micro_batch(mt_worker *w, int pass, mt_error *err)
 {
     const mt_trainer *t = w->trainer;
-    mt_replica *replica = &w->self->replica;
-    const bool last = pass + t->session->devices.count >= t->session->model.options.passes;
+    mt_replica *replica = &w->replica;
+    const bool first = pass == w->number;
+    const bool last = pass + t->session->devices.total >= t->session->model.options.passes;
     const mt_batch *batch;
     const mt_program *program;
-    MT_TRY(mt_team_check(w->team, err));
+    MT_TRY(mt_session_check(t->session, err));
     MT_TRY(next_batch(w, &batch, err));
     const size_t images = (size_t)batch->shape.images;
     memcpy(t->report.images + (size_t)pass * images, batch->images, images * sizeof *batch->images);
-
-    w->self->images += batch->shape.images;
+    own_report(w)->work.images += batch->shape.images;
 
     mt_device *device = replica->device;
-    if (pass == w->rank) MT_TRY(device->backend->set_busy(device, true, err));
-    MT_TRY(mt_replica_begin(replica, batch, true, pass == w->rank, &program, err));
+    mt_activity_phase("forward");
+    if (first) {
+        w->busy_since = mt_seconds();
+        MT_TRY(device->backend->set_busy(device, true, err));
+    }
+    MT_TRY(mt_replica_begin(replica, batch, true, first, &program, err));
     MT_TRY(run_program(w, program, last, err));
     if (last) MT_TRY(device->backend->set_busy(device, false, err));
     for (int i = 0; i < program->graph->loss_count; i++) {
@@ -110,113 +181,120 @@ static mt_status run_micro_batch(const worker *w, int pass, mt_error *err)
     return MT_OK;
 }
 
-static mt_status run_step(const worker *w, mt_error *err)
+/* A device that runs behind the host reduces in whatever time its own clock did not count. */
+static void report_times(mt_worker *w)
+{
+    mt_device *device = w->replica.device;
+    mt_worker_report *report = own_report(w);
+    const double clock = device->backend->busy_seconds(device);
+    report->work.busy_seconds = clock - w->busy_seconds;
+    report->reduce_seconds = device->backend->is_host
+                                 ? w->reduce_seconds
+                                 : mt_seconds() - w->busy_since - report->work.busy_seconds;
+    w->busy_seconds = clock;
+    w->reduce_seconds = 0;
+}
+
+static mt_status run_step(mt_worker *w, mt_error *err)
 {
     mt_trainer *t = w->trainer;
-    mt_device *device = w->self->replica.device;
-    w->self->data_seconds = 0;
-    MT_TRY(mt_replica_set_controls(&w->self->replica, t->report.controls, err));
-    for (int pass = w->rank; pass < t->session->model.options.passes;
-         pass += t->session->devices.count)
+    MT_TRY(mt_replica_set_controls(&w->replica, t->report.controls, err));
+    for (int pass = w->number; pass < t->session->model.options.passes;
+         pass += t->session->devices.total)
         MT_TRY(run_micro_batch(w, pass, err));
-    MT_TRY(mt_exchange_reduce(&t->exchange, w->rank, err));
-    MT_TRY(mt_optimizer_measure(&w->self->optimizer, t->report.squares, err));
-    MT_TRY(download(w, &t->report.faults[w->rank], w->self->replica.regions.at[MT_REGION_FAULT],
+    MT_TRY(exchange(w, "reduce", mt_exchange_reduce, err));
+    mt_activity_phase("agree");
+    MT_TRY(mt_optimizer_measure(&w->optimizer, t->report.squares, err));
+    MT_TRY(download(w, &own_report(w)->fault, w->replica.regions.at[MT_REGION_FAULT],
                     sizeof(int32_t), err));
     MT_TRY(synchronize(w, MT_STREAM_COMPUTE, err));
     release_batches(w);
-    w->self->busy_seconds = device->backend->busy_seconds(device);
+    report_times(w);
 
-    MT_TRY(meet(w, mt_journal_step, err));
+    MT_TRY(meet(w, mt_judge_step, err));
     if (t->skipping) return MT_OK;
-    MT_TRY(mt_optimizer_update(&w->self->optimizer, t->report.rule, err));
-    mt_replica_weights_changed(&w->self->replica);
-    return mt_exchange_share_weights(&t->exchange, w->rank, err);
+    mt_activity_phase("update");
+    MT_TRY(mt_optimizer_update(&w->optimizer, t->report.rule, err));
+    mt_replica_weights_changed(&w->replica);
+    return exchange(w, "share weights", mt_exchange_share_weights, err);
 }
 
-static mt_status room_for_weights(void *trainer, mt_error *err)
-{
-    mt_trainer *t = trainer;
-    return mt_snapshot_allocate(&t->snapshot, &t->session->model.params, 0, err);
-}
-
-static mt_status room_for_state(void *trainer, mt_error *err)
-{
-    mt_trainer *t = trainer;
-    return mt_snapshot_allocate(&t->snapshot, &t->session->model.params,
-                                mt_moment_count(&t->session->config.train), err);
-}
-
-static mt_status save(const worker *w, mt_once_fn make_room, mt_once_fn write, mt_error *err)
+static mt_status save_last(mt_worker *w, mt_error *err)
 {
     const mt_trainer *t = w->trainer;
-    MT_TRY(meet(w, make_room, err));
-    if (w->rank == 0)
-        MT_TRY(download(w, t->snapshot.weights, w->self->replica.regions.at[MT_REGION_WEIGHTS],
-                        t->session->model.params.length * sizeof(float), err));
-    MT_TRY(mt_optimizer_save(&w->self->optimizer, &t->snapshot, err));
-    MT_TRY(synchronize(w, MT_STREAM_COMPUTE, err));
-    return meet(w, write, err);
+    if (t->saved_step == t->state.step) return MT_OK;
+    if (t->session->config.train.replica_check.unit != MT_SPAN_NEVER)
+        MT_TRY(mt_worker_check_replicas(w, err));
+    return mt_worker_save(w, MT_SAVE_LAST, err);
 }
 
-static mt_status save_last(const worker *w, mt_error *err)
-{
-    if (w->trainer->saved_step == w->trainer->step) return MT_OK;
-    return save(w, room_for_state, mt_journal_save_last, err);
-}
-
-static mt_status validate(const worker *w, mt_error *err)
+static mt_status validate(mt_worker *w, mt_error *err)
 {
     mt_trainer *t = w->trainer;
-    MT_TRY(mt_validation_run(&t->validation, w->team, w->rank, &w->self->replica, err));
-    const mt_metrics *metrics = &t->validation.metrics;
-    if (metrics->images && !(metrics->stats[MT_STAT_AP] <= t->best_ap))
-        MT_TRY(save(w, room_for_weights, mt_journal_save_best, err));
-    return meet(w, mt_journal_validation, err);
+    MT_TRY(mt_validation_run(&t->validation, w->team, w->member, &w->replica, err));
+    if (t->validation.ending.status == MT_OK && !(mt_validation_metric(t) <= t->state.best))
+        MT_TRY(mt_worker_save(w, MT_SAVE_BEST, err));
+    return meet(w, mt_judge_validation, err);
 }
 
-/* What is due after a step. A resumed run starts here, with what its last step still lacks. */
-static mt_status between_steps(const worker *w, mt_error *err)
+/* What is due after a step. A resumed run starts here, and evaluates again: the best weights and
+ * the patience of its last step may never have reached the disk. */
+static mt_status between_steps(mt_worker *w, mt_error *err)
 {
     const mt_trainer *t = w->trainer;
     const mt_config *config = &t->session->config;
-    const bool finished = t->step == t->schedule.steps;
-    if (finished || mt_schedule_due(&t->schedule, config->checkpoint.every, t->step))
+    const mt_schedule *schedule = &t->schedule;
+    const int64_t step = t->state.step;
+    if (t->keep_failure) MT_TRY(mt_worker_save(w, MT_SAVE_FAILED, err));
+    /* Weights that give NaN are not to take the place of the last good checkpoint. */
+    if (step == 0 || t->ending.status == MT_ERR_NUMERIC) return MT_OK;
+    if (t->finished || t->save_asked || mt_schedule_due(schedule, config->checkpoint.every, step))
         MT_TRY(save_last(w, err));
-    if (t->val_store && !t->stopping &&
-        mt_schedule_due(&t->schedule, config->eval.every, t->step) &&
-        (finished || t->logged_evaluation_step != t->step))
+    else if (mt_schedule_due(schedule, config->train.replica_check, step))
+        MT_TRY(mt_worker_check_replicas(w, err));
+    if (t->val_store && t->ending.status == MT_OK &&
+        mt_schedule_due(schedule, config->eval.every, step))
         MT_TRY(validate(w, err));
-    return t->stopping ? save_last(w, err) : MT_OK;
+    return t->finished || t->ending.status != MT_OK ? save_last(w, err) : MT_OK;
 }
 
-static mt_status train(const worker *w, mt_error *err)
+static mt_status train(mt_worker *w, mt_error *err)
 {
-    const mt_trainer *t = w->trainer;
+    mt_trainer *t = w->trainer;
     MT_TRY(open_worker(w, err));
-    MT_TRY(meet(w, mt_journal_begin, err));
+    MT_TRY(meet(w, begin, err));
+    if (w->member == 0 && t->exchange.relay) MT_TRY(mt_courier_start(&t->relay, w->team, err));
     for (;;) {
-        if (t->step > 0) MT_TRY(between_steps(w, err));
-        if (t->stopping || t->step == t->schedule.steps) return MT_OK;
-        const long long step = t->step + 1;
+        MT_TRY(between_steps(w, err));
+        if (t->finished || t->ending.status != MT_OK) return MT_OK;
+        const long long step = t->state.step + 1;
+        mt_profile_begin_step(w->replica.device);
         const mt_status status = run_step(w, err);
         if (status == MT_ERR_DEVICE || status == MT_ERR_MEMORY)
             mt_error_prefix(err, "step %lld", step);
         MT_TRY(status);
+        mt_profile_end_step(w->replica.device);
     }
 }
 
-mt_status mt_worker_main(mt_team *team, int rank, void *trainer, mt_error *err)
+mt_status mt_worker_main(mt_team *team, int member, void *trainer, mt_error *err)
 {
     mt_trainer *t = trainer;
-    const worker w = {t, team, rank, &t->workers[rank]};
-    const mt_status status = train(&w, err);
-    mt_replica_drain(&w.self->replica);
+    mt_worker *w = &t->workers[member];
+    *w = (mt_worker){
+        .trainer = t, .team = team, .member = member, .number = t->session->devices.first + member};
+    const mt_status status = train(w, err);
+    if (status != MT_OK) mt_job_fail(t->session->job, team, err);
+    if (member == 0) mt_courier_stop(&t->relay);
+    mt_activity_phase("close");
+    mt_replica_drain(&w->replica);
     mt_team_leave(team, status, err);
     if (t->links.stalled) return status;
-    mt_links_quit(&t->links, rank);
-    mt_exchange_quit(&t->exchange, rank);
-    mt_optimizer_close(&w.self->optimizer);
-    mt_replica_close(&w.self->replica);
+    mt_links_quit(&t->links, member);
+    if (has_lane(w)) mt_relay_quit(&t->relay, member);
+    mt_exchange_quit(&t->exchange, member);
+    mt_optimizer_close(&w->optimizer);
+    mt_profile_detach(w->replica.device);
+    mt_replica_close(&w->replica);
     return status;
 }

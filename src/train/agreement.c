@@ -1,0 +1,107 @@
+#include "train/agreement.h"
+
+#include "base/hash.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+mt_status mt_share_text(mt_ranks *ranks, mt_text *text, mt_error *err)
+{
+    void *shared;
+    size_t bytes;
+    MT_TRY(mt_text_check(text, err));
+    MT_TRY(mt_ranks_concatenate(ranks, mt_text_string(text),
+                                mt_ranks_own(ranks) == 0 ? text->length : 0, &shared, &bytes, err));
+    mt_text_free(text);
+    mt_text_append(text, shared, bytes);
+    free(shared);
+    return mt_text_check(text, err);
+}
+
+/* What may differ from host to host. */
+static bool is_local(const char *section, const char *line)
+{
+    static const char *const keys[][2] = {{"model", "weights"},     {"data", "path"},
+                                          {"data", "loaders"},      {"data", "cache_mb"},
+                                          {"train", "peer_copies"}, {"train", "share_devices"},
+                                          {"train", "link_timeout"}};
+    const size_t length = strcspn(line, " ");
+    for (size_t i = 0; i < MT_COUNT(keys); i++)
+        if (strcmp(section, keys[i][0]) == 0 && strlen(keys[i][1]) == length &&
+            strncmp(line, keys[i][1], length) == 0)
+            return true;
+    return false;
+}
+
+static mt_status append_config(const mt_config *config, mt_text *out, mt_error *err)
+{
+    mt_text ini = {0};
+    mt_config_write(config, MT_CONFIG_ALL, &ini);
+    const mt_status status = mt_text_check(&ini, err);
+    const char *section = NULL;
+    char *rest = status == MT_OK ? ini.data : NULL;
+    for (char *line; (line = strsep(&rest, "\n"));) {
+        if (line[0] == '[') {
+            line[strlen(line) - 1] = '\0';
+            section = line + 1;
+        } else if (section && line[0] && !is_local(section, line)) {
+            mt_text_printf(out, "%s.%s\n", section, line);
+        }
+    }
+    mt_text_free(&ini);
+    return status;
+}
+
+void mt_describe_data(const char *name, const mt_store *store, mt_text *facts)
+{
+    if (store)
+        mt_text_printf(facts, "%s = %zu images, %zu objects, fingerprint %016" PRIx64 "\n", name,
+                       store->image_count, store->object_count, mt_store_fingerprint(store));
+    else
+        mt_text_printf(facts, "%s = none\n", name);
+}
+
+static mt_status describe_job(const mt_session *session, const mt_text *facts, mt_text *out,
+                              mt_error *err)
+{
+    char *program;
+    size_t bytes;
+    MT_TRY(mt_read_file("/proc/self/exe", SIZE_MAX / 2, &program, &bytes, err));
+    mt_text_printf(out, "build = %s-%016" PRIx64 "\ndevices = %s\n", mt_version(),
+                   mt_hash_bytes(MT_HASH_START, program, bytes),
+                   mt_devices_are_gpus(&session->devices) ? "GPUs" : "CPU replicas");
+    free(program);
+    MT_TRY(append_config(&session->config, out, err));
+    MT_TRY(mt_text_check(facts, err));
+    mt_text_printf(out, "%s", mt_text_string(facts));
+    return mt_text_check(out, err);
+}
+
+static mt_status compare_lines(const char *own, const char *leaders, mt_error *err)
+{
+    while (*own || *leaders) {
+        const size_t length = strcspn(own, "\n"), other = strcspn(leaders, "\n");
+        if (length != other || memcmp(own, leaders, length) != 0)
+            return mt_fail(err, MT_ERR_INPUT,
+                           "the ranks disagree: this one has `%.*s` where rank 0 has `%.*s`; start "
+                           "all with the same program, config and data",
+                           (int)length, own, (int)other, leaders);
+        own += length + (own[length] != '\0');
+        leaders += other + (leaders[other] != '\0');
+    }
+    return MT_OK;
+}
+
+mt_status mt_check_agreement(const mt_session *session, mt_text *facts, mt_error *err)
+{
+    mt_text own = {0}, leaders = {0};
+    mt_status status = describe_job(session, facts, &own, err);
+    mt_text_append(&leaders, mt_text_string(&own), own.length);
+    if (status == MT_OK) status = mt_share_text(session->ranks, &leaders, err);
+    if (status == MT_OK)
+        status = compare_lines(mt_text_string(&own), mt_text_string(&leaders), err);
+    mt_text_free(facts);
+    mt_text_free(&own);
+    mt_text_free(&leaders);
+    return status == MT_OK ? mt_session_meet_ranks(session, err) : status;
+}

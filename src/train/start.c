@@ -1,0 +1,117 @@
+/* The state that a run begins from: initial weights or a checkpoint. Only the leader reads either,
+ * so the other ranks need not see its files. */
+#include "base/activity.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "train/loss_scale.h"
+#include "train/trainer.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* A run that ended before its first checkpoint may have left best weights. They stay the best until
+ * beaten, if they are this run's. */
+static mt_status keep_earlier_best(mt_trainer *t, mt_error *err)
+{
+    const mt_session *session = t->session;
+    mt_resume best = {0};
+    mt_status status = mt_resume_open(&best, t->folder.best, err);
+    if (status == MT_OK)
+        status = mt_resume_check_run(&best, &session->config, t->train_store, t->fingerprint,
+                                     t->schedule.steps, session->log, err);
+    t->state.best = best.info.ap;
+    mt_resume_close(&best);
+    return status;
+}
+
+static mt_status read_initial_weights(mt_trainer *t, mt_error *err)
+{
+    mt_session *session = t->session;
+    const mt_config *config = &session->config;
+    const mt_load_options options = {.seed = config->train.seed, .log = session->log};
+    mt_safetensors *file;
+    t->state = (mt_run_state){.loss_scale = mt_loss_scale_start(&config->train), .best = NAN};
+    if (t->options->resume && mt_is_file(t->folder.best)) MT_TRY(keep_earlier_best(t, err));
+    MT_TRY(mt_session_open_weights(session, config->model.weights, &file, err));
+    if (!file && (config->model.freeze > 0 || config->model.norm == MT_NORM_FROZEN))
+        mt_warn(session->log,
+                "with no initial weights the frozen layers stay random; to train from "
+                "scratch, set model.freeze = 0 and model.norm = batch");
+    const mt_status status =
+        mt_weights_load(&session->model.params, file, &options, session->start.weights, err);
+    mt_safetensors_close(file);
+    return status;
+}
+
+static mt_status read_checkpoint(mt_trainer *t, const mt_resume *resume, mt_error *err)
+{
+    mt_session *session = t->session;
+    const mt_checkpoint_info *info = &resume->info;
+    MT_TRY(mt_resume_check_run(resume, &session->config, t->train_store, t->fingerprint,
+                               t->schedule.steps, session->log, err));
+    MT_TRY(mt_checkpoint_read(resume->file, &session->model.params, &session->start, err));
+    t->state =
+        (mt_run_state){info->step, info->loss_scale, info->nonfinite_steps,
+                       session->config.eval.patience ? info->patience : (mt_patience){0}, NAN};
+    MT_TRY(mt_resume_best(&t->folder, session->log, &t->state.best, err));
+    mt_info(session->log, "weights  %s, resuming after step %" PRId64,
+            mt_safetensors_path(resume->file), info->step);
+    return MT_OK;
+}
+
+static mt_status share_skipped_images(mt_trainer *t, const mt_checkpoint_info *info, mt_error *err)
+{
+    void *images;
+    size_t bytes;
+    MT_TRY(mt_ranks_concatenate(t->session->ranks, info->skipped_images,
+                                info->skipped_image_count * sizeof(uint32_t), &images, &bytes,
+                                err));
+    t->skips.images = images;
+    t->skips.count = t->skips.capacity = bytes / sizeof(uint32_t);
+    return MT_OK;
+}
+
+/* Leaves the leader with those of all ranks, its own first; zeros if there are none to be had. */
+static mt_status read_residuals(mt_trainer *t, size_t count, mt_error *err)
+{
+    const mt_session *session = t->session;
+    bool found;
+    MT_TRY(mt_resume_residuals(&t->folder, t->state.step, mt_residual_layout(&session->devices),
+                               t->residuals, count, session->log, &found, err));
+    if (!found)
+        mt_warn(session->log,
+                "the checkpoint has no residuals of the 1-bit wire for these ranks and devices; "
+                "they are reset to zero");
+    return MT_OK;
+}
+
+static mt_status share_residuals(mt_trainer *t, mt_error *err)
+{
+    const mt_session *session = t->session;
+    const size_t length = session->model.params.trainable_length;
+    const int ranks = mt_ranks_count(session->ranks);
+    const size_t count = length * (size_t)(session->leader ? ranks : 1);
+    if (!(t->residuals = mt_alloc(count, sizeof(float), err))) return MT_ERR_MEMORY;
+    if (session->leader) MT_TRY(read_residuals(t, count, err));
+    for (int rank = 1; rank < ranks; rank++)
+        MT_TRY(mt_ranks_copy(session->ranks, 0, rank,
+                             t->residuals + (session->leader ? (size_t)rank * length : 0),
+                             length * sizeof(float), err));
+    return MT_OK;
+}
+
+mt_status mt_start_run(mt_trainer *t, const mt_resume *resume, mt_error *err)
+{
+    mt_session *session = t->session;
+    mt_activity_phase("read weights");
+    MT_TRY(mt_session_build_model(session, t->train_store->class_count,
+                                  t->resuming ? mt_moment_count(&session->config.train) : 0, err));
+    if (session->leader)
+        MT_TRY(t->resuming ? read_checkpoint(t, resume, err) : read_initial_weights(t, err));
+    MT_TRY(mt_ranks_copy(session->ranks, 0, MT_ALL_RANKS, &t->state, sizeof t->state, err));
+    MT_TRY(mt_session_share_start(session, err));
+    MT_TRY(share_skipped_images(t, &resume->info, err));
+    t->next_patience = t->state.patience;
+    t->first_step = t->saved_step = t->state.step;
+    return mt_has_residuals(t) ? share_residuals(t, err) : MT_OK;
+}
