@@ -4,14 +4,15 @@
 #include "data/loader.h"
 
 #include "base/activity.h"
+#include "base/clock.h"
 #include "base/memory.h"
 #include "data/batch.h"
 
 #include <pthread.h>
 #include <stdlib.h>
-#include <time.h>
 
 enum { NOBODY = -1 };
+static const double poll_seconds = 0.05;
 
 typedef struct {
     mt_batch batch;
@@ -225,15 +226,6 @@ static void *run_filler(void *argument)
     return NULL;
 }
 
-static struct timespec next_poll(void)
-{
-    enum { POLL_NANOSECONDS = 50000000, SECOND = 1000000000 };
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    const long nanoseconds = now.tv_nsec + POLL_NANOSECONDS;
-    return (struct timespec){now.tv_sec + nanoseconds / SECOND, nanoseconds % SECOND};
-}
-
 /* Called with the lock, while a loader thread works on that image. Returns when it has done with
  * the file. */
 static mt_status wait_for_image(mt_loader *loader, ring *queue, const slot *from, int index,
@@ -245,7 +237,7 @@ static mt_status wait_for_image(mt_loader *loader, ring *queue, const slot *from
     mt_activity_wait("loader %d, which has %s", from->fillers[index],
                      mt_store_file_name(options->store, image));
     while (status == MT_OK && from->fillers[index] != NOBODY && from->images[index] == image) {
-        const struct timespec deadline = next_poll();
+        const struct timespec deadline = mt_deadline(poll_seconds);
         if (pthread_cond_timedwait(&queue->filled, &loader->lock, &deadline) == 0 ||
             !options->check)
             continue;
@@ -364,12 +356,8 @@ static mt_status start(mt_loader *loader, mt_error *err)
     const mt_loader_options *options = &loader->options;
     if (!(loader->rings = mt_alloc((size_t)options->consumers, sizeof *loader->rings, err)))
         return MT_ERR_MEMORY;
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     for (int i = 0; i < options->consumers; i++)
-        pthread_cond_init(&loader->rings[i].filled, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+        mt_init_timed_condition(&loader->rings[i].filled);
     for (int i = 0; i < options->consumers; i++)
         MT_TRY(open_ring(loader, i, err));
     if (options->training)
