@@ -1,5 +1,6 @@
 #include "base/file.h"
 
+#include "base/activity.h"
 #include "base/memory.h"
 #include "base/text.h"
 
@@ -189,6 +190,7 @@ static mt_status replace(const mt_writer *writer, const char *earlier, mt_error 
 mt_status mt_writer_close_keeping(mt_writer *writer, mt_status status, const char *earlier,
                                   mt_error *err)
 {
+    mt_activity_wait_for(MT_WAIT_DISK, "the disk");
     if (status == MT_OK && fsync(writer->fd) != 0) status = write_failure(writer->path, err);
     if (close(writer->fd) != 0 && status == MT_OK) status = write_failure(writer->path, err);
     if (status == MT_OK) status = replace(writer, earlier, err);
@@ -196,6 +198,7 @@ mt_status mt_writer_close_keeping(mt_writer *writer, mt_status status, const cha
         sync_parent(writer->path);
     else
         unlink(writer->temporary);
+    mt_activity_woken();
     return status;
 }
 

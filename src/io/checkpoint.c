@@ -81,9 +81,8 @@ static mt_metadata_entry *list_metadata(const mt_text *metadata, size_t *count, 
     return list;
 }
 
-mt_status mt_checkpoint_write_to(mt_writer *writer, const mt_text *metadata,
-                                 const mt_params *params, const mt_snapshot *snapshot,
-                                 mt_error *err)
+mt_status mt_checkpoint_write(mt_writer *writer, const mt_text *metadata, const mt_params *params,
+                              const mt_snapshot *snapshot, mt_error *err)
 {
     size_t count, pair_count;
     entry *entries = list_entries(params, snapshot, &count, err);
@@ -100,20 +99,6 @@ mt_status mt_checkpoint_write_to(mt_writer *writer, const mt_text *metadata,
     free(pairs);
     free(tensors);
     free(entries);
-    return status;
-}
-
-mt_status mt_checkpoint_write(const char *path, const mt_checkpoint_info *info,
-                              const mt_params *params, const mt_snapshot *snapshot, mt_error *err)
-{
-    mt_text metadata = {0};
-    mt_writer writer;
-    mt_status status = mt_checkpoint_describe(info, &metadata, err);
-    if (status == MT_OK) status = mt_writer_open(&writer, path, err);
-    if (status == MT_OK)
-        status = mt_writer_close(
-            &writer, mt_checkpoint_write_to(&writer, &metadata, params, snapshot, err), err);
-    mt_text_free(&metadata);
     return status;
 }
 

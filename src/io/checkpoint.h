@@ -59,11 +59,8 @@ typedef struct {
 /* Turns `info` into a file's metadata: keys and values in turn, each ended by a NUL. */
 mt_status mt_checkpoint_describe(const mt_checkpoint_info *info, mt_text *metadata, mt_error *err);
 /* Refuses to write a number that is not finite. */
-mt_status mt_checkpoint_write_to(mt_writer *writer, const mt_text *metadata,
-                                 const mt_params *params, const mt_snapshot *snapshot,
-                                 mt_error *err);
-mt_status mt_checkpoint_write(const char *path, const mt_checkpoint_info *info,
-                              const mt_params *params, const mt_snapshot *snapshot, mt_error *err);
+mt_status mt_checkpoint_write(mt_writer *writer, const mt_text *metadata, const mt_params *params,
+                              const mt_snapshot *snapshot, mt_error *err);
 
 /* None of the readers checks the checksum: call mt_safetensors_verify first. */
 

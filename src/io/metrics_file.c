@@ -1,5 +1,6 @@
 #include "io/metrics_file.h"
 
+#include "base/activity.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -146,8 +147,10 @@ static mt_status sync_recent(mt_metrics_file *file, mt_error *err)
 
 mt_status mt_metrics_file_sync(mt_metrics_file *file, mt_error *err)
 {
+    mt_activity_wait_for(MT_WAIT_DISK, "the disk");
     pthread_mutex_lock(&file->syncing);
     const mt_status status = sync_recent(file, err);
     pthread_mutex_unlock(&file->syncing);
+    mt_activity_woken();
     return status;
 }

@@ -168,7 +168,7 @@ static mt_status clear_checkpoints(const mt_run_folder *run, mt_error *err)
     step_range none = {0, -1};
     MT_TRY(visit_names(run, remove_if_outside, &none, err));
     MT_TRY(remove_file(run->failed, err));
-    MT_TRY(remove_file(run->best, err));
+    if (!run->keep_best) MT_TRY(remove_file(run->best, err));
     return remove_file(run->last, err);
 }
 

@@ -12,8 +12,11 @@ typedef struct {
     char path[MT_PATH_MAX], config[MT_PATH_MAX], metrics[MT_PATH_MAX];
     char last[MT_PATH_MAX], best[MT_PATH_MAX], failed[MT_PATH_MAX];
     char occupant[MT_PATH_MAX];
-    const mt_log *log; /* for warnings; the caller sets it before the run begins */
-    int lock, metrics_fd;
+    /* The caller sets these two before the run begins. */
+    const mt_log *log;
+    bool keep_best; /* also at step 0 */
+
+    int lock;
     mt_metrics_file *lines;
     int64_t last_step; /* of the file `last` */
 } mt_run_folder;

@@ -182,12 +182,6 @@ static void describe_data(mt_text *text, const mt_checkpoint_info *then, const m
             ", with the same classes and counts, so a file name, id, size, box or label differs");
 }
 
-mt_status mt_resume_check(const mt_resume *resume, const mt_config *config, const mt_store *store,
-                          int64_t steps, const mt_log *log, mt_error *err)
-{
-    return mt_resume_check_run(resume, config, store, mt_store_fingerprint(store), steps, log, err);
-}
-
 mt_status mt_resume_check_run(const mt_resume *resume, const mt_config *config,
                               const mt_store *store, uint64_t fingerprint, int64_t steps,
                               const mt_log *log, mt_error *err)
@@ -229,14 +223,6 @@ mt_status mt_resume_best(const mt_run_folder *folder, const mt_log *log, double 
     if (status == MT_OK) *metric = best.info.ap;
     mt_resume_close(&best);
     return status;
-}
-
-double mt_resume_best_ap(const mt_run_folder *folder, const mt_log *log)
-{
-    double metric;
-    mt_error err;
-    mt_resume_best(folder, log, &metric, &err);
-    return metric;
 }
 
 mt_status mt_resume_residuals(const mt_run_folder *folder, int64_t step, uint64_t layout,

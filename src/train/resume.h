@@ -26,13 +26,10 @@ void mt_resume_close(mt_resume *resume);
 mt_status mt_resume_check_run(const mt_resume *resume, const mt_config *config,
                               const mt_store *store, uint64_t fingerprint, int64_t steps,
                               const mt_log *log, mt_error *err);
-mt_status mt_resume_check(const mt_resume *resume, const mt_config *config, const mt_store *store,
-                          int64_t steps, const mt_log *log, mt_error *err);
 
 /* The metric of the folder's best weights; NaN if there are none, or they are damaged. */
 mt_status mt_resume_best(const mt_run_folder *folder, const mt_log *log, double *metric,
                          mt_error *err);
-double mt_resume_best_ap(const mt_run_folder *folder, const mt_log *log);
 
 /* Reads the 1-bit wire's residuals of `step`. `found` is false, and `residuals` untouched, if they
  * are absent, of another layout or count, or damaged; only the last of these warns. */

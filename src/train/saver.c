@@ -60,7 +60,7 @@ static mt_status write_checkpoint(const mt_saver *saver, mt_save_kind kind, mt_e
     mt_writer writer;
     MT_TRY(mt_writer_open(&writer, path_of(saver, kind), err));
     const mt_status status =
-        mt_checkpoint_write_to(&writer, &s->metadata, saver->params, &s->snapshot, err);
+        mt_checkpoint_write(&writer, &s->metadata, saver->params, &s->snapshot, err);
     if (kind != MT_SAVE_LAST) return mt_writer_close(&writer, status, err);
     return mt_run_folder_commit(saver->folder, &writer, status, s->step, saver->keep, err);
 }
@@ -136,8 +136,7 @@ static void retry_unasked(mt_saver *saver)
 
 static void wait_for_work(mt_saver *saver, bool holding)
 {
-    const time_t seconds = (time_t)saver->retry_at;
-    const struct timespec until = {seconds, (long)((saver->retry_at - (double)seconds) * 1e9)};
+    const struct timespec until = mt_deadline(fmax(saver->retry_at - mt_seconds(), 0));
     mt_activity_wait("a checkpoint to write");
     if (holding)
         pthread_cond_timedwait(&saver->changed, &saver->lock, &until);
@@ -188,11 +187,7 @@ mt_status mt_saver_open(mt_run_folder *folder, const mt_params *params, int keep
                         .log = log,
                         .board = mt_activity_board(),
                         .lock = PTHREAD_MUTEX_INITIALIZER};
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&saver->changed, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    mt_init_timed_condition(&saver->changed);
 
     const int cause = pthread_create(&saver->thread, NULL, saver_main, saver);
     if (cause == 0) return MT_OK;
