@@ -135,6 +135,18 @@ def test_a_folder_with_only_damaged_checkpoints_is_left_alone(mtrain, copy):
     assert contents(copy) == before
 
 
+def test_best_weights_from_before_the_first_checkpoint_are_kept(mtrain, finished, copy):
+    for path in [copy / "last.safetensors", *copy.glob("step-*")]:
+        path.unlink()
+    assert (
+        "train.lr was"
+        in train(mtrain, copy, *SAVING, "train.lr=1", flags=["--resume"], status=2).stderr
+    )
+    log = train(mtrain, copy, *SAVING, "eval.every=never", flags=["--resume"]).stderr
+    assert "starting at step 0" in log
+    assert digest(copy) == digest(finished) and digest(copy, "best") == digest(finished, "best")
+
+
 def test_going_back_to_an_earlier_checkpoint(mtrain, copy):
     shutil.copy(copy / "step-00000004.safetensors", copy / "last.safetensors")
     train(mtrain, copy, *SAVING, "train.steps=5", flags=["--resume"])

@@ -116,7 +116,7 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_bytes(mtrain, tmp_pat
     settings = (
         *(f"data.path={tmp_path}", "data.min_size=32,48", "model.norm=frozen", "train.batch=4"),
         *("train.micro_batch=1", "train.steps=1000", "train.schedule=constant", "train.warmup=5"),
-        *("checkpoint.every=3", "eval.every=4", f"eval.patience={patience}", "eval.min_gain=0.02"),
+        *("checkpoint.every=6", "eval.every=4", f"eval.patience={patience}", "eval.min_gain=0.02"),
     )
     whole = tmp_path / "whole"
     train(mtrain, whole, *settings)
