@@ -20,6 +20,7 @@ static mt_status keep_earlier_best(mt_trainer *t, mt_error *err)
         status = mt_resume_check_run(&best, &session->config, t->train_store, t->fingerprint,
                                      t->schedule.steps, session->log, err);
     t->state.best = best.info.ap;
+    t->folder.keep_best = true;
     mt_resume_close(&best);
     return status;
 }

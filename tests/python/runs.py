@@ -6,6 +6,9 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
+
 TINY = Path(__file__).resolve().parents[1] / "samples" / "tiny.ini"
 
 
@@ -21,6 +24,29 @@ def train(mtrain, out, *settings, cpus=2, flags=(), **options):
 def start(mtrain, out, *settings, cpus=2, flags=()):
     command = [mtrain.program, *arguments(out, settings), "--cpus", cpus, *flags]
     return subprocess.Popen([str(word) for word in command], stderr=subprocess.PIPE, text=True)
+
+
+def write_photos(folder, counts=(("train", 8), ("val", 3))):
+    """A COCO data set of noisy JPEGs, with one box on each."""
+    random = np.random.default_rng(0)
+    for split, count in counts:
+        (folder / split).mkdir(parents=True)
+        for i in range(count):
+            pixels = random.integers(0, 256, (64, 64, 3), np.uint8)
+            Image.fromarray(pixels).save(folder / split / f"{i}.jpg")
+        numbers = range(count)
+        coco = {
+            "images": [
+                {"id": i, "file_name": f"{i}.jpg", "width": 64, "height": 64} for i in numbers
+            ],
+            "annotations": [
+                {"id": i + 1, "image_id": i, "category_id": 1, "bbox": [i, 8, 30, 40]}
+                for i in numbers
+            ],
+            "categories": [{"id": 1, "name": "thing"}],
+        }
+        (folder / split / "_annotations.coco.json").write_text(json.dumps(coco))
+    return folder
 
 
 def wait_for_step(process, out, step):

@@ -311,3 +311,10 @@ def test_an_unfit_cudnn_engine_is_caught(train, notes, hazard):
 def test_a_dropped_peer_copy_is_caught(shared, train, dropped):
     run = train("--gpus 0,1", mutant=f"dropped_{dropped}")
     assert run.checkpoint != shared("--gpus 0").checkpoint
+
+
+@pytest.mark.parametrize("when", ["train.replica_check", "checkpoint.every"])
+def test_the_replica_check_names_the_gpu_that_missed_a_copy(train, when):
+    run = train("--gpus 1,0,2", {when: 1}, mutant="dropped_weights", status=1)
+    assert "after step 1 the weights on gpu 1 differ from those on gpu 0" in run.log
+    assert len(run.steps) == 1 and not list(run.folder.glob("*.safetensors"))

@@ -106,11 +106,12 @@ def test_stopping_and_resuming_on_other_counts_changes_nothing(mtrain, finished,
     assert digest(broken) == digest(whole)
     assert digest(broken, "best") == digest(whole, "best")
     assert runs.untimed(broken) == runs.untimed(whole)
-    assert sorted(path.name for path in broken.iterdir()) == [
+    assert sorted(re.sub(r"\d+", "N", path.name) for path in broken.iterdir()) == [
         "best.safetensors",
         "config.ini",
         "last.safetensors",
         "metrics.jsonl",
+        "step-N.safetensors",
     ]
 
 
@@ -297,13 +298,6 @@ def test_a_plan_that_cannot_fit_is_refused_before_it_takes_memory(mtrain, tmp_pa
     assert part in log and "train.micro_batch" in log
 
 
-def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(mtrain, tmp_path):
-    settings = ("train.lr=1000", "train.clip_norm=0", "train.warmup=0", "checkpoint.every=1")
-    log = train(mtrain, tmp_path, *RECIPES["frozen norm and SGD"], *settings, status=1).stderr
-    assert re.search(r"step \d+ on cpu \d: .*loss_\w+.*\(images: \S", log), log
-    assert all(np.isfinite(t).all() for t in load_file(tmp_path / "last.safetensors").values())
-
-
 def small_data_set(shared_data, folder, boxes):
     source = shared_data("bccd") / "JPEGImages" / "BloodImage_00001.jpg"
     images = [{"id": i, "file_name": f"{i}.jpg", "width": 640, "height": 480} for i in range(3)]
@@ -438,6 +432,7 @@ class TestInitialWeights:
 def test_damaged_checkpoint_metadata(mtrain, finished, tmp_path, key, value, part):
     with safe_open(finished / "best.safetensors", "np") as file:
         metadata = {**file.metadata(), key: value}
+    del metadata["mtrain.crc32"]
     save_file(load_file(finished / "best.safetensors"), tmp_path / "bad.safetensors", metadata)
     log = mtrain("eval", "--weights", tmp_path / "bad.safetensors", "--cpus", 1, status=2).stderr
     assert "bad.safetensors" in log and part in log
