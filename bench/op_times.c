@@ -6,19 +6,28 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 enum { REPEATS = 4 };
 
+/* One CPU thread is timed by its own clock, which other programs do not disturb. */
+static double now(bool on_this_thread)
+{
+    struct timespec time;
+    if (!on_this_thread || clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time) != 0) return mt_seconds();
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
 /* Keeps each node's shortest time. */
-static mt_status time_nodes(mt_replica *replica, const mt_program *program, double *seconds,
-                            mt_error *err)
+static mt_status time_nodes(mt_replica *replica, const mt_program *program, bool on_this_thread,
+                            double *seconds, mt_error *err)
 {
     mt_device *device = replica->device;
     for (size_t n = 0; n < program->graph->node_count; n++) {
-        const double start = mt_seconds();
+        const double start = now(on_this_thread);
         MT_TRY(mt_program_run(program, &replica->regions, n, n + 1, err));
         MT_TRY(device->backend->synchronize(device, MT_STREAM_COMPUTE, err));
-        const double taken = mt_seconds() - start;
+        const double taken = now(on_this_thread) - start;
         if (seconds[n] == 0 || taken < seconds[n]) seconds[n] = taken;
     }
     return MT_OK;
@@ -57,11 +66,14 @@ static mt_status profile(first_batch *f, double **seconds, mt_error *err)
     MT_TRY(mt_replica_program(&f->replica, true, f->batch->shape, &program, err));
     const size_t nodes = program->graph->node_count;
     if (!(*seconds = mt_alloc(2 * nodes, sizeof **seconds, err))) return MT_ERR_MEMORY;
+    const bool on_this_thread =
+        f->replica.device->backend->is_host && f->session->config.train.threads == 1;
     for (int pass = 0; pass < 2 * REPEATS; pass++) {
         const bool first = pass % 2 == 0;
         if (first) mt_replica_weights_changed(&f->replica);
         MT_TRY(mt_replica_begin(&f->replica, f->batch, true, first, &program, err));
-        MT_TRY(time_nodes(&f->replica, program, *seconds + (first ? nodes : 0), err));
+        MT_TRY(
+            time_nodes(&f->replica, program, on_this_thread, *seconds + (first ? nodes : 0), err));
     }
     print_times(program->graph, *seconds, *seconds + nodes);
     return MT_OK;

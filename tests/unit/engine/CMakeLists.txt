@@ -8,3 +8,8 @@ mtrain_test_tool(probe mt_first_batch)
 add_executable(op_times ${PROJECT_SOURCE_DIR}/bench/op_times.c)
 target_link_libraries(op_times PRIVATE mt_first_batch)
 set_target_properties(op_times PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tools)
+
+add_executable(peak ${PROJECT_SOURCE_DIR}/bench/peak.c)
+target_link_libraries(peak PRIVATE mt_base)
+target_compile_options(peak PRIVATE -O2) # in any type of build
+set_target_properties(peak PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tools)
