@@ -2,6 +2,23 @@ set(MTRAIN_ONEDNN AUTO CACHE STRING "CPU convolutions by oneDNN: AUTO (if it is 
 
 mtrain_layer(cpu PUBLIC mt_ops)
 
+# Compiles simd/ as mt_simd_<name>, for vectors of <width> floats and with any further options.
+function(mtrain_simd_variant name width)
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cpu/simd/*.c)
+  add_library(mt_simd_${name} OBJECT ${sources})
+  target_link_libraries(mt_simd_${name} PRIVATE mt_ops)
+  target_compile_definitions(mt_simd_${name} PRIVATE MT_SIMD_NAME=${name} MT_SIMD_WIDTH=${width})
+  target_compile_options(mt_simd_${name} PRIVATE ${ARGN})
+endfunction()
+
+mtrain_simd_variant(portable 4)
+target_sources(mt_cpu PRIVATE $<TARGET_OBJECTS:mt_simd_portable>)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  mtrain_simd_variant(avx2 8 -mavx2 -mfma)
+  mtrain_simd_variant(avx512 16 -mavx512f -mfma)
+  target_sources(mt_cpu PRIVATE $<TARGET_OBJECTS:mt_simd_avx2> $<TARGET_OBJECTS:mt_simd_avx512>)
+endif()
+
 find_package(OpenMP COMPONENTS C)
 if(OpenMP_C_FOUND)
   target_link_libraries(mt_cpu PRIVATE OpenMP::OpenMP_C)
@@ -21,6 +38,6 @@ if(MTRAIN_ONEDNN AND DNNL_INCLUDE_DIR AND DNNL_LIBRARY AND OpenMP_C_FOUND)
 elseif(MTRAIN_ONEDNN AND NOT MTRAIN_ONEDNN STREQUAL "AUTO")
   message(FATAL_ERROR "MTRAIN_ONEDNN is on, but oneDNN (libdnnl-dev) or OpenMP is missing")
 else()
-  message(NOTICE "-- oneDNN: not used, so the CPU back end gets its slow, plain convolutions")
+  message(NOTICE "-- oneDNN: not used, so the CPU back end computes in fp32 only")
   mtrain_leave_out(convolver_onednn.c conv.c onednn.c packed_filters.c)
 endif()

@@ -1,5 +1,5 @@
-/* convolver.h: what computes the three convolution ops: oneDNN, or in a build without it our own
- * plain loops.
+/* convolver.h: what computes the three convolution ops: our own fp32 kernels, and where the
+ * build has it, oneDNN for bf16 and for whatever else it does faster.
  * Ownership: a convolver and its plans are the caller's to close and discard, also after a failure.
  * Threads: its device's. */
 #ifndef MT_CPU_CONVOLVER_H

@@ -2,6 +2,8 @@
 
 #include "base/memory.h"
 #include "cpu/conv.h"
+#include "cpu/simd_convs.h"
+#include "math/inline.h"
 
 #include <omp.h>
 #include <stdlib.h>
@@ -9,6 +11,7 @@
 struct mt_convolver {
     mt_onednn library;
     mt_packed_filters filters;
+    int threads;
 };
 
 struct mt_convolver_plan {
@@ -31,6 +34,7 @@ mt_status mt_convolver_open(int threads, mt_convolver **out, mt_error *err)
     omp_set_dynamic(0);
     omp_set_num_threads(threads);
     if (!(*out = mt_alloc(1, sizeof **out, err))) return MT_ERR_MEMORY;
+    (*out)->threads = threads;
     return mt_onednn_open(&(*out)->library, err);
 }
 
@@ -50,9 +54,24 @@ void mt_convolver_forget(mt_convolver *convolver, const void *address)
         mt_packed_filters_clear(&convolver->filters);
 }
 
+/* oneDNN generates code for each shape, which pays when the channels are few. */
+static bool ours_is_faster(const mt_op *op)
+{
+    enum { FEWEST_CHANNELS = 32 };
+    const mt_tensor filter = op->kind == MT_OP_CONV ? op->in[MT_CONV_FILTER] : op->conv.filter;
+    return op->in[0].dtype == MT_F32 && mt_min_int(filter.n, filter.c) >= FEWEST_CHANNELS &&
+           mt_simd_convs_here() != &mt_simd_convs_portable;
+}
+
+/* Our own kernels need no plan. */
 mt_status mt_convolver_prepare(mt_convolver *convolver, const mt_op *op, mt_convolver_plan **out,
                                size_t *workspace_bytes, mt_error *err)
 {
+    if (ours_is_faster(op)) {
+        *out = NULL;
+        *workspace_bytes = mt_simd_convs_here()->workspace(op, convolver->threads);
+        return MT_OK;
+    }
     if (!(*out = mt_alloc(1, sizeof **out, err))) return MT_ERR_MEMORY;
     return mt_cpu_conv_prepare(&(*out)->conv, &convolver->library, op, workspace_bytes, err);
 }
@@ -60,7 +79,10 @@ mt_status mt_convolver_prepare(mt_convolver *convolver, const mt_op *op, mt_conv
 mt_status mt_convolver_launch(mt_convolver *convolver, const mt_convolver_plan *plan,
                               const mt_cpu_call *call, mt_error *err)
 {
-    return mt_cpu_conv_launch(&plan->conv, &convolver->library, &convolver->filters, call, err);
+    if (plan)
+        return mt_cpu_conv_launch(&plan->conv, &convolver->library, &convolver->filters, call, err);
+    mt_simd_convs_here()->run(call);
+    return MT_OK;
 }
 
 void mt_convolver_discard(mt_convolver_plan *plan)

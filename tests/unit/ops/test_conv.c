@@ -24,6 +24,12 @@ static const geometry geometries[] = {
     {37, 3, 3, 5, 8, 3, 3, 1, 0},    /* over patches, */
     {70, 1, 1, 129, 25, 1, 1, 1, 0}, /* over vectors, */
     {1, 2, 3, 7, 3, 2, 3, 2, 0},     /* and over one oblong input with an idle stride */
+    {1, 7, 8, 6, 10, 3, 3, 3, 2},    /* more padding than a window needs */
+    {2, 1, 1, 5, 9, 3, 3, 2, 1},     /* a map smaller than the stride */
+    {1, 5, 4, 9, 6, 1, 1, 1, 1},     /* windows that hold only padding */
+    {1, 3, 4, 61, 70, 3, 3, 1, 1},   /* sums long enough to be taken in parts, cut inside a tap */
+    {7, 1, 1, 530, 150, 1, 1, 1, 0}, /* many channels, and few rows to share out */
+    {1, 13, 10, 32, 32, 3, 3, 1, 1}, /* for Winograd's method: tiles that reach past both sides */
 };
 
 /* Each kind of layer that a back end is likely to treat in its own way. */
@@ -180,24 +186,29 @@ static void conv_data_grad_adds_its_addend(void **state)
     check_data_grads(begin(state), true);
 }
 
+static void check_filter_grad(bench *b, const layer *l)
+{
+    if (l->rounds_in_steps) allow_rounding(l->dfilter, b->dtype);
+    op_case c = {.op = {.kind = MT_OP_CONV_FILTER_GRAD, .conv = l->attributes},
+                 .in = {[MT_FILTER_GRAD_DY] = l->dy, [MT_FILTER_GRAD_X] = l->x},
+                 .expected = {l->dfilter}};
+    c.op.conv.x = l->x->shape;
+    c.op.conv.filter = l->filter->shape;
+    check_op(b, &c);
+
+    array *dbias = zeros(&b->pool, mt_vector(MT_F32, l->dy->shape.c));
+    for (size_t i = 0; i < l->dy->count; i++)
+        add_term(dbias, i % dbias->count, l->dy->v[i]);
+    c.op.conv.bias_gradient = true;
+    c.expected[MT_FILTER_GRAD_OUT_BIAS] = dbias;
+    check_op(b, &c);
+}
+
 static void check_filter_grads(bench *b, const geometry *list, size_t count)
 {
     for (size_t g = 0; g < count; g++) {
         const layer l = random_layer(b, list[g]);
-        if (l.rounds_in_steps) allow_rounding(l.dfilter, b->dtype);
-        op_case c = {.op = {.kind = MT_OP_CONV_FILTER_GRAD, .conv = l.attributes},
-                     .in = {[MT_FILTER_GRAD_DY] = l.dy, [MT_FILTER_GRAD_X] = l.x},
-                     .expected = {l.dfilter}};
-        c.op.conv.x = l.x->shape;
-        c.op.conv.filter = l.filter->shape;
-        check_op(b, &c);
-
-        array *dbias = zeros(&b->pool, mt_vector(MT_F32, l.dy->shape.c));
-        for (size_t i = 0; i < l.dy->count; i++)
-            add_term(dbias, i % dbias->count, l.dy->v[i]);
-        c.op.conv.bias_gradient = true;
-        c.expected[MT_FILTER_GRAD_OUT_BIAS] = dbias;
-        check_op(b, &c);
+        check_filter_grad(b, &l);
     }
 }
 
@@ -213,6 +224,23 @@ static void conv_bias_grad_sums_large_maps(void **state)
                                      {1, 53, 67, 1, 3, 1, 1, 1, 0},
                                      {1, 5, 3, 1, 264, 1, 1, 1, 0}};
     check_filter_grads(begin(state), large, MT_COUNT(large));
+}
+
+/* Winograd's method takes tiles and channels in blocks. A GPU's simulator is spared these sizes. */
+static void convs_handle_many_tiles_and_channels(void **state)
+{
+    static const geometry large[] = {{2, 12, 8, 64, 96, 3, 3, 1, 1},
+                                     {17, 9, 10, 32, 96, 3, 3, 1, 1}};
+    bench *b = begin(state);
+    if (b->is_gpu) skip();
+    for (size_t g = 0; g < MT_COUNT(large); g++) {
+        const layer l = random_layer(b, large[g]);
+        op_case forward = forward_case(&b->pool, &l, BIAS | ADDEND | RELU);
+        op_case backward = data_grad_case(&b->pool, &l, true);
+        check_op(b, &forward);
+        check_op(b, &backward);
+        check_filter_grad(b, &l);
+    }
 }
 
 static void fold_row(op_case *c, int part, int from, int row)
@@ -367,6 +395,7 @@ static const struct CMUnitTest tests[] = {
     typed_op_test(conv_data_grad_adds_its_addend),
     typed_op_test(conv_filter_grad_is_the_adjoint),
     typed_op_test(conv_bias_grad_sums_large_maps),
+    op_test(convs_handle_many_tiles_and_channels),
     typed_op_test(fold_joins_and_pads_parts),
     typed_op_test(fold_rounds_ties_to_even),
     typed_op_test(fold_applies_a_frozen_norm),
