@@ -161,7 +161,7 @@ static mt_status gpu_synchronize_within(mt_device *device, mt_stream stream, dou
         mt_activity_advance(); /* this wait has a limit of its own */
         nanosleep(&pause, NULL);
     }
-    *stalled = ((mt_cuda_device *)device)->abandoned = true;
+    ((mt_cuda_device *)device)->abandoned = *stalled = true;
     return MT_OK;
 }
 

@@ -159,8 +159,8 @@ static void tables_hold_the_steady_steps_alone(void **state)
     assert_contains(report(r), "after warm-up", "over 4 steps", " 0.000 6.000 83.3\n",
                     " conv 2.0 6.000 60.0% 83.3\n", " add 1.0 4.000 40.0% -\n",
                     " total 3.0 10.000 100.0% 50.0\n",
-                    "shapes\ninfo: conv 1.0 4.000 40.0% 100.0 4x100x100x50 * 100x1x1x50, stride 1\n"
-                    "info: conv 1.0 2.000 20.0% 50.0 1x100x100x50 * ",
+                    "shapes\ninfo: conv 1.0 4.000 40.0% 100.0 4x100x100x50 * 100x1x1x50, stride 1\n",
+                    "stride 1\ninfo: conv 1.0 2.000 20.0% 50.0 1x100x100x50 * ",
                     " evaluate ", " 0.000 7.000 1.0\n");
 }
 
@@ -200,6 +200,8 @@ static void parts_join_into_one_trace(void **state)
     mt_error err;
     mt_text parts = {0};
     void *folder;
+    char *trace;
+    size_t size;
     int spans = 0;
     convolve(r, 1, 0.0025);
     wait_for_device(r);
@@ -209,7 +211,9 @@ static void parts_join_into_one_trace(void **state)
     assert_contains(parts.data, "\"pid\":1", "\"dur\":2500.000,", "name: compute stream");
     assert_int_equal(enter_scratch_folder(&folder), 0);
     assert_ok(mt_profile_write_trace("trace.json", parts.data, parts.length, &err));
-    assert_ok(mt_json_parse_file("trace.json", count_spans, &spans, &err));
+    assert_ok(mt_read_file("trace.json", SIZE_MAX, &trace, &size, &err));
+    assert_ok(mt_json_parse_text("trace.json", trace, size, count_spans, &spans, &err));
+    free(trace);
     assert_int_equal(leave_scratch_folder(&folder), 0);
     assert_int_equal(spans, 2);
     mt_text_free(&parts);
