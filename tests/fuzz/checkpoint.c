@@ -1,8 +1,8 @@
-/* The input as a safetensors file, with the metadata of a checkpoint. */
+/* The input as a file of a run's folder: weights, a checkpoint, residuals or metrics.jsonl. */
 #include "fuzz.h"
 
-#include "base/text.h"
-#include "io/checkpoint.h"
+#include "io/metrics_file.h"
+#include "io/residuals.h"
 
 /* An input that starts with '{' gets the header's length put before it, since hardly any change
  * would leave a stored one right. Its header ends at the first NUL, where the data begins. */
@@ -46,14 +46,59 @@ static void read_metadata(const mt_safetensors *file, const char *path)
     mt_checkpoint_free_info(&info);
 }
 
+static void read_residuals(const mt_safetensors *file, const char *path)
+{
+    mt_error err;
+    float residuals[2];
+    bool found;
+    fuzz_accepted(mt_residuals_read(file, 5, 7, residuals, MT_COUNT(residuals), &found, &err), &err,
+                  path);
+}
+
+static void load_weights(const mt_safetensors *file, const char *path)
+{
+    const mt_tensor pair = {.n = 1, .h = 1, .w = 1, .c = 2};
+    mt_param list[] = {
+        {"backbone.body.layer1.0.conv1.weight", pair, .file_rank = 4, .backbone = true},
+        {"rpn.head.conv.0.0.bias", pair, .file_rank = 1, .offset = 2}};
+    const mt_params params = {.params = list, .param_count = MT_COUNT(list)};
+    float flat[4] = {NAN, NAN, NAN, NAN};
+    mt_error err;
+    const mt_load_options options = {.log = fuzz_log()};
+    if (!fuzz_accepted(mt_weights_load(&params, file, &options, flat, &err), &err, path)) return;
+    for (size_t i = 0; i < MT_COUNT(flat); i++)
+        expect(isfinite(flat[i]));
+}
+
+/* Resuming leaves whole lines from the start of the file. */
+static void resume_metrics(const uint8_t *data, size_t size)
+{
+    mt_error err;
+    mt_metrics_file *metrics;
+    bool evaluated;
+    const fuzz_path path = fuzz_write("metrics.jsonl", data, size);
+    expect_ok(mt_metrics_file_open(path.text, 5, fuzz_log(), &evaluated, &metrics, &err));
+    mt_metrics_file_close(metrics);
+    char *kept;
+    size_t length;
+    expect_ok(mt_read_file(path.text, size, &kept, &length, &err));
+    expect(memcmp(kept, data, length) == 0 && (length ? kept[length - 1] == '\n' : !evaluated));
+    free(kept);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
+    if (size >= 6 && memcmp(data, "{\"step", 6) == 0) resume_metrics(data, size);
     mt_error err;
     mt_safetensors *file;
     const fuzz_path path = write_file(data, size);
     if (!fuzz_accepted(mt_safetensors_open(path.text, &file, &err), &err, path.text)) return 0;
+    /* Whoever made the file can make its checksum right, so the rest is read either way. */
+    fuzz_accepted(mt_safetensors_verify(file, &err), &err, path.text);
     read_tensors(file, size);
     read_metadata(file, path.text);
+    read_residuals(file, path.text);
+    load_weights(file, path.text);
     mt_safetensors_close(file);
     return 0;
 }
