@@ -178,6 +178,7 @@ static void bad_values_say_what_is_allowed(void **state)
         {"rpn.ratios", "0,5, 1, 2", "cannot hold a comma"},
         {"rpn.ratios", "0.5.1", "numbers"},
         {"data.min_size", "[640, 672", "auto or 1 to 16 whole numbers from 32"},
+        {"data.min_size", "32 32 32 32 32 32 32 32 32 32 32 32 32 32 32 32 32", "1 to 16"},
         {"data.pad_to", "48", "auto or a whole number divisible by 32"},
         {"data.aspect_grouping", "maybe", "true or false"},
     };

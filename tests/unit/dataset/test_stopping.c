@@ -1,4 +1,5 @@
-/* Reading a data set can be stopped at any point, and asks often enough. */
+/* Reading a data set can be stopped at any point, asks often enough, and says where it is. */
+#include "base/board.h"
 #include "data/dataset.h"
 #include "support/support.h"
 
@@ -94,11 +95,54 @@ static void voc_stops_within_one_file(void **state)
     assert_true(stop_everywhere("set") > 7 * IMAGES);
 }
 
+typedef struct {
+    const char *phase, *item;
+    atomic_bool seen;
+} lookout;
+
+static bool look_at_board(void *user)
+{
+    lookout *l = user;
+    const mt_thread_state now = mt_board_read(mt_activity_board(), mt_board_own_place());
+    if (now.phase && strcmp(now.phase, l->phase) == 0 && strcmp(now.item, l->item) == 0)
+        l->seen = true;
+    return false;
+}
+
+static void the_watchdog_can_name_the_file_at_hand(void **state)
+{
+    (void)state;
+    write_coco("coco/x.json", 0, 0);
+    add_picture("coco/a.png");
+    write_text("voc/a.xml", "<annotation/>");
+    add_picture("voc/a.png");
+    write_text("voc/b.xml", "<annotation><filename>a.png</filename></annotation>");
+    lookout places[] = {{.phase = "reading annotations", .item = "coco/x.json"},
+                        {.phase = "checking images", .item = "coco/a.png"},
+                        {.phase = "reading annotations", .item = "voc/a.xml"}};
+    mt_error err;
+    mt_board *board;
+    assert_ok(mt_board_create(&board, &err));
+    mt_activity_join(board, "reader");
+    for (lookout *l = places; l < places + MT_COUNT(places); l++) {
+        mt_data_config data = {0};
+        mt_store *store;
+        mt_path_parent(data.path, l->item);
+        assert_ok(mt_dataset_read(&data, MT_SPLIT_EVAL, "", NULL, (mt_stop){look_at_board, l},
+                                  &store, &err));
+        assert_true(l->seen);
+        mt_store_free(store);
+    }
+    mt_activity_leave();
+    mt_board_free(board);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(coco_stops_within_a_part_of_the_file_or_one_image),
         scratch_test(voc_stops_within_one_file),
+        scratch_test(the_watchdog_can_name_the_file_at_hand),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

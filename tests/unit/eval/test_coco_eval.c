@@ -95,7 +95,7 @@ static void threads_and_the_order_of_images_change_nothing(void **state)
     mt_store_free(truth);
 }
 
-static void a_score_that_is_not_a_number_is_refused(void **state)
+static void a_score_of_nan_and_too_many_detections_are_refused(void **state)
 {
     (void)state;
     mt_error err;
@@ -104,6 +104,9 @@ static void a_score_that_is_not_a_number_is_refused(void **state)
     const mt_detection detection = {{0, 0, 1, 1}, NAN, 2, 0};
     assert_fails(mt_coco_evaluate(truth, &detection, 1, &(mt_coco_options){0}, &metrics, &err),
                  MT_ERR_NUMERIC, "image 30");
+    assert_fails(
+        mt_coco_evaluate(truth, &detection, (size_t)1 << 32, &(mt_coco_options){0}, &metrics, &err),
+        MT_ERR_INPUT, "limit of 4294967295");
     mt_store_free(truth);
 }
 
@@ -182,7 +185,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_curve_worked_by_hand),
         cmocka_unit_test(threads_and_the_order_of_images_change_nothing),
-        cmocka_unit_test(a_score_that_is_not_a_number_is_refused),
+        cmocka_unit_test(a_score_of_nan_and_too_many_detections_are_refused),
         scratch_test(written_results_read_back_exactly),
         scratch_test(fields_come_in_any_order_among_others),
         scratch_test(bad_results_are_refused),
