@@ -10,6 +10,7 @@
 #include "gpu_device.h"
 #include "nccl_library.h"
 
+#include "base/activity.h"
 #include "base/clock.h"
 #include "base/memory.h"
 
@@ -136,8 +137,10 @@ static mt_status await_call(mt_group *group, const char *doing, mt_error *err)
 static mt_status complete(mt_group *group, ncclResult_t result, const char *doing, mt_error *err)
 {
     mt_status status = unlock_after(group, result, doing, err);
+    mt_activity_wait_for(MT_WAIT_RANK, "NCCL, which is %s", doing);
     if (status == MT_OK) status = await_call(group, doing, err);
     if (status != MT_OK) nccl_abort(group);
+    mt_activity_woken();
     return status;
 }
 

@@ -224,7 +224,8 @@ static mt_status lose_a_member(member *me, mt_error *err)
 {
     MT_TRY(join(me, err));
     if (me->number == 2) raise(SIGKILL);
-    if (sum(me, COUNT, MT_I64, err) == MT_OK || sum(me, COUNT, MT_I64, err) == MT_OK) return MT_OK;
+    for (int attempt = 0; attempt < 2; attempt++)
+        if (sum(me, COUNT, MT_I64, err) == MT_OK) return MT_OK;
     return me->calls->check(me->group, err);
 }
 

@@ -3,7 +3,6 @@
  * made it asks for its state; its result is then written as work of its stream. What the real
  * library would answer with a hang or undefined behaviour ends the process: see sim_die. */
 #include "mesh.h"
-#include "reference.h"
 
 #include "../sim/sim.h"
 #include "math/bf16.h"
@@ -201,7 +200,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *out, int members, ncclUniqueId i
 }
 
 /* As in a ring, bf16 is rounded after every addition. */
-REF_UNCHECKED static void add_to(void *sums, const void *terms, size_t count, ncclDataType_t type)
+static void add_to(void *sums, const void *terms, size_t count, ncclDataType_t type)
 {
     uint16_t *halves = sums;
     for (size_t i = 0; i < count; i++)
