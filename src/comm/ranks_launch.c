@@ -29,6 +29,7 @@ typedef struct {
     double first_stop, time_left;
     int first_ending;  /* the wait status of rank 0 */
     mt_error failure;  /* the first one seen */
+    mt_error death;    /* of the first rank killed from outside */
     pid_t processes[]; /* 0 once ended */
 } job;
 
@@ -45,8 +46,17 @@ static void end_within(job *j, double seconds)
 
 static void note_failure(job *j, const mt_error *why)
 {
-    if (j->failure.status == MT_OK) j->failure = *why;
+    if (j->failure.status != MT_OK) return;
+    j->failure = *why;
     end_within(j, MT_GRACE_SECONDS);
+    signal_ranks(j, SIGCONT); /* a stopped rank would use up all of that time */
+}
+
+static void note_said(job *j, const mt_bulletin *said)
+{
+    if (said->lost != MT_NOBODY && j->processes[said->lost])
+        kill(j->processes[said->lost], SIGKILL);
+    note_failure(j, &said->error);
 }
 
 /* In the child. Returns only on failure, with errno set. */
@@ -118,11 +128,14 @@ static void note_ending(job *j, int rank, int ending)
     }
     mt_bulletin last = {0};
     mt_region_read(j->region, rank, &last);
-    if (last.failed) note_failure(j, &last.error);
+    if (last.failed) note_said(j, &last);
     if (last.left && (ending == 0 || (WIFEXITED(ending) && last.error.status != MT_OK))) return;
     if (j->stops > 1) return;
     describe_ending(rank, ending, &last.error);
     note_failure(j, &last.error);
+    if (WIFSIGNALED(ending) && !sigismember(&j->passed_on, WTERMSIG(ending)) && j->time_left > 0 &&
+        j->death.status == MT_OK)
+        j->death = last.error;
     if (last.left) return;
     last.failed = last.left = true;
     last.lost = rank;
@@ -135,10 +148,7 @@ static void look_at_ranks(job *j)
     for (int rank = 0; rank < j->count; rank++) {
         mt_bulletin said = {0};
         mt_region_read(j->region, rank, &said);
-        if (!said.failed) continue;
-        note_failure(j, &said.error);
-        if (said.lost != MT_NOBODY && j->processes[said.lost])
-            kill(j->processes[said.lost], SIGKILL);
+        if (said.failed) note_said(j, &said);
     }
     for (int rank = 0; rank < j->count; rank++) {
         int ending;
@@ -193,6 +203,11 @@ static void supervise(job *j, const sigset_t *watched)
 static mt_status conclude(const job *j, int *exit_status, mt_error *err)
 {
     const int ending = j->first_ending;
+    mt_bulletin first = {0};
+    mt_region_read(j->region, 0, &first);
+    /* Rank 0 may have met an effect of the death, such as a broken connection, before the news. */
+    if (j->death.status != MT_OK && first.failed && first.lost == MT_NOBODY)
+        return mt_fail(err, j->death.status, "%s", j->death.message);
     if (WIFEXITED(ending) && (ending != 0 || j->failure.status == MT_OK))
         *exit_status = WEXITSTATUS(ending);
     else if (j->stops > 1)

@@ -107,7 +107,7 @@ static void *keep_watch(void *context)
     pthread_mutex_lock(&w->lock);
     while (!w->ended) {
         beat(w);
-        const struct timespec next = mt_timespec(mt_seconds() + w->interval);
+        const struct timespec next = mt_deadline(w->interval);
         pthread_cond_timedwait(&w->ending, &w->lock, &next);
     }
     pthread_mutex_unlock(&w->lock);
@@ -133,11 +133,7 @@ mt_status mt_ranks_watch_start(mt_transport *transport, mt_ranks_watch **watch, 
     for (int rank = 0; rank < transport->count; rank++)
         snprintf(w->peers[rank].name, sizeof w->peers[rank].name, "rank %d", rank);
     pthread_mutex_init(&w->lock, NULL);
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&w->ending, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    mt_init_timed_condition(&w->ending);
     const mt_status status = mt_start_deaf_thread(&w->thread, keep_watch, w, err);
     if (status == MT_OK)
         *watch = w;

@@ -71,6 +71,13 @@ static mt_status scene_kill(mt_ranks *ranks, int culprit, mt_error *err)
     return meet_until_failure(ranks, err);
 }
 
+static mt_status scene_kill_late(mt_ranks *ranks, int culprit, mt_error *err)
+{
+    if (mt_ranks_own(ranks) != culprit) return mt_fail(err, MT_ERR_DEVICE, "a connection broke");
+    meet_until_failure(ranks, err);
+    return scene_kill(ranks, culprit, err);
+}
+
 static mt_status scene_exit(mt_ranks *ranks, int culprit, mt_error *err)
 {
     if (mt_ranks_own(ranks) == culprit) _exit(0);
@@ -180,6 +187,7 @@ int play_scene(const char *name, int culprit)
         {"abort aside", scene_abort_aside},
         {"last word", scene_last_word},
         {"kill", scene_kill},
+        {"kill late", scene_kill_late},
         {"exit", scene_exit},
         {"stop", scene_stop},
         {"leave", scene_leave},

@@ -242,6 +242,14 @@ static void a_dead_rank_is_named(void **state)
     assert_contains(read_note("supervisor", 0).text, "rank 0 (", "killed by signal 9");
 }
 
+static void a_death_is_told_also_after_another_failure(void **state)
+{
+    (void)state;
+    assert_int_equal(run_job(SHARED, 2, "kill late", 1), MT_ERR_STALLED);
+    assert_ended(0, MT_ERR_DEVICE, true, "a connection broke");
+    assert_contains(read_note("supervisor", 0).text, "rank 1 (", "killed by signal 9");
+}
+
 /* Both last longer than the scene's timeout. */
 static void neither_work_nor_suspension_is_silence(void **state)
 {
@@ -339,11 +347,11 @@ static void a_stray_variable_is_an_error(void **state)
 
 #define FOR_BOTH_TRANSPORTS(X)                                                                     \
     X(calls_match_plain_loops)                                                                     \
-    X(calls_pass_two_gigabytes) X(progress_is_the_sum_of_the_others)                               \
-        X(an_abort_reaches_all_with_its_status) X(another_thread_can_abort_a_call)                 \
-            X(a_finished_call_finishes_everywhere) X(a_silent_rank_is_named)                       \
-                X(another_reports_for_a_silent_first_rank) X(leaving_early_is_an_error)            \
-                    X(sizes_must_agree)
+    X(calls_pass_two_gigabytes)                                                                    \
+    X(progress_is_the_sum_of_the_others) X(an_abort_reaches_all_with_its_status)                   \
+        X(another_thread_can_abort_a_call) X(a_finished_call_finishes_everywhere)                  \
+            X(a_silent_rank_is_named) X(another_reports_for_a_silent_first_rank)                   \
+                X(leaving_early_is_an_error) X(sizes_must_agree)
 #define DEFINE_PAIR(test)                                                                          \
     static void test##_in_memory(void **state)                                                     \
     {                                                                                              \
@@ -376,6 +384,7 @@ int main(int argc, char **argv)
                                        scratch_test(kinds_must_agree),
                                        scratch_test(a_stop_reaches_those_who_wait),
                                        scratch_test(a_dead_rank_is_named),
+                                       scratch_test(a_death_is_told_also_after_another_failure),
                                        scratch_test(neither_work_nor_suspension_is_silence),
                                        scratch_test(a_signal_to_the_group_arrives_once),
                                        scratch_test(a_second_interrupt_ends_ranks_that_ignore_it),
