@@ -20,8 +20,13 @@ from safetensors import safe_open
 from safetensors.numpy import load_file
 from standin import needs_standin, run_standin
 
+
+def long(*values):
+    return pytest.param(*values, marks=pytest.mark.long)
+
+
 SHARED, MPI = "shared memory", "MPI"
-both_transports = pytest.mark.parametrize("transport", [SHARED, MPI])
+both_transports = pytest.mark.parametrize("transport", [SHARED, long(MPI)])
 EVALUATED = ("eval.every=4",)
 # The first steps do not depend on the run's length, so one that is cut off can be given an end.
 OPEN_ENDED = ("train.schedule=constant", "train.warmup=2")
@@ -64,10 +69,10 @@ def await_checkpoint(process, out):
         step += 1
 
 
-def assert_resumes(mtrain, out, **layout):
+def assert_resumes(mtrain, out):
     """Two more steps give what one process gives that was never disturbed."""
     settings = (*OPEN_ENDED, f"train.steps={saved_step(out) + 2}")
-    train_ranks(out, *settings, flags=["--resume"], **layout)
+    train_ranks(out, *settings, flags=["--resume"])
     whole = out.with_name("whole")
     train(mtrain, whole, *settings)
     assert digest(out) == digest(whole)
@@ -89,10 +94,10 @@ def threads(mtrain, tmp_path_factory):
     [
         (SHARED, (1, 1, 1, 1)),
         (SHARED, (2, 2)),
-        (SHARED, (1, 1, 1, 1, 1)),  # one more than there are micro-batches
+        long(SHARED, (1, 1, 1, 1, 1)),
         (MPI, (1, 1, 1, 1)),
-        (MPI, (2, 2)),
-        (MPI, (2, 1, 3)),
+        long(MPI, (2, 2)),  # and on two hosts, below
+        (MPI, (3, 1, 2)),  # the last has no micro-batch
     ],
     ids=str,
 )
@@ -133,7 +138,7 @@ def test_a_plain_run_loads_no_mpi(mtrain, tmp_path):
 
 
 @both_transports
-def test_a_signal_to_one_rank_stops_all(mtrain, tmp_path, transport):
+def test_a_signal_to_one_rank_stops_all(tmp_path, transport):
     out = tmp_path / "run"
     with jobs.started(job(out, *ENDLESS, "checkpoint.every=never", transport=transport)) as process:
         runs.wait_for_step(process, out, 1)
@@ -159,7 +164,7 @@ def test_ctrl_c_saves_and_the_printed_command_resumes(mtrain, tmp_path):
     assert digest(out) == digest(tmp_path / "whole")
 
 
-@pytest.mark.parametrize(("transport", "victim"), [(SHARED, 0), (SHARED, 2), (MPI, 2)])
+@pytest.mark.parametrize(("transport", "victim"), [long(SHARED, 0), (SHARED, 2), (MPI, 2)])
 def test_a_killed_rank_ends_the_job_and_it_resumes(mtrain, tmp_path, transport, victim):
     out = tmp_path / "run"
     with jobs.started(job(out, *ENDLESS, transport=transport, cpus=(1, 1, 1))) as process:
@@ -173,7 +178,7 @@ def test_a_killed_rank_ends_the_job_and_it_resumes(mtrain, tmp_path, transport, 
     assert_resumes(mtrain, out)
 
 
-@pytest.mark.parametrize(("transport", "victim"), [(SHARED, 1), (MPI, 0)])
+@pytest.mark.parametrize(("transport", "victim"), [(SHARED, 1), long(MPI, 0)])
 def test_a_stopped_rank_ends_the_job_and_it_resumes(mtrain, tmp_path, transport, victim):
     out = tmp_path / "run"
     with jobs.started(job(out, *ENDLESS, "ranks.timeout=1", transport=transport)) as process:
@@ -187,7 +192,7 @@ def test_a_stopped_rank_ends_the_job_and_it_resumes(mtrain, tmp_path, transport,
 # ---- Mistakes ----
 
 
-@pytest.mark.parametrize("transport", [SHARED, MPI])
+@both_transports
 def test_a_mistake_of_all_ranks_is_reported_once(tmp_path, transport):
     log = train_ranks(tmp_path, "train.batch=0", transport=transport, status=2)
     assert log.count("error: ") == 1
@@ -256,6 +261,7 @@ def test_two_hosts_give_the_bytes_of_threads(threads, hosts, tmp_path):
     assert on_cable == pytest.approx(sum(line["sent_bytes"] for line in runs.steps(out)), rel=0.2)
 
 
+@pytest.mark.long
 def test_a_cut_cable_names_the_lost_host(hosts, tmp_path):
     with jobs.started(on_two_hosts(hosts, tmp_path, *ENDLESS, "ranks.timeout=1")) as process:
         runs.wait_for_step(process, tmp_path / "alpha" / "run", 2)
@@ -265,7 +271,7 @@ def test_a_cut_cable_names_the_lost_host(hosts, tmp_path):
 
 # ---- Cheaper wires ----
 
-# Nothing but the gradient of one step lies between the weights before it and after.
+# With SGD, the error of an update is that of its gradient.
 PLAIN = (
     *("model.norm=frozen", "train.optimizer=sgd", "train.precision=fp32", "train.lr=0.002"),
     *("train.schedule=constant", "train.warmup=0", "ranks.exact_steps=2"),
@@ -317,7 +323,9 @@ def test_sent_bytes_follow_from_the_sizes(wired, wire):
     assert third == first * BITS[wire] / 64
 
 
-@pytest.mark.parametrize(("wire", "transport"), [("16bit", MPI), ("1bit", SHARED), ("1bit", MPI)])
+@pytest.mark.parametrize(
+    ("wire", "transport"), [long("16bit", MPI), long("1bit", SHARED), ("1bit", MPI)]
+)
 def test_a_cheap_wire_resumes_to_the_same_bytes(wired, tmp_path, wire, transport):
     shutil.copytree(wired(wire, 3), tmp_path, dirs_exist_ok=True)
     settings = (*PLAIN, f"ranks.wire={wire}", "train.steps=6")
@@ -356,7 +364,7 @@ def one_gpu(tmp_path_factory):
     ("flags", "settings", "route"),
     [
         ("--ranks 2 --gpus 0,1,2,3", {}, "through NCCL"),
-        ("--ranks 2 --gpus 1,3", {"ranks.nccl": "false"}, "because ranks.nccl is off"),
+        long("--ranks 2 --gpus 1,3", {"ranks.nccl": "false"}, "because ranks.nccl is off"),
         ("--ranks 2 --gpus 2", {"train.share_devices": "true"}, "because NCCL cannot share a GPU"),
     ],
 )
@@ -371,6 +379,7 @@ def test_ranks_on_gpus_give_the_bytes_of_one(one_gpu, tmp_path, flags, settings,
 
 
 @needs_standin
+@pytest.mark.long
 def test_one_bit_is_the_same_over_nccl_and_host_memory(tmp_path):
     for nccl in ("true", "false"):
         on_gpus(tmp_path / nccl, "--ranks 2 --gpus 0,1", {"ranks.wire": "1bit", "ranks.nccl": nccl})
