@@ -141,10 +141,12 @@ mt_status mt_team_run(int size, mt_member_fn member, void *context, mt_error *er
             break;
         }
     }
+    mt_activity_phase(NULL); /* the members have taken it over */
     mt_activity_wait("the threads that it started");
     for (int rank = 0; rank < started; rank++)
         pthread_join(team.members[rank].thread, NULL);
-    mt_activity_woken();
+    mt_activity_phase(team.leader.phase);
+    mt_activity_item(team.leader.item);
 
     const mt_status status = mt_team_check(&team, err);
     pthread_cond_destroy(&team.changed);

@@ -50,7 +50,7 @@ static void on_thread_span(void *profile, int place, const mt_thread_state *stat
                            double end)
 {
     mt_profile *p = profile;
-    const char *phase = state->phase ? state->phase : "-";
+    const char *phase = state->phase ? state->phase : MT_NO_PHASE;
     mt_label label = {MT_ROW_PHASE, phase, phase, ""};
     if (state->waiting) {
         label = (mt_label){MT_ROW_WAIT, "wait", phase, ""};

@@ -71,7 +71,7 @@ static mt_status begin(mt_device *device, mt_stream stream, const char *name, co
     }
     timing *t = *out = &probe->ring[(probe->first + probe->count) % RING];
     const char *phase = mt_activity_current_phase();
-    t->label = (mt_label){MT_ROW_WORK, name, phase ? phase : "-", ""};
+    t->label = (mt_label){MT_ROW_WORK, name, phase ? phase : MT_NO_PHASE, ""};
     snprintf(t->label.detail, sizeof t->label.detail, "%s", detail);
     t->period = probe->period;
     t->stream = stream;

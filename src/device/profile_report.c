@@ -61,6 +61,8 @@ static void fill(table *t, grouping by)
         const mt_label *label = &t->profile->rows[r].label;
         const mt_tally *tally = &t->profile->rows[r].tallies[t->period];
         if (!tally->calls || (by != BY_PHASE && label->kind != MT_ROW_WORK)) continue;
+        if (label->kind == MT_ROW_WAIT && strcmp(label->phase, MT_NO_PHASE) == 0)
+            continue; /* idle */
         if (by == BY_SHAPE && !*label->detail) continue;
         table_line *line = &t->lines[count++];
         *line = (table_line){.name = by == BY_PHASE ? label->phase : label->name,

@@ -15,6 +15,8 @@ enum {
     MT_DETAIL_SIZE = 96
 };
 
+#define MT_NO_PHASE "-"
+
 typedef enum { MT_OUTSIDE_STEPS, MT_WARM_UP, MT_STEADY, MT_PERIOD_COUNT } mt_period;
 typedef enum { MT_ROW_PHASE, MT_ROW_WAIT, MT_ROW_WORK } mt_row_kind;
 

@@ -1,7 +1,7 @@
 /* Trouble for the watchdog to find, as MT_STALL chooses:
  *   worker   an op of cpu 1 never returns, some steps into the run
  *   read     likewise a read of a loader
- *   slow     cpu 1 takes several times as long over each step
+ *   slow     cpu 1 takes twice as long as cpu 0 over each step
  *   nothing  at that point, all goes on
  * The stand-in runtime has stalls of its own. The configured limits apply only from the moment of
  * the trouble, so a slow machine cannot set them off earlier. */
@@ -80,20 +80,42 @@ static mt_status launch(mt_device *device, mt_stream stream, mt_kernel *kernel,
     return __real_mt_cpu_backend()->launch(device, stream, kernel, operands, err);
 }
 
+/* Measured against cpu 0 in the same step, so that no load on the machine can hide it. */
+static void lag(int index, bool busy)
+{
+    static double began[2], first_took;
+    static atomic_int finished[2];
+    if (busy) {
+        began[index] = mt_seconds();
+        return;
+    }
+    if (index == 0) first_took = mt_seconds() - began[0];
+    const int step = ++finished[index];
+    while (index == 1 && (finished[0] < step || mt_seconds() - began[1] < 2 * first_took + 0.02))
+        usleep(500);
+}
+
+/* lag() times cpu 0 from outside the back end's clock, and cpu 1 from inside. */
 static mt_status set_busy(mt_device *device, bool busy, mt_error *err)
 {
-    static double since;
-    if (device->index == 1 && chosen("slow")) {
-        if (busy) since = mt_seconds();
-        const struct timespec until = mt_deadline(0.02 + 3 * (mt_seconds() - since));
-        if (!busy) clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
-    }
-    return __real_mt_cpu_backend()->set_busy(device, busy, err);
+    const bool lag_first = busy == (device->index == 0);
+    if (chosen("slow") && lag_first) lag(device->index, busy);
+    MT_TRY(__real_mt_cpu_backend()->set_busy(device, busy, err));
+    if (chosen("slow") && !lag_first) lag(device->index, busy);
+    return MT_OK;
+}
+
+static mt_status open_device(const mt_device_options *options, mt_device **out, mt_error *err)
+{
+    MT_TRY(__real_mt_cpu_backend()->open(options, out, err));
+    (*out)->backend = &troubled;
+    return MT_OK;
 }
 
 static void make_backend(void)
 {
     troubled = *__real_mt_cpu_backend();
+    troubled.open = open_device;
     troubled.launch = launch;
     troubled.set_busy = set_busy;
 }

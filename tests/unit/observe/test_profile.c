@@ -156,12 +156,13 @@ static void tables_hold_the_steady_steps_alone(void **state)
     mt_activity_phase("evaluate");
     convolve(r, 70, 7);
     wait_for_device(r);
-    assert_contains(report(r), "after warm-up", "over 4 steps", " 0.000 6.000 83.3\n",
-                    " conv 2.0 6.000 60.0% 83.3\n", " add 1.0 4.000 40.0% -\n",
-                    " total 3.0 10.000 100.0% 50.0\n",
-                    "shapes\ninfo: conv 1.0 4.000 40.0% 100.0 4x100x100x50 * 100x1x1x50, stride 1\n",
-                    "stride 1\ninfo: conv 1.0 2.000 20.0% 50.0 1x100x100x50 * ",
-                    " evaluate ", " 0.000 7.000 1.0\n");
+    assert_contains(
+        report(r), "after warm-up", "over 4 steps", " 0.000 6.000 83.3\n",
+        " conv 2.0 6.000 60.0% 83.3\n", " add 1.0 4.000 40.0% -\n",
+        " total 3.0 10.000 100.0% 50.0\n",
+        "shapes\ninfo: conv 1.0 4.000 40.0% 100.0 4x100x100x50 * 100x1x1x50, stride 1\n",
+        "stride 1\ninfo: conv 1.0 2.000 20.0% 50.0 1x100x100x50 * ", " evaluate ",
+        " 0.000 7.000 1.0\n");
 }
 
 static void work_that_finds_no_events_is_owned_up_to(void **state)

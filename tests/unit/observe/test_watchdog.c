@@ -267,7 +267,7 @@ static void a_failed_job_ends_though_others_go_on_and_the_log_is_full(void **sta
     assert_contains(r->why.message, "rank 7 died", "main is stuck (waiting for rank 0)");
 }
 
-/* With these limits a poll is 5 ms, and counts for no less. */
+/* Polls are 5 ms apart with these limits, so this outlasts the 10 s that a failed job gets. */
 static void a_failed_job_ends_early_unless_a_file_is_being_synced(void **state)
 {
     if (!getenv("MTRAIN_LONG")) skip();
