@@ -40,8 +40,8 @@ def tracks(folder):
     for event in events:
         if event["ph"] == "X":
             spans[names[event["pid"], event["tid"]]].append(event)
-    for track in spans.values():
-        check_nesting(track)
+    for key, name in names.items():
+        check_nesting([span for span in spans[name] if (span["pid"], span["tid"]) == key])
     return spans
 
 
