@@ -1,7 +1,7 @@
 /* How far an op's results on a GPU may lie from the CPU's fp32 ones. */
 #include "train/selftest.h"
 
-#include "math/bf16.h"
+#include "train/elements.h"
 
 /* Shares of an output's largest number. Sums in another order and other exp and log functions cost
  * our kernels up to 2^8 roundings of fp32; a library's sums are far longer. */
@@ -10,29 +10,10 @@
 /* A library may store its result, and parts of it, in the compute type before it has finished. */
 enum { LIBRARY_ROUNDINGS = 4 };
 
-static float f16_to_float(uint16_t half)
-{
-    const uint32_t bits = (uint32_t)(half & 0x7fff) << 13;
-    float size;
-    memcpy(&size, &bits, sizeof size);
-    size = (half & 0x7c00) != 0x7c00 ? size * 0x1p112F : half & 0x3ff ? NAN : INFINITY;
-    return half >> 15 ? -size : size;
-}
-
-static double number_at(const void *data, mt_dtype dtype, size_t i)
-{
-    switch (dtype) {
-    case MT_F16: return f16_to_float(((const uint16_t *)data)[i]);
-    case MT_BF16: return mt_bf16_to_float(((const uint16_t *)data)[i]);
-    case MT_F32: return ((const float *)data)[i];
-    default: return ((const double *)data)[i];
-    }
-}
-
 void mt_widen(float *to, const void *from, mt_tensor tensor)
 {
     for (size_t i = 0; i < mt_elements(tensor); i++)
-        to[i] = (float)number_at(from, tensor.dtype, i);
+        to[i] = (float)mt_floating_element(tensor.dtype, from, i);
 }
 
 /* The relative error of rounding fp32 to the type. */
@@ -76,9 +57,9 @@ static mt_deviation compare_floats(const mt_op *op, bool tf32, mt_tensor tensor,
 
     double largest = 0, worst = 0;
     for (size_t i = 0; i < mt_elements(tensor); i++) {
-        const double want = number_at(expected, wide, i), size = fabs(want);
-        const double off =
-            fabs(number_at(actual, tensor.dtype, i) - want) - storing * size - subnormal_step;
+        const double want = mt_floating_element(wide, expected, i), size = fabs(want);
+        const double off = fabs(mt_floating_element(tensor.dtype, actual, i) - want) -
+                           storing * size - subnormal_step;
         if (!(off <= worst)) worst = isnan(off) ? INFINITY : off;
         if (size > largest && isfinite(size)) largest = size;
     }

@@ -3,6 +3,7 @@
 #include "support/support.h"
 
 #include "cpu/cpu.h"
+#include "device/collectives.h"
 #include "device/gpu.h"
 #include "mtrain/machine.h"
 
@@ -24,6 +25,11 @@ typedef struct {
 const mt_backend *mt_gpu_backend(void)
 {
     return &faulty;
+}
+
+const mt_collectives *mt_gpu_collectives(void)
+{
+    return NULL;
 }
 
 static bool supports_fp32(int index, mt_dtype dtype)
