@@ -30,23 +30,20 @@ static void reverse_data_pass(mt_conv_problem *p)
 
 static mt_conv_problem problem_of(const mt_op *op)
 {
-    mt_conv_problem p = {.stride = op->conv.stride, .pad_y = op->conv.pad, .pad_x = op->conv.pad};
-    if (op->kind == MT_OP_CONV) {
-        p.pass = MT_PASS_FORWARD;
-        p.x = op->in[MT_CONV_X], p.filter = op->in[MT_CONV_FILTER], p.y = op->out[0];
-        p.bias = op->in[MT_CONV_BIAS].dtype != MT_ABSENT;
-        p.add_to_output = op->in[MT_CONV_ADDEND].dtype != MT_ABSENT;
-        p.relu = op->conv.relu;
-    } else if (op->kind == MT_OP_CONV_DATA_GRAD) {
-        p.pass = MT_PASS_DATA;
-        p.x = op->out[0], p.filter = op->in[MT_DATA_GRAD_FILTER], p.y = op->in[MT_DATA_GRAD_DY];
-    } else {
-        p.pass = MT_PASS_FILTER;
-        p.x = op->in[MT_FILTER_GRAD_X], p.y = op->in[MT_FILTER_GRAD_DY];
-        p.filter = op->out[MT_FILTER_GRAD_OUT_FILTER];
-        p.bias = op->conv.bias_gradient;
-    }
-    return p;
+    const mt_conv_operands conv = mt_conv_operands_of(op);
+    const mt_conv_pass pass = op->kind == MT_OP_CONV             ? MT_PASS_FORWARD
+                              : op->kind == MT_OP_CONV_DATA_GRAD ? MT_PASS_DATA
+                                                                 : MT_PASS_FILTER;
+    return (mt_conv_problem){pass,
+                             conv.x,
+                             conv.filter,
+                             conv.y,
+                             op->conv.stride,
+                             op->conv.pad,
+                             op->conv.pad,
+                             .bias = conv.bias,
+                             .add_to_output = pass == MT_PASS_FORWARD && conv.addend,
+                             .relu = conv.relu};
 }
 
 static mt_status prepare_unpacking(mt_cpu_conv *plan, const mt_onednn *library, mt_error *err)

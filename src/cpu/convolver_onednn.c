@@ -58,7 +58,7 @@ void mt_convolver_forget(mt_convolver *convolver, const void *address)
 static bool ours_is_faster(const mt_op *op)
 {
     enum { FEWEST_CHANNELS = 32 };
-    const mt_tensor filter = op->kind == MT_OP_CONV ? op->in[MT_CONV_FILTER] : op->conv.filter;
+    const mt_tensor filter = mt_conv_operands_of(op).filter;
     return op->in[0].dtype == MT_F32 && mt_min_int(filter.n, filter.c) >= FEWEST_CHANNELS &&
            mt_simd_convs_here() != &mt_simd_convs_portable;
 }

@@ -13,9 +13,8 @@ typedef struct {
 
 static layer layer_of(const mt_op *op)
 {
-    layer l = {op->conv.x, op->conv.filter, op->in[0], op->conv.stride, op->conv.pad};
-    if (op->kind == MT_OP_CONV)
-        l = (layer){op->in[MT_CONV_X], op->in[MT_CONV_FILTER], op->out[0], l.stride, l.pad};
+    const mt_conv_operands conv = mt_conv_operands_of(op);
+    layer l = {conv.x, conv.filter, conv.y, op->conv.stride, op->conv.pad};
     if (l.pad == 0 && l.x.h == l.filter.h && l.x.w == l.filter.w) { /* a linear layer */
         l.x.c = l.filter.c = l.x.h * l.x.w * l.x.c;
         l.x.h = l.x.w = l.filter.h = l.filter.w = l.stride = 1;

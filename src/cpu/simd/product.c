@@ -7,7 +7,7 @@
 #include <string.h>
 
 /* A block of B fills half of a second-level cache of 512 KB. */
-enum { MOST_DEPTH = 512, BLOCK_FLOATS = 64 << 10 };
+enum { MOST_DEPTH = 512, MOST_COLUMNS = 512, BLOCK_FLOATS = 64 << 10 };
 
 typedef struct {
     int begin, count;
@@ -85,7 +85,7 @@ static void pack_b(const mt_matrix *b, range depth, range columns, float *panels
         return;
     }
     enum { AHEAD = 6 };
-    float room[MOST_DEPTH];
+    float room[MOST_COLUMNS];
     for (int k = 0; k < depth.count; k++) {
         if (k + AHEAD < depth.count) fetch_row(b, depth.begin + k + AHEAD, columns);
         const float *row = row_of(b, depth.begin + k, columns, room);
@@ -107,10 +107,12 @@ static void pack_transposed_a(const mt_matrix *a, range depth, range rows, float
     enum { TOGETHER = 8 }; /* so many steps of a strip fill whole cache lines */
     for (int first = 0; first < depth.count; first += TOGETHER) {
         const int end = mt_min_int(first + TOGETHER, depth.count);
+        const ptrdiff_t ahead = end + TOGETHER <= depth.count ? TOGETHER * a->rows.x_step : 0;
         for (int at = 0; at < rows.count; at += STRIP) {
             const float *from = a->data + (depth.begin + first) * a->rows.x_step + rows.begin + at;
             float *to = strips + (size_t)at * (size_t)depth.count + (size_t)first * STRIP;
             for (int k = first; k < end; k++, from += a->rows.x_step, to += STRIP) {
+                __builtin_prefetch(from + ahead, 0, 2);
                 if (at + STRIP <= rows.count)
                     memcpy(to, from, STRIP * sizeof *to);
                 else
@@ -173,10 +175,10 @@ static void multiply_block(const mt_product *p, const block *b)
 
 static size_t panels_floats(const mt_product *p)
 {
-    const int columns = mt_min_int(p->columns, MOST_DEPTH);
+    const int columns = mt_min_int(p->columns, MOST_COLUMNS);
     const size_t whole =
         (size_t)parts_of(columns, PANEL) * panel_step(mt_min_int(p->depth, MOST_DEPTH));
-    const size_t most = BLOCK_FLOATS + MOST_DEPTH / PANEL * CACHE_LINE;
+    const size_t most = BLOCK_FLOATS + MOST_COLUMNS / PANEL * CACHE_LINE;
     return mt_round_up(whole < most ? whole : most, CACHE_LINE);
 }
 
@@ -214,7 +216,7 @@ static void multiply_share(const mt_cpu_call *call, size_t begin, size_t end, in
         j->by_rows ? (range){0, p->columns} : items_of(begin, end, PANEL, p->columns);
     const int depth = even_part(p->depth, MOST_DEPTH, CACHE_LINE);
     const int width = even_part(
-        columns.count, mt_min_int(BLOCK_FLOATS / depth / PANEL * PANEL, MOST_DEPTH), PANEL);
+        columns.count, mt_min_int(BLOCK_FLOATS / depth / PANEL * PANEL, MOST_COLUMNS), PANEL);
 
     block b = {.rows = rows,
                .panels = (float *)call->workspace + (size_t)thread * thread_floats(p)};

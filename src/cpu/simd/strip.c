@@ -4,37 +4,78 @@ typedef struct {
     _Alignas(64) float sums[STRIP][PANEL];
 } tile;
 
-/* `rows` is a constant, so the sums are registers. */
-MT_INLINE void multiply_rows(tile *t, const mt_strip *s, const float *b, int rows)
-{
-    vector low[STRIP], high[STRIP];
-#pragma GCC unroll 6
-    for (int row = 0; row < rows; row++)
-        low[row] = high[row] = (vector){0};
+/* Goes through the spans that are read next at the pace of the arithmetic: a core that asks for
+ * many lines at once stalls. */
+typedef struct {
+    const float *next[STRIP];
+    size_t pace[STRIP];
+} fetcher;
 
-    const float *end = b + (size_t)s->depth * PANEL;
-    for (size_t at = 0; b < end; b += PANEL, at += s->a_step) {
-        const vector b_low = load(b), b_high = load(b + WIDTH);
-#pragma GCC unroll 6
-        for (int row = 0; row < rows; row++) {
-            low[row] = multiply_add(s->a[row][at], b_low, low[row]);
-            high[row] = multiply_add(s->a[row][at], b_high, high[row]);
-        }
+enum { STRETCH = 16 }; /* steps between fetches */
+
+static fetcher fetcher_for(const mt_strip *s)
+{
+    const int fetches = mt_max_int(parts_of(s->columns, PANEL) * (s->depth / STRETCH), 1);
+    fetcher f;
+    for (int i = 0; i < STRIP; i++) {
+        f.next[i] = s->soon[i].length ? s->soon[i].start : s->b;
+        f.pace[i] = (size_t)mt_min_int(parts_of(s->soon[i].length, fetches), CACHE_LINE);
     }
+    return f;
+}
+
+/* `rows` is a constant, so the sums are registers. */
+MT_INLINE void multiply_step(vector sums[STRIP][2], const float *const a[STRIP], size_t at,
+                             const float *b, int rows)
+{
+    const vector low = load(b), high = load(b + WIDTH);
 #pragma GCC unroll 6
     for (int row = 0; row < rows; row++) {
-        store(t->sums[row], low[row]);
-        store(t->sums[row] + WIDTH, high[row]);
+        sums[row][0] = multiply_add(a[row][at], low, sums[row][0]);
+        sums[row][1] = multiply_add(a[row][at], high, sums[row][1]);
     }
 }
 
-/* Inlined or unrolled, the loop loses registers and half its speed. */
-__attribute__((noinline)) static void multiply_tile(tile *t, const mt_strip *s, const float *b)
+MT_INLINE void multiply_rows(tile *t, const mt_strip *s, const float *b, fetcher *restrict f,
+                             int rows)
+{
+    vector sums[STRIP][2];
+    const float *a[STRIP];
+#pragma GCC unroll 6
+    for (int row = 0; row < rows; row++) {
+        sums[row][0] = sums[row][1] = (vector){0};
+        a[row] = s->a[row];
+    }
+    const size_t step = s->a_step;
+    size_t at = 0;
+    for (int stretches = s->depth / STRETCH; stretches > 0; stretches--) {
+#pragma GCC unroll 6
+        for (int i = 0; i < STRIP; i++) {
+            __builtin_prefetch(f->next[i], 0, 2);
+            f->next[i] += f->pace[i];
+        }
+#pragma GCC unroll 4
+        for (int k = 0; k < STRETCH; k++, b += PANEL, at += step)
+            multiply_step(sums, a, at, b, rows);
+    }
+#pragma GCC unroll 1
+    for (int k = s->depth % STRETCH; k > 0; k--, b += PANEL, at += step)
+        multiply_step(sums, a, at, b, rows);
+#pragma GCC unroll 6
+    for (int row = 0; row < rows; row++) {
+        store(t->sums[row], sums[row][0]);
+        store(t->sums[row] + WIDTH, sums[row][1]);
+    }
+}
+
+/* Not inlined: the loop needs every register. */
+__attribute__((noinline)) static void multiply_tile(tile *t, const mt_strip *s, const float *b,
+                                                    fetcher *f)
 {
     if (s->rows > 4)
-        multiply_rows(t, s, b, STRIP);
+        multiply_rows(t, s, b, f, STRIP);
     else
-        multiply_rows(t, s, b, 4);
+        multiply_rows(t, s, b, f, 4);
 }
 
 MT_INLINE void finish_whole_tile(const tile *t, const mt_strip *s, int column)
@@ -64,35 +105,27 @@ static void finish_cut_tile(const tile *t, const mt_strip *s, int column)
         }
 }
 
-/* A few lines before each tile, as the core stalls once it has too many on their way. */
-MT_INLINE void fetch_ahead(const mt_strip *s, int column, int begin, int end)
+MT_INLINE void fetch_results(const mt_strip *s, int column)
 {
     for (int row = 0; row < s->rows; row++)
         for (int at = 0; at < PANEL && (at == 0 || column + at < s->columns); at += CACHE_LINE) {
             __builtin_prefetch(s->c[row] + column + at);
             if (s->addend[row]) __builtin_prefetch(s->addend[row] + column + at);
         }
-    for (int i = 0; i < STRIP; i++)
-        for (int at = begin; at < mt_min_int(end, s->soon[i].length); at += CACHE_LINE)
-            __builtin_prefetch(s->soon[i].start + at, 0, 2);
 }
 
 void mt_strip_multiply(const mt_strip *strip)
 {
-    int longest = 0;
-    for (int i = 0; i < STRIP; i++)
-        longest = mt_max_int(longest, strip->soon[i].length);
-    const int panels = parts_of(strip->columns, PANEL);
-    const int share = parts_of(longest, panels * CACHE_LINE) * CACHE_LINE;
-    for (int panel = 0; panel < panels; panel++) {
-        const float *b = strip->b + (size_t)panel * strip->panel_step;
-        fetch_ahead(strip, panel * PANEL, panel * share, (panel + 1) * share);
+    fetcher f = fetcher_for(strip);
+    const float *b = strip->b;
+    for (int column = 0; column < strip->columns; column += PANEL, b += strip->panel_step) {
         tile t;
-        multiply_tile(&t, strip, b);
-        if ((panel + 1) * PANEL <= strip->columns)
-            finish_whole_tile(&t, strip, panel * PANEL);
+        fetch_results(strip, column);
+        multiply_tile(&t, strip, b, &f);
+        if (column + PANEL <= strip->columns)
+            finish_whole_tile(&t, strip, column);
         else
-            finish_cut_tile(&t, strip, panel * PANEL);
+            finish_cut_tile(&t, strip, column);
     }
 }
 

@@ -47,7 +47,7 @@ static job job_of(const mt_op *op)
 
 bool mt_winograd_suits(const mt_op *op)
 {
-    const mt_tensor filter = op->kind == MT_OP_CONV ? op->in[MT_CONV_FILTER] : op->conv.filter;
+    const mt_tensor filter = mt_conv_operands_of(op).filter;
     if (filter.h != TAPS || filter.w != TAPS || op->conv.stride != 1 || op->conv.pad != 1 ||
         filter.n % CHANNEL_UNIT != 0 || filter.c % CHANNEL_UNIT != 0)
         return false;
@@ -108,6 +108,18 @@ MT_INLINE square points_at(planes p, int row, int column)
     return (square){cell(p, 0, row, column), SIDE * p.point_step, p.point_step};
 }
 
+/* The same, and starts to fetch what lies two runs on in each plane: 36 streams are
+ * more than a processor follows by itself. */
+MT_INLINE square points_fetching(planes p, int row, int column)
+{
+    const square points = points_at(p, row, column);
+    const size_t ahead = 2 * (size_t)PANEL;
+    for (size_t point = 0; point < POINTS; point++)
+        for (size_t at = 0; at < PANEL; at += CACHE_LINE)
+            __builtin_prefetch(points.start + point * p.point_step + ahead + at, 0, 2);
+    return points;
+}
+
 typedef struct {
     size_t image;
     int y, x;
@@ -159,7 +171,7 @@ static void transform_inputs(const mt_cpu_call *call, size_t begin, size_t end, 
         const corner out = corner_of(j, tile), at = {out.image, out.y - 1, out.x - 1};
         for (int c = 0; c < j->in.c; c += PANEL) {
             fetch_tile(x, j->in, (corner){at.image, at.y, at.x + SIDE}, SIDE, c);
-            transform_square(inputs_to_points, points_at(j->inputs, (int)tile, c), SIDE,
+            transform_square(inputs_to_points, points_fetching(j->inputs, (int)tile, c), SIDE,
                              square_on(x, j->in, at, SIDE, c, room), SIDE);
         }
     }
@@ -177,7 +189,7 @@ static void transform_output_grads(const mt_cpu_call *call, size_t begin, size_t
         for (int c = 0; c < j->channels; c += PANEL) {
             const int channel = j->first_channel + c;
             fetch_tile(dy, j->out, (corner){at.image, at.y, at.x + TILE}, TILE, channel);
-            transform_square(outputs_to_points, points_at(j->outputs, (int)tile, c), SIDE,
+            transform_square(outputs_to_points, points_fetching(j->outputs, (int)tile, c), SIDE,
                              square_on(dy, j->out, at, TILE, channel, room), TILE);
         }
     }
@@ -200,8 +212,8 @@ static void transform_filters(const mt_cpu_call *call, size_t begin, size_t end,
                                       CHANNEL_UNIT);
             const size_t step = (size_t)CHANNEL_UNIT * PANEL;
             for (int c = 0; c < CHANNEL_UNIT; c++)
-                transform_square(taps_to_points, points_at(j->filters, (int)first + c, k), SIDE,
-                                 (square){taps[0][c], TAPS * step, step}, TAPS);
+                transform_square(taps_to_points, points_fetching(j->filters, (int)first + c, k),
+                                 SIDE, (square){taps[0][c], TAPS * step, step}, TAPS);
         }
 }
 
@@ -224,7 +236,7 @@ static void transform_reversed_filters(const mt_cpu_call *call, size_t begin, si
                     __builtin_prefetch(filter + ahead + tap * channels + at, 0, 2);
                     store(&taps[LAST - tap][at], load(filter + tap * channels + at));
                 }
-            transform_square(taps_to_points, points_at(j->filters, (int)k, c), SIDE,
+            transform_square(taps_to_points, points_fetching(j->filters, (int)k, c), SIDE,
                              (square){taps[0], (size_t)TAPS * PANEL, PANEL}, TAPS);
         }
 }
@@ -240,7 +252,7 @@ static void finish_filter_grads(const mt_cpu_call *call, size_t begin, size_t en
                      ((size_t)j->first_channel + k) * TAPS * TAPS * channels;
         for (int c = 0; c < j->in.c; c += PANEL)
             transform_square(points_to_taps, (square){row + c, TAPS * channels, channels}, TAPS,
-                             points_at(j->filters, (int)k, c), SIDE);
+                             points_fetching(j->filters, (int)k, c), SIDE);
     }
 }
 
@@ -263,7 +275,7 @@ static void finish_outputs(const mt_cpu_call *call, size_t begin, size_t end, in
             fetch_tile(out, map, next, TILE, channel);
             if (addend && addend != out) fetch_tile(addend, map, next, TILE, channel);
             transform_square(points_to_outputs, (square){sums[0][0], (size_t)TILE * PANEL, PANEL},
-                             TILE, points_at(j->outputs, (int)tile, c), SIDE);
+                             TILE, points_fetching(j->outputs, (int)tile, c), SIDE);
             for (int y = 0; y < down; y++)
                 for (int x = 0; x < across; x++)
                     for (int i = 0; i < PANEL; i += WIDTH) {
