@@ -31,11 +31,11 @@ def picture(seed: int) -> bytes:
     rng = np.random.default_rng(seed)
     frequency = np.hypot(np.fft.fftfreq(HEIGHT)[:, None], np.fft.rfftfreq(WIDTH)) + 1 / WIDTH
     spectrum = np.fft.rfft2(rng.standard_normal((4, HEIGHT, WIDTH)))
-    planes = np.fft.irfft2(spectrum / frequency ** np.array([1.1, 1.6, 1.6, 1.6])[:, None, None])
+    planes = np.fft.irfft2(spectrum / frequency ** np.array([1.3, 1.6, 1.6, 1.6])[:, None, None])
     planes /= planes.std(axis=(1, 2), keepdims=True)
     pixels = np.clip(115 + 50 * planes[0] + 20 * planes[1:], 0, 255).astype(np.uint8)
     file = io.BytesIO()
-    Image.fromarray(pixels.transpose(1, 2, 0)).save(file, "JPEG", quality=93, subsampling=0)
+    Image.fromarray(pixels.transpose(1, 2, 0)).save(file, "JPEG", quality=88, subsampling=0)
     return file.getvalue()
 
 

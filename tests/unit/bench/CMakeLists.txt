@@ -1,0 +1,3 @@
+add_executable(step_flops ${PROJECT_SOURCE_DIR}/bench/step_flops.c)
+target_link_libraries(step_flops PRIVATE mt_first_batch)
+set_target_properties(step_flops PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tools)
