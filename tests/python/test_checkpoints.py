@@ -199,10 +199,10 @@ def test_a_final_save_that_fails_is_an_error_and_the_earlier_one_resumes(mtrain,
 
 
 def read_until(process, part):
-    seen = ""
+    seen, deadline = "", time.monotonic() + 300
     while part not in seen:
         line = process.stderr.readline()
-        assert line, seen
+        assert line and time.monotonic() < deadline, seen
         seen += line
     return seen
 
@@ -270,9 +270,15 @@ def test_a_second_interrupt_during_the_save_leaves_the_earlier_checkpoint(mtrain
 def test_a_closed_terminal_saves_the_run(mtrain, tmp_path):
     ours, theirs = pty.openpty()
     name = os.ttyname(theirs)
-    # A session leader takes the first terminal that it opens as its own.
-    own_terminal = {"start_new_session": True, "preexec_fn": lambda: os.open(name, os.O_RDWR)}
-    with running(mtrain, tmp_path, stdout=theirs, stderr=theirs, **own_terminal) as process:
+
+    def take_terminal():
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)  # also under nohup
+        os.setsid()
+        os.open(name, os.O_RDWR)
+
+    with running(
+        mtrain, tmp_path, stdout=theirs, stderr=theirs, preexec_fn=take_terminal
+    ) as process:
         os.close(theirs)
         os.close(ours)
         assert process.wait(timeout=300) == 128 + signal.SIGHUP

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's are reserved */
 int rename(const char *from, const char *to)
 {
     while (strstr(to, "/last.safetensors") && access(to, F_OK) == 0)
