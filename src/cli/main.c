@@ -120,6 +120,7 @@ static int run(cli_session *session)
 {
     mt_error err, later;
     mt_status status = dispatch(session->argv + 1, session, &err);
+    cli_signals_release(&session->signals);
     cli_terminal_end_tasks(session->terminal);
     if (mt_ranks_own(session->ranks) == 0) {
         const mt_status written = write_output(&session->output, status == MT_OK ? &err : &later);
@@ -132,7 +133,6 @@ static int run(cli_session *session)
         if (session->advice.length)
             cli_terminal_message(session->terminal, CLI_NOTE, session->advice.data);
     }
-    cli_signals_release(&session->signals);
     mt_ranks_leave(session->ranks, status == MT_OK ? NULL : &err);
     /* After a device has failed, the driver's exit handlers may wait for it for ever. */
     if (status == MT_ERR_DEVICE || status == MT_ERR_STALLED) _exit(CLI_EXIT_FAILED);

@@ -48,7 +48,9 @@ static void append_shell_word(mt_text *out, const char *word)
 
 static void advise_resuming(cli_session *session)
 {
-    mt_text_printf(&session->advice, "To resume: ");
+    const bool by_launcher = session->ranks && !mt_ranks_launched();
+    mt_text_printf(&session->advice,
+                   "To resume%s: ", by_launcher ? ", with the same launcher" : "");
     for (char *const *word = session->argv; *word; word++) {
         if (strcmp(*word, "--resume") == 0 || strcmp(*word, "--overwrite") == 0) continue;
         append_shell_word(&session->advice, *word);

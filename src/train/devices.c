@@ -112,8 +112,21 @@ static void choose_cpus(mt_devices *devices, int count, int threads, const mt_lo
 static int cores_of_this_rank(const mt_ranks *ranks)
 {
     const int cores = mt_core_count();
-    const bool bound = cores < sysconf(_SC_NPROCESSORS_ONLN);
+    const bool bound = mt_ranks_binding_hint(ranks) && cores < sysconf(_SC_NPROCESSORS_ONLN);
     return bound ? cores : mt_max_int(cores / mt_ranks_on_this_host(ranks), 1);
+}
+
+/* A GPU needs a core for its worker and one for loading, and the rank one for its courier. */
+static void warn_of_binding(const mt_devices *devices, const mt_job *job, int threads)
+{
+    const char *hint = mt_ranks_binding_hint(job->ranks);
+    const int cores = mt_core_count();
+    const int wanted =
+        mt_devices_are_gpus(devices) ? 2 * devices->count + 1 : devices->count * threads;
+    if (hint && cores < wanted && cores < sysconf(_SC_NPROCESSORS_ONLN) &&
+        mt_ranks_own(job->ranks) == 0)
+        mt_warn(&job->log, "this rank may use %d core%s and has work for %d; %s", cores,
+                cores == 1 ? "" : "s", wanted, hint);
 }
 
 mt_status mt_devices_choose(mt_devices *devices, const mt_job *job, mt_config *config, int useful,
@@ -145,6 +158,7 @@ mt_status mt_devices_choose(mt_devices *devices, const mt_job *job, mt_config *c
         devices->options[i] = (mt_device_options){devices->options[i].index, train->threads,
                                                   train->tf32, (size_t)train->workspace_mb << 20};
 
+    warn_of_binding(devices, job, train->threads);
     const bool gpus = mt_devices_are_gpus(devices);
     const int spare_cores = cores - devices->count * (gpus ? 1 : train->threads);
     devices->loader_threads =

@@ -203,6 +203,7 @@ static mt_status write_profile(const mt_trainer *t, mt_error *err)
 /* What was handed to the saver is written however the workers end. */
 static mt_status run_workers(mt_trainer *t, mt_error *err)
 {
+    mt_activity_phase(NULL);
     const mt_status status = mt_team_run(t->session->devices.count, mt_worker_main, t, err);
     mt_activity_phase("save");
     mt_error later;
