@@ -6,10 +6,10 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # Debian's and Ubuntu's names. Of "a|b" either will do, and the first is installed.
 build_packages=(
     gcc g++ libc6-dev cmake ninja-build ca-certificates
-    libdnnl-dev libjpeg-dev libpng-dev libyajl-dev libexpat1-dev libssl-dev
+    libdnnl-dev libjpeg-dev libpng-dev zlib1g-dev libyajl-dev libexpat1-dev libssl-dev
     'libcurl4-openssl-dev|libcurl4-gnutls-dev'
 )
-test_packages=(libcmocka-dev python3-venv openssl)
+test_packages=(libcmocka-dev python3-venv openssl libopenmpi-dev openmpi-bin iproute2)
 venv=${XDG_CACHE_HOME:-$HOME/.cache}/mtrain/venv
 
 announce() {
@@ -69,6 +69,6 @@ install_test_tools() {
 # Takes a preset, then any further arguments for configuring it.
 build() {
     announce "Building the '$1' preset"
-    cmake --preset "$@" | sed -n '/^-- .*\(CUDA \|cuDNN\|oneDNN\)/p'
+    cmake --preset "$@" | sed -n '/^-- .*\(CUDA \|cuDNN\|oneDNN\|NCCL\|MPI\)/p'
     cmake --build --preset "$1"
 }
