@@ -4,6 +4,7 @@ The folder gets annotations/instances_train.json, and what the options ask for.
 """
 
 import argparse
+import functools
 import io
 import itertools
 import json
@@ -67,7 +68,7 @@ def random_objects(rng: random.Random, image_ids: list[int]) -> Iterator[Object]
     """Not in image order, and some images are crowded."""
     count = round(OBJECTS_PER_IMAGE * len(image_ids))
     owners = rng.choices(image_ids, [0.3 + rng.expovariate(1) for _ in image_ids], k=count)
-    boxes = [random_box(rng) for _ in range(min(count, 100_000))]
+    boxes = [random_box(rng) for _ in range(min(count, 40_000))]
     return zip(owners, random_classes(rng, count), itertools.cycle(boxes))
 
 
@@ -83,18 +84,23 @@ def image_texts(image_ids: list[int]) -> Iterator[str]:
         )
 
 
+@functools.cache
+def box_text(box: Box) -> str:
+    x, y, width, height = box
+    return f'"area": {0.6 * width * height},"bbox": [{x:.2f},{y:.2f},{width:.2f},{height:.2f}]'
+
+
 def object_texts(rng: random.Random, objects: Iterable[Object]) -> Iterator[str]:
     def polygon() -> str:
         points = 4 + int(rng.expovariate(1 / 21.5))
         return ",".join(str(rng.randrange(100 * HEIGHT) / 100) for _ in range(2 * points))
 
     polygons = itertools.cycle([polygon() for _ in range(4001)])
-    for index, (image_id, class_id, (x, y, width, height)) in enumerate(objects):
+    for index, (image_id, class_id, box) in enumerate(objects):
         scattered_id = 1 + index * 2654435761 % 2**31
         yield (
-            f'{{"segmentation": [[{next(polygons)}]],"area": {0.6 * width * height},'
+            f'{{"segmentation": [[{next(polygons)}]],{box_text(box)},'
             f'"iscrowd": {int(index % 100 == 99)},"image_id": {image_id},'
-            f'"bbox": [{x:.2f},{y:.2f},{width:.2f},{height:.2f}],'
             f'"category_id": {class_id},"id": {scattered_id}}}'
         )
 
@@ -126,7 +132,7 @@ def detection_texts(
 
 def write_lists(path: Path, lists: dict[str, Iterable[str]], ending: str) -> None:
     """Each key is the text before its list."""
-    with path.open("w") as file:
+    with path.open("w", buffering=1 << 20) as file:
         for opening, items in lists.items():
             file.write(opening + "[")
             file.writelines("," + item if index else item for index, item in enumerate(items))

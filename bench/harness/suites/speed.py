@@ -33,12 +33,11 @@ def prepare(bench: Bench) -> None:
 
 def peers(bench: Bench, work: Work, section: Section) -> Iterator[tuple[Entrant, Entrant]]:
     """Each mode, and the same on one device."""
-    kinds = [("torchvision", ranks) for ranks in tuning.layouts(bench)]
-    kinds += [("detectron2", True)]
+    layouts = {"torchvision": tuning.layouts(bench), "detectron2": [True]}
+    kinds = [(name, ranks) for name in layouts if name in bench.versions for ranks in layouts[name]]
+    wanted = [*layouts, "pycocotools"]
+    section.notes += [f"{name} is not installed." for name in wanted if name not in bench.versions]
     for library, ranks in kinds:
-        if library not in bench.versions:
-            section.notes.append(f"{library} is not installed.")
-            continue
         best = tuning.fastest(bench, library, work, ranks)
         mode = modes.peer(bench, library, work, best, ranks)
         section.notes.append(f"{mode.name} ran with {tuning.describe(bench, best)}.")
@@ -82,7 +81,10 @@ def share_of_peak(bench: Bench, work: Work, rate: float, section: Section) -> No
     counted = run([bench.program("step_flops"), modes.CONFIG, *settings]).report
     gflop = counted["flops_per_image"] / 1e9
     per_core = gflop * rate / bench.devices
-    section.findings |= {"GFLOP per image": gflop, "GFLOP/s per core, mtrain threads": per_core}
+    section.findings |= {
+        "nominal GFLOP per image": gflop,
+        "nominal GFLOP/s per core, mtrain threads": per_core,
+    }
     if peak := run([bench.program("peak")]).report.get(bench.precision):
         section.findings |= {
             "GFLOP/s of one core's peak": peak,
@@ -131,8 +133,6 @@ def at_size(bench: Bench, size: int, scaling: bool) -> Section:
     check_losses(bench, threads, others, section)
     rates = {row["mode"]: row["images_per_second"] for row in section.rows}
     section.charts["rate"] = charts.bars(f"Images/s: {what}", rates)
-    if "pycocotools" not in bench.versions:
-        section.notes.append("pycocotools is not installed, so the peers read plain JSON.")
     if not bench.gpus:
         try:
             share_of_peak(bench, work, statistics.median(threads.rates()), section)
