@@ -14,18 +14,17 @@
 typedef struct {
     mt_board *board;
     char joined_as[MT_THREAD_NAME_SIZE];
-    pthread_mutex_t lock; /* held to change `state`, and by other threads to read it */
+    pthread_mutex_t lock; /* held to change what follows, and by other threads to read it */
     mt_thread_state state;
-
-    /* For its thread alone. */
     double phase_began, wait_began;
-    mt_annotate_fn annotate;
+    const mt_board_listener *listener;
+    mt_annotate_fn annotate; /* for its thread alone */
 } board_entry;
 
 struct mt_board {
-    _Atomic(const mt_board_listener *) listener; /* used under an entry's lock */
     atomic_int last_place;
-    pthread_mutex_t lock; /* for joining, and for `failure` */
+    pthread_mutex_t lock; /* for joining, and for the next two */
+    const mt_board_listener *listener;
     mt_error failure;
     board_entry entries[1 + MT_BOARD_PLACES]; /* all here, so that joining cannot fail */
 };
@@ -48,9 +47,14 @@ void mt_board_free(mt_board *board)
     free(board);
 }
 
+static int place_of(const board_entry *entry)
+{
+    return (int)(entry - entry->board->entries);
+}
+
 int mt_board_own_place(void)
 {
-    return self ? (int)(self - self->board->entries) : MT_NO_PLACE;
+    return self ? place_of(self) : MT_NO_PLACE;
 }
 
 int mt_board_last_place(mt_board *board)
@@ -93,10 +97,37 @@ mt_status mt_board_check(mt_board *board, mt_error *err)
     return status;
 }
 
+/* Both under the entry's lock. */
+static void tell_of_wait(const board_entry *entry, double end)
+{
+    const mt_board_listener *listener = entry->listener;
+    if (listener && entry->state.waiting)
+        listener->ended(listener->context, place_of(entry), &entry->state, true, entry->wait_began,
+                        end);
+}
+
+static void tell_of_phase(const board_entry *entry, double end)
+{
+    const mt_board_listener *listener = entry->listener;
+    if (listener && entry->state.phase)
+        listener->ended(listener->context, place_of(entry), &entry->state, false,
+                        entry->phase_began, end);
+}
+
 void mt_board_listen(mt_board *board, const mt_board_listener *listener)
 {
+    pthread_mutex_lock(&board->lock);
     board->listener = listener;
-    (void)mt_board_progress(board); /* passes through every entry's lock */
+    for (int place = 1; place <= board->last_place; place++) {
+        board_entry *entry = &board->entries[place];
+        pthread_mutex_lock(&entry->lock);
+        const double now = mt_seconds();
+        tell_of_wait(entry, now);
+        tell_of_phase(entry, now);
+        entry->listener = listener;
+        pthread_mutex_unlock(&entry->lock);
+    }
+    pthread_mutex_unlock(&board->lock);
 }
 
 mt_board *mt_activity_board(void)
@@ -113,6 +144,7 @@ static board_entry *find_entry(mt_board *board, const char name[MT_THREAD_NAME_S
     if (board->last_place == MT_BOARD_PLACES) return NULL;
     board_entry *entry = &board->entries[board->last_place + 1];
     entry->board = board;
+    entry->listener = board->listener;
     memcpy(entry->joined_as, name, sizeof entry->joined_as);
     pthread_mutex_init(&entry->lock, NULL);
     board->last_place++;
@@ -160,14 +192,6 @@ void mt_activity_leave(void)
     self = NULL;
 }
 
-/* Under the entry's lock. */
-static void tell_listener(double begin, double end)
-{
-    const mt_board_listener *listener = self->board->listener;
-    if (listener)
-        listener->ended(listener->context, mt_board_own_place(), &self->state, begin, end);
-}
-
 static void annotate_phase(bool begins)
 {
     if (self->annotate && self->state.phase) self->annotate(begins ? self->state.phase : NULL);
@@ -180,12 +204,12 @@ void mt_activity_phase(const char *phase)
     annotate_phase(false);
     const double now = mt_seconds();
     pthread_mutex_lock(&self->lock);
-    if (self->state.phase) tell_listener(self->phase_began, now);
+    tell_of_phase(self, now);
+    self->phase_began = now;
     self->state.phase = phase;
     self->state.item[0] = '\0';
     self->state.progress++;
     pthread_mutex_unlock(&self->lock);
-    self->phase_began = now;
     annotate_phase(true);
 }
 
@@ -226,10 +250,10 @@ void mt_activity_advance(void)
 void mt_activity_wait_for(mt_wait_kind kind, const char *whom_format, ...)
 {
     if (!self) return;
-    if (self->state.waiting == MT_WAIT_NONE) self->wait_began = mt_seconds();
     va_list args;
     va_start(args, whom_format);
     pthread_mutex_lock(&self->lock);
+    if (self->state.waiting == MT_WAIT_NONE) self->wait_began = mt_seconds();
     self->state.waiting = kind;
     vsnprintf(self->state.whom, sizeof self->state.whom, whom_format, args);
     pthread_mutex_unlock(&self->lock);
@@ -240,7 +264,7 @@ void mt_activity_woken(void)
 {
     if (!self || self->state.waiting == MT_WAIT_NONE) return;
     pthread_mutex_lock(&self->lock);
-    tell_listener(self->wait_began, mt_seconds());
+    tell_of_wait(self, mt_seconds());
     self->state.waiting = MT_WAIT_NONE;
     self->state.whom[0] = '\0';
     pthread_mutex_unlock(&self->lock);

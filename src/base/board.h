@@ -42,13 +42,15 @@ void mt_board_fail(mt_board *board, const mt_error *err);
 /* That error, or MT_OK. */
 mt_status mt_board_check(mt_board *board, mt_error *err);
 
-/* Hears of each phase or wait as it ends, on its thread; `state->waiting` tells which it is. Times
- * are mt_seconds(). It must not call the board. */
+/* Hears of each phase or wait as it ends, of one thread's one at a time. Times are mt_seconds(). It
+ * must not call the board. */
 typedef struct {
-    void (*ended)(void *context, int place, const mt_thread_state *state, double begin, double end);
+    void (*ended)(void *context, int place, const mt_thread_state *state, bool is_wait,
+                  double begin, double end);
     void *context;
 } mt_board_listener;
-/* Borrows `listener` until it is replaced, by NULL say; on return the old one is out of use. */
+/* Borrows `listener` until it is replaced, by NULL say. The old one hears of what is under way as
+ * if that ended now, and is then out of use. */
 void mt_board_listen(mt_board *board, const mt_board_listener *listener);
 
 #endif

@@ -46,19 +46,19 @@ void mt_profile_add(mt_profile *p, const mt_label *label, mt_period period, doub
     pthread_mutex_unlock(&p->lock);
 }
 
-static void on_thread_span(void *profile, int place, const mt_thread_state *state, double begin,
-                           double end)
+static void on_thread_span(void *profile, int place, const mt_thread_state *state, bool is_wait,
+                           double begin, double end)
 {
     mt_profile *p = profile;
     const char *phase = state->phase ? state->phase : MT_NO_PHASE;
     mt_label label = {MT_ROW_PHASE, phase, phase, ""};
-    if (state->waiting) {
+    if (is_wait) {
         label = (mt_label){MT_ROW_WAIT, "wait", phase, ""};
         snprintf(label.detail, sizeof label.detail, "for %.*s", MT_DETAIL_SIZE - 5, state->whom);
     }
     if (end < p->began) return;
     if (begin < p->began) begin = p->began;
-    mt_profile_thread *thread = &p->threads[place]; /* only this thread uses it */
+    mt_profile_thread *thread = &p->threads[place];
     memcpy(thread->name, state->name, sizeof thread->name);
     mt_profile_add(p, &label, thread->period, 0,
                    (mt_span){place, MT_HOST_TRACK, begin, end - begin, NULL});
@@ -91,7 +91,6 @@ mt_status mt_profile_create(mt_board *board, mt_profile **out, mt_error *err)
 void mt_profile_finish(mt_profile *p)
 {
     if (!p->board) return;
-    mt_activity_phase(mt_activity_current_phase());
     mt_board_listen(p->board, NULL);
     p->board = NULL;
 }

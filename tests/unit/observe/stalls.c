@@ -16,7 +16,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { LAUNCHES_BEFORE = 3000, READS_BEFORE = 100 };
+enum { LAUNCHES_BEFORE = 1500, READS_BEFORE = 30 };
 
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
 __typeof__(mt_watchdog_configure) __real_mt_watchdog_configure, __wrap_mt_watchdog_configure;

@@ -188,6 +188,17 @@ static void a_long_run_of_many_shapes_stays_bounded_and_whole(void **state)
     assert_contains(report(r), " conv 201000.0 201000.000 ", "the trace has the first 200000 of");
 }
 
+static void what_is_under_way_at_the_end_is_kept(void **state)
+{
+    rig *r = *state;
+    mt_error err;
+    mt_activity_phase("unfinished");
+    mt_activity_wait("nobody");
+    mt_profile_detach(&r->device);
+    assert_ok(mt_profile_trace(r->profile, 0, "", &r->log, &err));
+    assert_contains(r->log.data, "\"unfinished\"", "\"for nobody\"");
+}
+
 static mt_status count_spans(void *count, mt_json_event *event, mt_error *err)
 {
     (void)err;
@@ -228,6 +239,7 @@ int main(void)
         profiled_test(tables_hold_the_steady_steps_alone),
         profiled_test(work_that_finds_no_events_is_owned_up_to),
         profiled_test(a_long_run_of_many_shapes_stays_bounded_and_whole),
+        profiled_test(what_is_under_way_at_the_end_is_kept),
         profiled_test(parts_join_into_one_trace),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
