@@ -1,12 +1,19 @@
-/* yajl does not check its allocations, so ours must. The linker sends realloc here. */
+/* yajl does not check its allocations, so ours must. The linker sends them here. */
 #include "base/json.h"
 #include "support/support.h"
 
 static int calls, failing_call;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
+void *__real_malloc(size_t size);
+void *__wrap_malloc(size_t size);
 void *__real_realloc(void *block, size_t size);
 void *__wrap_realloc(void *block, size_t size);
+
+void *__wrap_malloc(size_t size)
+{
+    return ++calls == failing_call ? NULL : __real_malloc(size);
+}
 
 void *__wrap_realloc(void *block, size_t size)
 {
