@@ -19,6 +19,8 @@
 
 enum { PATIENCE_SECONDS = 200 };
 typedef enum { SHARED, MPI, ALONE } launcher;
+/* Of the tests that run over both. */
+static launcher transport;
 
 static void need_mpi(void)
 {
@@ -136,37 +138,43 @@ static void assert_succeeds(launcher how, int count, const char *scene, int culp
     assert_int_equal(exit_status, 0);
 }
 
-static void calls_match_plain_loops(launcher how)
+static void calls_match_plain_loops(void **state)
 {
-    assert_succeeds(how, 3, "calls", 0);
+    (void)state;
+    assert_succeeds(transport, 3, "calls", 0);
 }
 
-static void calls_pass_two_gigabytes(launcher how)
+static void calls_pass_two_gigabytes(void **state)
 {
+    (void)state;
     if (!getenv("MTRAIN_LONG")) skip();
-    assert_succeeds(how, 2, "huge", 1);
+    assert_succeeds(transport, 2, "huge", 1);
 }
 
-static void progress_is_the_sum_of_the_others(launcher how)
+static void progress_is_the_sum_of_the_others(void **state)
 {
-    assert_succeeds(how, 3, "progress", 0);
+    (void)state;
+    assert_succeeds(transport, 3, "progress", 0);
 }
 
-static void an_abort_reaches_all_with_its_status(launcher how)
+static void an_abort_reaches_all_with_its_status(void **state)
 {
-    assert_int_equal(run_job(how, 3, "abort", 2), MT_ERR_IO);
+    (void)state;
+    assert_int_equal(run_job(transport, 3, "abort", 2), MT_ERR_IO);
     assert_all_ended(3, MT_NOBODY, MT_ERR_IO, "rank 2 (%s): the disk is full");
 }
 
-static void another_thread_can_abort_a_call(launcher how)
+static void another_thread_can_abort_a_call(void **state)
 {
-    assert_int_equal(run_job(how, 2, "abort aside", 1), MT_ERR_IO);
+    (void)state;
+    assert_int_equal(run_job(transport, 2, "abort aside", 1), MT_ERR_IO);
     assert_all_ended(2, MT_NOBODY, MT_ERR_IO, "rank 1 (%s): the disk is full");
 }
 
-static void a_finished_call_finishes_everywhere(launcher how)
+static void a_finished_call_finishes_everywhere(void **state)
 {
-    run_job(how, 3, "last word", 1);
+    (void)state;
+    run_job(transport, 3, "last word", 1);
     for (int rank = 0; rank < 3; rank++)
         assert_contains(read_note("rank-%d", rank).text, "status 0,");
 }
@@ -174,30 +182,34 @@ static void a_finished_call_finishes_everywhere(launcher how)
 #define SILENCE                                                                                    \
     " (%s) has given no sign of life for 0.5 s (ranks.timeout): it is dead, stopped or cut off"
 
-static void a_silent_rank_is_named(launcher how)
+static void a_silent_rank_is_named(void **state)
 {
-    assert_int_equal(run_job(how, 2, "stop", 1), MT_ERR_STALLED);
+    (void)state;
+    assert_int_equal(run_job(transport, 2, "stop", 1), MT_ERR_STALLED);
     assert_ended(0, MT_ERR_STALLED, true, "rank 1" SILENCE);
 }
 
-static void another_reports_for_a_silent_first_rank(launcher how)
+static void another_reports_for_a_silent_first_rank(void **state)
 {
-    assert_int_equal(run_job(how, 2, "stop", 0), MT_ERR_STALLED);
-    assert_ended(1, MT_ERR_STALLED, how == MPI, "rank 0" SILENCE);
-    if (how == SHARED)
+    (void)state;
+    assert_int_equal(run_job(transport, 2, "stop", 0), MT_ERR_STALLED);
+    assert_ended(1, MT_ERR_STALLED, transport == MPI, "rank 0" SILENCE);
+    if (transport == SHARED)
         assert_contains(read_note("supervisor", 0).text, "rank 0", "no sign of life");
 }
 
-static void leaving_early_is_an_error(launcher how)
+static void leaving_early_is_an_error(void **state)
 {
-    assert_int_equal(run_job(how, 3, "leave", 1), MT_ERR_STALLED);
+    (void)state;
+    assert_int_equal(run_job(transport, 3, "leave", 1), MT_ERR_STALLED);
     assert_all_ended(3, 1, MT_ERR_STALLED,
                      "rank 1 (%s) has left the job, and the others still need it");
 }
 
-static void sizes_must_agree(launcher how)
+static void sizes_must_agree(void **state)
 {
-    assert_int_equal(run_job(how, 3, "other size", 2), MT_ERR_INTERNAL);
+    (void)state;
+    assert_int_equal(run_job(transport, 3, "other size", 2), MT_ERR_INTERNAL);
     assert_all_ended(3, MT_NOBODY, MT_ERR_INTERNAL,
                      "the ranks are out of step: rank 0 (%s) sums 16 bytes of int64, but rank 2 "
                      "(%s) sums 24 bytes of int64");
@@ -345,26 +357,6 @@ static void a_stray_variable_is_an_error(void **state)
     assert_contains(read_note("rank-%d", 0).text, "MTRAIN_LAUNCHED_RANK is set");
 }
 
-#define FOR_BOTH_TRANSPORTS(X)                                                                     \
-    X(calls_match_plain_loops)                                                                     \
-    X(calls_pass_two_gigabytes)                                                                    \
-    X(progress_is_the_sum_of_the_others) X(an_abort_reaches_all_with_its_status)                   \
-        X(another_thread_can_abort_a_call) X(a_finished_call_finishes_everywhere)                  \
-            X(a_silent_rank_is_named) X(another_reports_for_a_silent_first_rank)                   \
-                X(leaving_early_is_an_error) X(sizes_must_agree)
-#define DEFINE_PAIR(test)                                                                          \
-    static void test##_in_memory(void **state)                                                     \
-    {                                                                                              \
-        (void)state, test(SHARED);                                                                 \
-    }                                                                                              \
-    static void test##_over_mpi(void **state)                                                      \
-    {                                                                                              \
-        (void)state, test(MPI);                                                                    \
-    }
-#define LIST_PAIR(test) scratch_test(test##_in_memory), scratch_test(test##_over_mpi),
-
-FOR_BOTH_TRANSPORTS(DEFINE_PAIR)
-
 static int supervise(int count, char **argv)
 {
     mt_error err;
@@ -380,18 +372,37 @@ int main(int argc, char **argv)
     if (argc == 4 && !mt_ranks_launched()) return supervise((int)strtol(argv[3], NULL, 10), argv);
     if (argc >= 3) return play_scene(argv[1], (int)strtol(argv[2], NULL, 10));
     setenv("TSAN_OPTIONS", "atexit_sleep_ms=0 halt_on_error=1", 1);
-    const struct CMUnitTest tests[] = {scratch_test(calls_work_alone_and_on_other_counts),
-                                       scratch_test(kinds_must_agree),
-                                       scratch_test(a_stop_reaches_those_who_wait),
-                                       scratch_test(a_dead_rank_is_named),
-                                       scratch_test(a_death_is_told_also_after_another_failure),
-                                       scratch_test(neither_work_nor_suspension_is_silence),
-                                       scratch_test(a_signal_to_the_group_arrives_once),
-                                       scratch_test(a_second_interrupt_ends_ranks_that_ignore_it),
-                                       scratch_test(ranks_die_with_their_supervisor),
-                                       scratch_test(only_a_job_of_several_tasks_needs_mpi),
-                                       scratch_test(tasks_never_become_separate_jobs),
-                                       scratch_test(a_stray_variable_is_an_error),
-                                       FOR_BOTH_TRANSPORTS(LIST_PAIR)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const struct CMUnitTest tests[] = {
+        scratch_test(calls_work_alone_and_on_other_counts),
+        scratch_test(kinds_must_agree),
+        scratch_test(a_stop_reaches_those_who_wait),
+        scratch_test(a_dead_rank_is_named),
+        scratch_test(a_death_is_told_also_after_another_failure),
+        scratch_test(neither_work_nor_suspension_is_silence),
+        scratch_test(a_signal_to_the_group_arrives_once),
+        scratch_test(a_second_interrupt_ends_ranks_that_ignore_it),
+        scratch_test(ranks_die_with_their_supervisor),
+        scratch_test(only_a_job_of_several_tasks_needs_mpi),
+        scratch_test(tasks_never_become_separate_jobs),
+        scratch_test(a_stray_variable_is_an_error),
+    };
+    const struct CMUnitTest over_both[] = {
+        scratch_test(calls_match_plain_loops),
+        scratch_test(calls_pass_two_gigabytes),
+        scratch_test(progress_is_the_sum_of_the_others),
+        scratch_test(an_abort_reaches_all_with_its_status),
+        scratch_test(another_thread_can_abort_a_call),
+        scratch_test(a_finished_call_finishes_everywhere),
+        scratch_test(a_silent_rank_is_named),
+        scratch_test(another_reports_for_a_silent_first_rank),
+        scratch_test(leaving_early_is_an_error),
+        scratch_test(sizes_must_agree),
+    };
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    for (transport = SHARED; transport <= MPI; transport++) {
+        print_message("Over %s:
+", transport == MPI ? "MPI" : "shared memory");
+        failures += cmocka_run_group_tests(over_both, NULL, NULL);
+    }
+    return failures;
 }
