@@ -400,8 +400,7 @@ int main(int argc, char **argv)
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     for (transport = SHARED; transport <= MPI; transport++) {
-        print_message("Over %s:
-", transport == MPI ? "MPI" : "shared memory");
+        print_message("Over %s:\n", transport == MPI ? "MPI" : "shared memory");
         failures += cmocka_run_group_tests(over_both, NULL, NULL);
     }
     return failures;
