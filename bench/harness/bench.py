@@ -22,8 +22,8 @@ PEERS = ROOT / "bench" / "peers"
 COCO_IMAGES = 118_000
 INSTALLED = ["torch", "torchvision", "safetensors", "pycocotools", "faster-coco-eval"]
 VERSIONS = """
-import importlib.metadata as m, json
-print(json.dumps({d.name.lower().replace("_", "-"): d.version for d in m.distributions()}))
+import importlib.metadata as m, json, sys
+print(json.dumps({name: d.version for name in sys.argv[1:] for d in m.distributions(name=name)}))
 """
 
 
@@ -96,8 +96,7 @@ class Bench:
     @cached_property
     def versions(self) -> dict[str, str]:
         """Of the peers that are installed."""
-        found = run([self.python, "-c", VERSIONS]).report
-        return {name: found[name] for name in [*INSTALLED, "detectron2"] if name in found}
+        return dict(run([self.python, "-c", VERSIONS, *INSTALLED, "detectron2"]).report)
 
     def peer_command(self, script: str, *arguments: object) -> Command:
         return [self.python, PEERS / f"{script}.py", *map(str, arguments)]

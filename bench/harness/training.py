@@ -158,6 +158,7 @@ class Contest:
             if run:
                 run.resume()
             else:
+                self._make_room()
                 run = Run(entrant.mode, self.bench.scratch)
                 run.advance(options.warmup, 0, self._make_room)
             entrant.turns.append(run.advance(1, options.turn, self._make_room))

@@ -119,10 +119,12 @@ def test_entrants_take_turns_and_are_not_charged_for_the_others(tmp_path, monkey
     a, b = entrant("a", tmp_path), entrant("b", tmp_path)
     began = time.monotonic()
     with training.Contest(fake_bench(tmp_path)) as contest:
-        contest.rounds([a, b], 4)
+        contest.rounds([a, b], 2)
         (pid,) = starts(tmp_path, "a")
         wait_until(lambda: state(pid) == "T")
-    elapsed = time.monotonic() - began
+        time.sleep(0.3)
+        contest.rounds([a, b], 2)
+    elapsed = time.monotonic() - began - 0.3
     assert state(pid) == ""
     order = sorted((turn[-1]["ended"], each.label) for each in (a, b) for turn in each.turns)
     assert "".join(label for _, label in order) == "abbaabba"
