@@ -4,12 +4,18 @@
 
 #include "kernels/kernels.h"
 
-/* `grid` and `block` convert to dim3 and are never empty. Shared memory is static. Put a kernel
- * with several template arguments in parentheses. */
-#ifndef MT_LAUNCH
-#define MT_LAUNCH(kernel, grid, block, stream, ...)                                                \
+#ifndef MT_START_KERNEL
+#define MT_START_KERNEL(kernel, grid, block, stream, ...)                                          \
     kernel<<<(grid), (block), 0, (stream)>>>(__VA_ARGS__)
 #endif
+
+/* `grid` and `block` convert to dim3 and are never empty. Shared memory is static. Put a kernel
+ * with several template arguments in parentheses. Once a call of an op has failed, its later
+ * kernels do not start: they would take stale memory for counts and indices. */
+#define MT_LAUNCH(...)                                                                             \
+    do {                                                                                           \
+        if (cudaPeekAtLastError() == cudaSuccess) MT_START_KERNEL(__VA_ARGS__);                    \
+    } while (0)
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffffU;

@@ -150,7 +150,7 @@ void launch_planted(const char *name, int *data, bool bug, dim3 grid, dim3 block
                     cudaStream_t stream)
 {
 #define TRY(kernel)                                                                                \
-    if (strcmp(name, #kernel) == 0) return MT_LAUNCH(kernel, grid, block, stream, data, bug)
+    if (strcmp(name, #kernel) == 0) return MT_START_KERNEL(kernel, grid, block, stream, data, bug)
     TRY(read_after_write);
     TRY(write_after_reads);
     TRY(lanes);

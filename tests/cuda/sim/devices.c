@@ -53,6 +53,11 @@ cudaError_t cudaGetLastError(void)
     return status;
 }
 
+cudaError_t cudaPeekAtLastError(void)
+{
+    return last_error;
+}
+
 const char *cudaGetErrorString(cudaError_t error)
 {
     switch (error) {

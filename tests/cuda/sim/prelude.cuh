@@ -42,7 +42,7 @@ SIM_REDIRECT(__ubsan_handle_type_mismatch_v1_abort, bad_pointer)
 #define blockDim (sim_coordinates(SIM_BLOCK_SIZE))
 #define gridDim (sim_coordinates(SIM_GRID_SIZE))
 
-#define MT_LAUNCH(kernel, grid, block, stream, ...)                                                \
+#define MT_START_KERNEL(kernel, grid, block, stream, ...)                                          \
     sim::launch(                                                                                   \
         #kernel, (grid), (block), (stream),                                                        \
         [=](const auto &...sim_arguments) { kernel(sim_arguments...); }, __VA_ARGS__)
