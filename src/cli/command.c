@@ -14,7 +14,7 @@ const cli_option cli_job_options[] = {
 
 const cli_option cli_ranks_options[] = {
     {"--ranks", "N", CLI_COUNT, CLI_FIELD(ranks),
-     .help = "run as N processes, which divide --gpus or have --cpus each", .most = 256},
+     .help = "run N processes, dividing --gpus or each with --cpus", .most = 256},
     {0},
 };
 

@@ -84,7 +84,7 @@ static mt_status run(const cli_arguments *arguments, cli_session *session, mt_er
     const mt_status status = mt_train(&train, &metrics, err);
     if (outcome.replayable && (status == MT_OK || status == MT_ERR_NUMERIC))
         advise_replaying(session, outcome.folder, &session->advice);
-    else if (status == MT_STOPPED || (status != MT_OK && outcome.resumable))
+    else if (status != MT_OK && (outcome.resumable || (status == MT_STOPPED && arguments->resume)))
         advise_resuming(session);
     if (status != MT_OK) return status;
 

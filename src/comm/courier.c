@@ -58,6 +58,23 @@ static mt_status watch_groups(mt_courier *courier, mt_error *err)
     }
 }
 
+static mt_status abort_group(void *courier, size_t lane, int thread, mt_error *err)
+{
+    (void)thread, (void)err;
+    const mt_relay *relay = ((const mt_courier *)courier)->relay;
+    relay->collectives->abort(relay->lanes[lane].group);
+    return MT_OK;
+}
+
+/* All at once: one abort may wait for work of its device that another lane holds up. */
+static void abort_groups(mt_courier *courier)
+{
+    const int lanes = courier->relay->buckets->owners;
+    mt_error ignored;
+    if (mt_parallel_for((size_t)lanes, lanes, abort_group, courier, &ignored) != MT_OK)
+        mt_parallel_for((size_t)lanes, 1, abort_group, courier, &ignored);
+}
+
 static void *courier_main(void *argument)
 {
     mt_courier *courier = argument;
@@ -66,8 +83,7 @@ static void *courier_main(void *argument)
     mt_activity_join(courier->board, "courier");
     if ((relay->collectives ? watch_groups : carry_all)(courier, &err) != MT_OK) {
         mt_team_fail(courier->team, &err);
-        for (int lane = 0; relay->collectives && lane < relay->buckets->owners; lane++)
-            relay->collectives->abort(relay->lanes[lane].group);
+        if (relay->collectives) abort_groups(courier);
     }
     mt_activity_leave();
     return NULL;

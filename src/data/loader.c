@@ -62,6 +62,12 @@ struct mt_loader {
     bool closing;
 };
 
+/* Of its threads. */
+static const char *title(const mt_loader *loader)
+{
+    return loader->options.training ? "loader" : "eval loader";
+}
+
 /* Where a consumer's batch stands among those of all consumers: the micro-batch's number since
  * training began, or the image to evaluate. */
 static int64_t batch_number(const mt_loader *loader, const ring *queue, int64_t batch)
@@ -208,7 +214,7 @@ static void *run_filler(void *argument)
 {
     filler *self = argument;
     mt_loader *loader = self->loader;
-    mt_activity_join(loader->board, "loader %d", self->number);
+    mt_activity_join(loader->board, "%s %d", title(loader), self->number);
     pthread_mutex_lock(&loader->lock);
     while (!loader->closing) {
         ring *queue = neediest_ring(loader);
@@ -234,7 +240,7 @@ static mt_status wait_for_image(mt_loader *loader, ring *queue, const slot *from
     const mt_loader_options *options = &loader->options;
     const uint32_t image = from->images[index];
     mt_status status = MT_OK;
-    mt_activity_wait("loader %d, which has %s", from->fillers[index],
+    mt_activity_wait("%s %d, which has %s", title(loader), from->fillers[index],
                      mt_store_file_name(options->store, image));
     while (status == MT_OK && from->fillers[index] != NOBODY && from->images[index] == image) {
         const struct timespec deadline = mt_deadline(poll_seconds);
@@ -432,7 +438,7 @@ void mt_loader_close(mt_loader *loader)
     pthread_cond_broadcast(&loader->has_room);
     pthread_mutex_unlock(&loader->lock);
     for (int i = 0; i < loader->started; i++) {
-        mt_activity_wait("loader %d to end", i);
+        mt_activity_wait("%s %d to end", title(loader), i);
         pthread_join(loader->fillers[i].thread, NULL);
         mt_activity_woken();
         mt_workspace_free(&loader->fillers[i].workspace);

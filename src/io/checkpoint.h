@@ -50,6 +50,7 @@ typedef struct {
 
     /* A file holds these only when they are not zero. */
     size_t image_count, object_count; /* of the training split, to say how other data differs */
+    uint64_t validation;              /* the fingerprint of the split behind `ap` or `patience` */
     mt_patience patience;
     int64_t nonfinite_steps;
     uint32_t *skipped_images; /* indices into the training split */

@@ -67,6 +67,7 @@ mt_status mt_checkpoint_describe(const mt_checkpoint_info *info, mt_text *metada
 
     add_unless_zero(metadata, "mtrain.images", info->image_count);
     add_unless_zero(metadata, "mtrain.objects", info->object_count);
+    add_unless_zero(metadata, "mtrain.validation", info->validation);
     if (info->patience.evaluations)
         add_number(metadata, "mtrain.patience_best", info->patience.best);
     add_unless_zero(metadata, "mtrain.evaluations", (uint64_t)info->patience.evaluations);
@@ -217,6 +218,8 @@ static mt_status read_optional(const mt_safetensors *file, mt_checkpoint_info *i
     MT_TRY(read_optional_count(file, "mtrain.evaluations", &evaluations, err));
     MT_TRY(read_optional_count(file, "mtrain.without_gain", &without_gain, err));
     MT_TRY(read_optional_count(file, "mtrain.nonfinite_steps", &nonfinite_steps, err));
+    if (mt_safetensors_metadata(file, "mtrain.validation"))
+        MT_TRY(read_count(file, "mtrain.validation", UINT64_MAX, &info->validation, err));
     info->image_count = images;
     info->object_count = objects;
     info->patience.evaluations = (int64_t)evaluations;

@@ -20,20 +20,25 @@ static void report_progress(const mt_trainer *t)
                     detail);
 }
 
-mt_status mt_journal_begin(mt_trainer *t, mt_error *err)
+static mt_status begin_folder(mt_trainer *t, bool *evaluated, mt_error *err)
 {
-    t->started = t->step_started = mt_seconds();
-    if (!t->session->leader) return MT_OK;
-    bool evaluated = false;
     mt_text config = {0};
     mt_config_write(&t->session->config, MT_CONFIG_ALL, &config);
     const mt_status status =
-        mt_run_folder_begin(&t->folder, &config, t->state.step, &evaluated, err);
+        mt_run_folder_begin(&t->folder, &config, t->state.step, evaluated, err);
     mt_text_free(&config);
-    t->logged_evaluation_step = evaluated ? t->state.step : -1;
-    t->step_started = mt_seconds();
-    report_progress(t);
     return status;
+}
+
+mt_status mt_journal_begin(mt_trainer *t, mt_error *err)
+{
+    bool evaluated = false;
+    if (t->session->leader) MT_TRY(begin_folder(t, &evaluated, err));
+    MT_TRY(mt_ranks_copy(t->session->ranks, 0, MT_ALL_RANKS, &evaluated, sizeof evaluated, err));
+    t->logged_evaluation_step = evaluated ? t->state.step : -1;
+    t->started = t->step_started = mt_seconds();
+    report_progress(t);
+    return MT_OK;
 }
 
 static void add_field(mt_text *line, const char *name, double value)

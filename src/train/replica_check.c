@@ -70,6 +70,7 @@ static mt_status compare(void *trainer, mt_error *err)
                      session->workers[usual].name);
     mt_text_free(&odd);
     memset(t->weight_hashes, 0, (size_t)workers * sizeof *t->weight_hashes);
+    t->checked_step = t->state.step;
     t->step_started = mt_seconds();
     return count ? MT_ERR_DEVICE : MT_OK;
 }
@@ -77,7 +78,9 @@ static mt_status compare(void *trainer, mt_error *err)
 mt_status mt_worker_check_replicas(mt_worker *w, mt_error *err)
 {
     mt_trainer *t = w->trainer;
-    if (t->session->devices.total == 1) return MT_OK;
+    if (t->session->devices.total == 1 || t->checked_step == t->state.step ||
+        t->session->config.train.replica_check.unit == MT_SPAN_NEVER)
+        return MT_OK;
     mt_activity_phase("check replicas");
     uint64_t *piece = mt_alloc(PIECE_WORDS, sizeof *piece, err);
     if (!piece) return MT_ERR_MEMORY;

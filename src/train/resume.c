@@ -208,10 +208,10 @@ mt_status mt_resume_check_run(const mt_resume *resume, const mt_config *config,
     return status;
 }
 
-mt_status mt_resume_best(const mt_run_folder *folder, const mt_log *log, double *metric,
+mt_status mt_resume_best(const mt_run_folder *folder, const mt_log *log, mt_best_score *score,
                          mt_error *err)
 {
-    *metric = NAN;
+    *score = (mt_best_score){NAN, 0};
     if (!mt_is_file(folder->best)) return MT_OK;
     mt_resume best = {0};
     MT_TRY(open_unless_damaged(folder->best, &best.file, err));
@@ -220,7 +220,7 @@ mt_status mt_resume_best(const mt_run_folder *folder, const mt_log *log, double 
         return set_aside(folder, folder->best, log, err);
     }
     const mt_status status = mt_checkpoint_read_info(best.file, &best.info, err);
-    if (status == MT_OK) *metric = best.info.ap;
+    if (status == MT_OK) *score = (mt_best_score){best.info.ap, best.info.validation};
     mt_resume_close(&best);
     return status;
 }

@@ -27,8 +27,13 @@ mt_status mt_resume_check_run(const mt_resume *resume, const mt_config *config,
                               const mt_store *store, uint64_t fingerprint, int64_t steps,
                               const mt_log *log, mt_error *err);
 
-/* The metric of the folder's best weights; NaN if there are none, or they are damaged. */
-mt_status mt_resume_best(const mt_run_folder *folder, const mt_log *log, double *metric,
+typedef struct {
+    double metric;
+    uint64_t validation; /* as in mt_checkpoint_info */
+} mt_best_score;
+
+/* Of the folder's best weights. The metric is NaN if there are none, or they are damaged. */
+mt_status mt_resume_best(const mt_run_folder *folder, const mt_log *log, mt_best_score *score,
                          mt_error *err);
 
 /* Reads the 1-bit wire's residuals of `step`. `found` is false, and `residuals` untouched, if they

@@ -73,6 +73,8 @@ static mt_status submit(const mt_trainer *t, mt_error *err)
         info.skipped_images = t->skips.images;
         info.skipped_image_count = t->skips.count;
     }
+    if (t->saving == MT_SAVE_BEST || info.patience.evaluations)
+        info.validation = t->val_fingerprint;
     /* A step that was skipped has been counted. */
     if (t->saving == MT_SAVE_FAILED && t->ending.status != MT_ERR_NUMERIC) info.step--;
     mt_status status = mt_text_check(&config, err);

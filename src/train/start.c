@@ -9,6 +9,21 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+/* A score on other validation data is nothing to compare with. */
+static bool is_comparable(const mt_trainer *t, uint64_t validation, const char *consequence)
+{
+    if (!validation || !t->val_store || validation == t->val_fingerprint) return true;
+    mt_warn(t->session->log, "the validation data has changed, so %s", consequence);
+    return false;
+}
+
+static void take_best(mt_trainer *t, mt_best_score best)
+{
+    const bool comparable =
+        is_comparable(t, best.validation, "the next evaluation replaces the best weights");
+    t->state.best = comparable ? best.metric : NAN;
+}
+
 /* A run that ended before its first checkpoint may have left best weights. They stay the best until
  * beaten, if they are this run's. */
 static mt_status keep_earlier_best(mt_trainer *t, mt_error *err)
@@ -19,7 +34,7 @@ static mt_status keep_earlier_best(mt_trainer *t, mt_error *err)
     if (status == MT_OK)
         status = mt_resume_check_run(&best, &session->config, t->train_store, t->fingerprint,
                                      t->schedule.steps, session->log, err);
-    t->state.best = best.info.ap;
+    if (status == MT_OK) take_best(t, (mt_best_score){best.info.ap, best.info.validation});
     t->folder.keep_best = true;
     mt_resume_close(&best);
     return status;
@@ -51,10 +66,15 @@ static mt_status read_checkpoint(mt_trainer *t, const mt_resume *resume, mt_erro
     MT_TRY(mt_resume_check_run(resume, &session->config, t->train_store, t->fingerprint,
                                t->schedule.steps, session->log, err));
     MT_TRY(mt_checkpoint_read(resume->file, &session->model.params, &session->start, err));
-    t->state =
-        (mt_run_state){info->step, info->loss_scale, info->nonfinite_steps,
-                       session->config.eval.patience ? info->patience : (mt_patience){0}, NAN};
-    MT_TRY(mt_resume_best(&t->folder, session->log, &t->state.best, err));
+    t->state = (mt_run_state){.step = info->step,
+                              .loss_scale = info->loss_scale,
+                              .nonfinite_steps = info->nonfinite_steps};
+    if (session->config.eval.patience &&
+        is_comparable(t, info->validation, "eval.patience counts from the next evaluation"))
+        t->state.patience = info->patience;
+    mt_best_score best;
+    MT_TRY(mt_resume_best(&t->folder, session->log, &best, err));
+    take_best(t, best);
     mt_info(session->log, "weights  %s, resuming after step %" PRId64,
             mt_safetensors_path(resume->file), info->step);
     return MT_OK;
@@ -114,5 +134,6 @@ mt_status mt_start_run(mt_trainer *t, const mt_resume *resume, mt_error *err)
     MT_TRY(share_skipped_images(t, &resume->info, err));
     t->next_patience = t->state.patience;
     t->first_step = t->saved_step = t->state.step;
+    t->finished = t->state.step == t->schedule.steps;
     return mt_has_residuals(t) ? share_residuals(t, err) : MT_OK;
 }

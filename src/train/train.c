@@ -120,6 +120,7 @@ static mt_status read_data(mt_trainer *t, mt_error *err)
                 "%s has no validation split, so nothing is evaluated (data.val_split)", data->path);
         return MT_OK;
     }
+    t->val_fingerprint = mt_store_fingerprint(t->val_store);
     mt_session_describe_split(session, "val", t->val_store);
     return mt_validation_create(&t->validation, session, t->val_store, t->train_store->classes,
                                 t->train_store->class_count, err);
@@ -233,6 +234,14 @@ static mt_status conclude(const mt_trainer *t, mt_error *err)
     return status;
 }
 
+/* The loader thread that a step was given up for may never end. */
+static void limit_closing(const mt_error *ending)
+{
+    mt_error stall = *ending;
+    stall.status = MT_ERR_STALLED;
+    mt_board_fail(mt_activity_board(), &stall);
+}
+
 static void tell_outcome(const mt_trainer *t, mt_train_outcome *outcome)
 {
     *outcome =
@@ -255,6 +264,7 @@ mt_status mt_train(const mt_train_options *options, mt_metrics *metrics, mt_erro
         status = conclude(&t, err);
     else
         mt_job_fail(&options->job, NULL, err);
+    if (t.abandoned) limit_closing(err);
     if (status == MT_OK) {
         *metrics = t.validation.metrics;
         t.validation.metrics = (mt_metrics){0};

@@ -36,6 +36,7 @@ typedef struct {
     mt_work work;
     double data_seconds, reduce_seconds;
     int32_t fault;
+    bool abandoned; /* it stopped waiting for images, as the run was asked to stop */
 } mt_worker_report;
 
 /* Counts of the ranks that ask. */
@@ -72,7 +73,7 @@ struct mt_trainer {
     const mt_train_options *options;
     mt_session *session;
     mt_store *train_store, *val_store;
-    uint64_t fingerprint; /* of train_store */
+    uint64_t fingerprint, val_fingerprint;
     mt_schedule schedule;
     mt_run_folder folder; /* open only in the leader, like the saver */
     mt_saver *saver;
@@ -89,10 +90,11 @@ struct mt_trainer {
     mt_run_state state;
     mt_skips skips;
     mt_patience next_patience; /* after this step's evaluation */
-    int64_t saved_step, logged_evaluation_step;
+    int64_t saved_step, checked_step, logged_evaluation_step;
     bool resuming;     /* from a checkpoint */
     bool skipping;     /* this step's update */
     bool overflowed;   /* and for that reason the loss scale falls */
+    bool abandoned;    /* this step, by some worker */
     bool save_asked;   /* after this step */
     bool keep_failure; /* the state before this step, for a replay */
     bool failure_kept; /* by this process */
@@ -105,7 +107,9 @@ struct mt_trainer {
     float *residuals;        /* this rank's */
     uint64_t *weight_hashes; /* per worker of the job */
 
-    mt_pace *paces;     /* likewise */
+    _Atomic double stop_noticed; /* by any worker that waits for images; or 0 */
+
+    mt_pace *paces;     /* per worker of the job */
     int64_t first_step; /* of this process */
     double started, step_started, stepping_seconds;
     double recent_loss, recent_seconds; /* smoothed, for the progress line */
@@ -124,7 +128,7 @@ mt_status mt_worker_main(mt_team *team, int member, void *trainer, mt_error *err
 
 /* saving.c and replica_check.c. For every worker of the job at once. */
 mt_status mt_worker_save(mt_worker *w, mt_save_kind kind, mt_error *err);
-/* Fails unless all devices hold the same weights. */
+/* Fails unless all devices hold the same weights. It looks once a step at most. */
 mt_status mt_worker_check_replicas(mt_worker *w, mt_error *err);
 
 /* saving.c. The residuals of the 1-bit wire are kept only for the same deal of micro-batches. */

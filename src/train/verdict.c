@@ -129,6 +129,9 @@ mt_status mt_judge_step(void *trainer, mt_error *err)
     t->keep_failure = false;
     if (t->report.requests->settle_skips)
         MT_TRY(mt_skips_settle(&t->skips, t->session, &t->ending, err));
+    for (int worker = 0; worker < t->session->devices.total; worker++)
+        t->abandoned |= t->report.workers[worker].abandoned;
+    if (t->abandoned) mt_error_set(&t->ending, MT_STOPPED, "stopped");
     if (t->ending.status == MT_OK) judge_numbers(t);
     if (t->ending.status == MT_OK) MT_TRY(take_step(t, err));
     memset(t->report.requests, 0, t->report.shared_words * sizeof(int64_t));

@@ -68,6 +68,17 @@ static mt_status open_worker(mt_worker *w, mt_error *err)
     return has_lane(w) ? join_relay(w, err) : MT_OK;
 }
 
+/* A request to stop lets the step finish, but not wait long for a read that may never end. */
+static mt_status check_wait_for_images(void *trainer, mt_error *err)
+{
+    const double patience = 5;
+    mt_trainer *t = trainer;
+    MT_TRY(mt_session_check(t->session, err));
+    if (!mt_stop_asked(t->session->stop)) return MT_OK;
+    if (t->stop_noticed == 0) t->stop_noticed = mt_seconds();
+    return mt_seconds() < t->stop_noticed + patience ? MT_OK : mt_fail(err, MT_STOPPED, "stopped");
+}
+
 static mt_status begin(void *trainer, mt_error *err)
 {
     mt_trainer *t = trainer;
@@ -86,6 +97,8 @@ static mt_status begin(void *trainer, mt_error *err)
     t->most_held = mt_min_int((session->model.options.passes + workers - 1) / workers, 8);
     mt_loader_options loading = mt_session_loader(session, t->train_store, true, 2 * t->most_held);
     loading.first_step = t->state.step;
+    loading.check = check_wait_for_images;
+    loading.check_context = t;
     MT_TRY(mt_loader_open(&loading, &t->loader, err));
     *t->report.controls = mt_step_controls_for((float)t->state.loss_scale.scale);
     return mt_journal_begin(t, err);
@@ -105,7 +118,10 @@ static mt_status next_batch(mt_worker *w, const mt_batch **batch, mt_error *err)
         release_batches(w);
     }
     const double start = mt_seconds();
-    MT_TRY(mt_loader_next(w->trainer->loader, w->member, batch, err));
+    const mt_status status = mt_loader_next(w->trainer->loader, w->member, batch, err);
+    own_report(w)->abandoned = status == MT_STOPPED;
+    if (own_report(w)->abandoned) return MT_OK;
+    MT_TRY(status);
     own_report(w)->data_seconds += mt_seconds() - start;
     w->held++;
     return mt_skips_note(&w->trainer->skips, *batch, true, err);
@@ -160,6 +176,7 @@ static mt_status run_micro_batch(mt_worker *w, int pass, mt_error *err)
     const mt_program *program;
     MT_TRY(mt_session_check(t->session, err));
     MT_TRY(next_batch(w, &batch, err));
+    if (own_report(w)->abandoned) return MT_OK;
     const size_t images = (size_t)batch->shape.images;
     memcpy(t->report.images + (size_t)pass * images, batch->images, images * sizeof *batch->images);
     own_report(w)->work.images += batch->shape.images;
@@ -199,7 +216,7 @@ static mt_status run_step(mt_worker *w, mt_error *err)
 {
     mt_trainer *t = w->trainer;
     MT_TRY(mt_replica_set_controls(&w->replica, t->report.controls, err));
-    for (int pass = w->number; pass < t->session->model.options.passes;
+    for (int pass = w->number; pass < t->session->model.options.passes && !own_report(w)->abandoned;
          pass += t->session->devices.total)
         MT_TRY(run_micro_batch(w, pass, err));
     MT_TRY(exchange(w, "reduce", mt_exchange_reduce, err));
@@ -223,8 +240,7 @@ static mt_status save_last(mt_worker *w, mt_error *err)
 {
     const mt_trainer *t = w->trainer;
     if (t->saved_step == t->state.step) return MT_OK;
-    if (t->session->config.train.replica_check.unit != MT_SPAN_NEVER)
-        MT_TRY(mt_worker_check_replicas(w, err));
+    MT_TRY(mt_worker_check_replicas(w, err));
     return mt_worker_save(w, MT_SAVE_LAST, err);
 }
 
@@ -232,8 +248,10 @@ static mt_status validate(mt_worker *w, mt_error *err)
 {
     mt_trainer *t = w->trainer;
     MT_TRY(mt_validation_run(&t->validation, w->team, w->member, &w->replica, err));
-    if (t->validation.ending.status == MT_OK && !(mt_validation_metric(t) <= t->state.best))
+    if (t->validation.ending.status == MT_OK && !(mt_validation_metric(t) <= t->state.best)) {
+        MT_TRY(mt_worker_check_replicas(w, err));
         MT_TRY(mt_worker_save(w, MT_SAVE_BEST, err));
+    }
     return meet(w, mt_judge_validation, err);
 }
 
@@ -253,7 +271,7 @@ static mt_status between_steps(mt_worker *w, mt_error *err)
     else if (mt_schedule_due(schedule, config->train.replica_check, step))
         MT_TRY(mt_worker_check_replicas(w, err));
     if (t->val_store && t->ending.status == MT_OK &&
-        mt_schedule_due(schedule, config->eval.every, step))
+        (t->logged_evaluation_step == step || mt_schedule_due(schedule, config->eval.every, step)))
         MT_TRY(validate(w, err));
     return t->finished || t->ending.status != MT_OK ? save_last(w, err) : MT_OK;
 }

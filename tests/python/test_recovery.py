@@ -1,8 +1,11 @@
-"""Steps that are not finite, unreadable images and early stopping, in whole runs."""
+"""Steps that are not finite, unreadable images, early stopping, and the ends of a run."""
 
 import json
+import os
 import re
 import shlex
+import shutil
+import signal
 import subprocess
 
 import numpy as np
@@ -211,3 +214,47 @@ def test_patience_outlives_a_resume_and_can_be_raised(mtrain, tmp_path):
     assert [run("parts", 2), run("parts", 2), run("parts", 4), run("whole", 4)] == [6, 6, 10, 10]
     assert digest(tmp_path / "parts") == digest(tmp_path / "whole")
     assert runs.untimed(tmp_path / "parts") == runs.untimed(tmp_path / "whole")
+
+
+def test_a_new_period_still_counts_the_evaluation_at_the_checkpoint(mtrain, tmp_path):
+    rule = (*EVALUATED, "eval.patience=1", "eval.min_gain=1")
+    train(mtrain, tmp_path, *rule)
+    train(mtrain, tmp_path, *rule, "eval.every=3", flags=["--resume"])
+    assert len(runs.steps(tmp_path)) == 4
+
+
+def test_other_validation_data_starts_the_best_and_the_patience_anew(mtrain, tmp_path):
+    rule = (*EVALUATED, "eval.patience=1", "eval.min_gain=1")
+    train(mtrain, tmp_path, *rule)
+    before = metadata(tmp_path / "best.safetensors")["mtrain.validation"]
+    log = train(mtrain, tmp_path, *rule, "data.builtin_val=2", flags=["--resume"]).stderr
+    assert log.count("the validation data has changed") == 2
+    assert len(runs.steps(tmp_path)) == 6
+    assert metadata(tmp_path / "best.safetensors")["mtrain.validation"] != before
+
+
+# ---- The ends of a run ----
+
+
+@pytest.mark.parametrize("evaluated", [True, False])
+def test_resuming_after_the_last_step_only_evaluates(mtrain, unstopped, tmp_path, evaluated):
+    out = shutil.copytree(unstopped, tmp_path / "run")
+    if not evaluated:
+        lines = (out / "metrics.jsonl").read_text().splitlines(keepends=True)
+        (out / "metrics.jsonl").write_text("".join(lines[:-1]))
+    result = train(mtrain, out, *EVALUATED, flags=["--resume", "--json"], timeout=120)
+    assert json.loads(result.stdout)["ap50"] == ap50s(unstopped)[-1]
+    assert digest(out) == digest(unstopped) and runs.untimed(out) == runs.untimed(unstopped)
+
+
+def test_a_stop_before_overwriting_does_not_offer_the_old_run(mtrain, unstopped, tmp_path):
+    out = shutil.copytree(unstopped, tmp_path / "run")
+
+    def stop_already_pending():
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    options = {"status": 128 + signal.SIGTERM, "preexec_fn": stop_already_pending}
+    slow_start = "data.builtin_train=200000"
+    log = train(mtrain, out, slow_start, flags=["--overwrite"], **options).stderr
+    assert "To resume" not in log and digest(out) == digest(unstopped)

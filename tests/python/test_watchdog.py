@@ -8,9 +8,11 @@ import subprocess
 import time
 from contextlib import contextmanager
 
+import pytest
 from conftest import BUILD
 from PIL import Image
 from runs import arguments, steps, wait_for_step
+from safetensors import safe_open
 from standin import TINY, needs_standin
 
 STALLING = BUILD / "tools" / "mtrain-stalling"
@@ -72,7 +74,7 @@ def test_a_stalled_worker_is_named_with_its_op(tmp_path):
     assert table["loader 0"][1].startswith("waiting for ")
 
 
-def test_a_stalled_read_is_named_with_its_file(tmp_path):
+def many_images(tmp_path):
     images = [{"id": i, "file_name": f"{i}.png", "width": 64, "height": 64} for i in range(200)]
     boxes = [{"id": i, "image_id": i, "category_id": 1, "bbox": [9, 9, 30, 30]} for i in range(200)]
     for image in images:
@@ -80,14 +82,30 @@ def test_a_stalled_read_is_named_with_its_file(tmp_path):
     data = tmp_path / "train.json"
     classes = [{"id": 1, "name": "thing"}]
     data.write_text(json.dumps({"images": images, "annotations": boxes, "categories": classes}))
+    return f"data.path={data}"
 
-    table, error = given_up(tmp_path / "run", f"data.path={data}", MT_STALL="read")
+
+def test_a_stalled_read_is_named_with_its_file(tmp_path):
+    table, error = given_up(tmp_path / "run", many_images(tmp_path), MT_STALL="read")
     loader, file = re.search(
         r": (loader \d+) is stuck in [a-z ]+ \((.*/\d+\.png)\);", error
     ).groups()
     assert error.count("stuck") == 1
     assert table[loader][1] == file
     assert any(table[f"cpu {i}"][1].startswith(f"waiting for {loader}") for i in range(2))
+
+
+@pytest.mark.long
+def test_a_stop_during_a_stalled_read_saves_the_steps_done(tmp_path):
+    out, settings = tmp_path / "run", (many_images(tmp_path), "watchdog.report_after=0.5")
+    with running(out, *settings, MT_STALL="read") as process:
+        read_until(process, r"loader \d+ is stuck")
+        process.terminate()
+        log = process.communicate(timeout=120)[1]
+    assert process.returncode == 1, log
+    assert re.search(rf"error: stopped after step {len(steps(out))} .* saved .* is stuck", log), log
+    with safe_open(out / "last.safetensors", "np") as file:
+        assert int(file.metadata()["mtrain.step"]) == len(steps(out)) > 0
 
 
 @needs_standin

@@ -189,11 +189,11 @@ static void a_newer_version_is_an_error_and_not_damage(void **state)
     const test_path before = listing();
 
     mt_resume resume = {0};
-    double metric;
+    mt_best_score best;
     bool found;
     assert_fails(mt_resume_find(&resume, &run.folder, NULL, &err), MT_ERR_INPUT, "a newer mtrain");
     mt_resume_close(&resume);
-    assert_fails(mt_resume_best(&run.folder, NULL, &metric, &err), MT_ERR_INPUT, "a newer mtrain");
+    assert_fails(mt_resume_best(&run.folder, NULL, &best, &err), MT_ERR_INPUT, "a newer mtrain");
     assert_fails(mt_resume_residuals(&run.folder, 3, 0, NULL, 0, NULL, &found, &err), MT_ERR_INPUT,
                  "a newer mtrain");
     assert_string_equal(listing().text, before.text);
@@ -205,13 +205,13 @@ static void damaged_best_weights_are_set_aside(void **state)
     (void)state;
     mt_error err;
     test_run run;
-    double metric;
+    mt_best_score best;
     run_to_step_3(&run);
-    assert_ok(mt_resume_best(&run.folder, &run.log, &metric, &err));
-    assert_true(metric == 3.0 / 8);
+    assert_ok(mt_resume_best(&run.folder, &run.log, &best, &err));
+    assert_true(best.metric == 3.0 / 8);
     flip_bit(run.folder.best, -2, 3);
-    assert_ok(mt_resume_best(&run.folder, &run.log, &metric, &err));
-    assert_true(isnan(metric) && mt_is_file("run/best.safetensors.damaged"));
+    assert_ok(mt_resume_best(&run.folder, &run.log, &best, &err));
+    assert_true(isnan(best.metric) && mt_is_file("run/best.safetensors.damaged"));
     assert_contains(run.lines.data, "warning: run/best.safetensors: the checksum");
     close_run(&run);
 }
