@@ -98,7 +98,8 @@ typedef struct {
  *
  * Libraries compute these, and may round dx to T before the addend; those of GPUs also the bias,
  * the product and dfilter. Their ReLU may turn a NaN into 0, but keeps the infinity that precedes
- * one. Only FOLD may change a filter that has been read, so a back end may keep its own copy. */
+ * one. An infinite input may give NaN, also a few positions away. Only FOLD may change a filter
+ * that has been read, so a back end may keep its own copy. */
 enum { MT_CONV_X, MT_CONV_FILTER, MT_CONV_BIAS, MT_CONV_ADDEND };
 enum { MT_DATA_GRAD_DY, MT_DATA_GRAD_FILTER, MT_DATA_GRAD_ADDEND };
 enum { MT_FILTER_GRAD_DY, MT_FILTER_GRAD_X };

@@ -19,6 +19,19 @@ def test_the_demo_learns(mtrain, tmp_path):
 
 
 @pytest.mark.long
+def test_the_demo_learns_as_well_on_the_cheaper_wires(mtrain, tmp_path):
+    ap50 = {}
+    for wire in ("exact", "16bit", "1bit"):
+        out = tmp_path / wire
+        command = runs.arguments(out, [f"ranks.wire={wire}"], "demo.ini")
+        report = json.loads(mtrain(*command, "--ranks", 2, "--cpus", 1, "--json").stdout)
+        ap50[wire] = report["ap50"]
+        print(wire, report["ap"], report["ap50"], runs.steps(out)[-1]["sent_bytes"])
+    assert ap50["exact"] >= 0.8
+    assert min(ap50.values()) >= ap50["exact"] - 0.03
+
+
+@pytest.mark.long
 def test_the_coco_recipe_runs_on_coco_data(mtrain, shared_data, tmp_path):
     settings = ["train.steps=1", "train.batch=4", "eval.every=never"]
     flags = ("--data", shared_data("facade-coco"), "--weights", "hf:timm/resnet50.a1_in1k")

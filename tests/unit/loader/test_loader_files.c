@@ -417,8 +417,8 @@ static void a_wait_for_a_stalled_read_is_named_and_ends_with_the_job(void **stat
     mt_activity_leave();
     mt_board_free(board);
     assert_int_equal(status, MT_ERR_INTERNAL);
-    assert_string_equal(err.message,
-                        "waits for loader 0, which has 0.png; loader 0: read image ./0.png");
+    assert_string_equal(
+        err.message, "waits for eval loader 0, which has 0.png; eval loader 0: read image ./0.png");
 }
 
 #define files_test(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
