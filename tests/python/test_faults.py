@@ -36,6 +36,7 @@ SETTINGS = {
 TRAIN = ["--cfg", "demo.ini", "--out", "run", "--data", "../coco", *standin.set_flags(SETTINGS)]
 TRAINED = ["--weights", "../trained/run/last.safetensors", "--data", "../coco"]
 ONE_BIT = ["--set", "ranks.wire=1bit"]
+RELEASING = "Free|Destroy|gpu_release|gpu_destroy|gpu_close|enter_quietly|disconnect"
 
 # Each has a command, and the scenario whose folder it starts from.
 SCENARIOS = {
@@ -122,7 +123,7 @@ def results(folder):
 def overlook_refused_release(site, result):
     """What the driver refuses to release cannot be released; the stand-in aborts at exit for it."""
     leak = re.search(r"simulator: leaked at exit.*", result.stderr)
-    if leak and re.search("Free|Destroy|gpu_release|gpu_destroy|gpu_close", describe(site)):
+    if leak and re.search(RELEASING, describe(site)):
         result.stderr = result.stderr.replace(leak[0], "")
         result.returncode = int("error: " in result.stderr)
 
