@@ -192,16 +192,21 @@ static mt_status group_by_image(mt_builder *builder, uint32_t *places, mt_error 
         store->images[i].first_object = end += store->images[i].object_count;
     for (size_t i = store->object_count; i-- > 0;)
         places[i] = --store->images[places[i]].first_object;
-    for (size_t i = 0, swaps = 0; i < store->object_count; i++)
-        while (places[i] != i) {
-            MT_TRY(poll_at(builder, swaps++, err));
+    /* A sweep settles at least half of the rest. Following each cycle to its end instead would
+     * wait for one cache miss at a time. */
+    for (size_t swaps = 0, before = SIZE_MAX; swaps != before;) {
+        before = swaps;
+        for (size_t i = 0; i < store->object_count; i++) {
             const uint32_t place = places[i];
+            if (place == i) continue;
+            MT_TRY(poll_at(builder, swaps++, err));
             const mt_object displaced = store->objects[place];
             store->objects[place] = store->objects[i];
             store->objects[i] = displaced;
             places[i] = places[place];
             places[place] = place;
         }
+    }
     return MT_OK;
 }
 
