@@ -14,7 +14,7 @@ typedef struct mt_ranks mt_ranks;
 
 /* Joins the other processes that mpirun, srun or mt_ranks_launch started. A process that is alone
  * gets NULL, and loads no library. Join once; the ranks then serve any number of jobs in turn. */
-mt_status mt_ranks_join(mt_ranks **ranks, mt_error *err);
+mt_status mt_ranks_join(mt_ranks **joined, mt_error *err);
 
 /* Whether this is the rank to print the job's failure: rank 0, or another in place of a lost one.
  * Print before leaving, since a launcher kills all ranks once one has exited with an error. */

@@ -232,7 +232,7 @@ mt_status mt_ranks_concatenate(mt_ranks *ranks, const void *own, size_t bytes, v
     *all = NULL;
     const call c = {.kind = CALL_CONCATENATE, .bytes = bytes};
     if (ranks) MT_TRY(begin_call(ranks, c, err));
-    size_t sizes[MT_MAX_RANKS], total = 0, most = 0;
+    size_t sizes[MT_MAX_RANKS] = {0}, total = 0, most = 0;
     for (int rank = 0; rank < mt_ranks_count(ranks); rank++) {
         sizes[rank] = ranks ? call_of(ranks->transport, rank, c).bytes : bytes;
         total += sizes[rank];
