@@ -147,7 +147,8 @@ def test_a_signal_to_one_rank_stops_all(tmp_path, transport):
         os.kill(process.rank(1), signal.SIGTERM)
         log = process.finish(128 + signal.SIGTERM)
     assert saved_step(out) == len(runs.steps(out))
-    assert log.count("To resume: ") == 1
+    advice = "To resume, with the same launcher: " if transport == MPI else "To resume: "
+    assert log.count(advice) == 1
 
 
 def test_ctrl_c_saves_and_the_printed_command_resumes(mtrain, tmp_path):
