@@ -147,6 +147,9 @@ static void calls_match_plain_loops(void **state)
 static void calls_pass_two_gigabytes(void **state)
 {
     (void)state;
+#ifdef __SANITIZE_THREAD__
+    skip(); /* its shadow memory would take 20 GB */
+#endif
     if (!getenv("MTRAIN_LONG")) skip();
     assert_succeeds(transport, 2, "huge", 1);
 }
@@ -201,7 +204,9 @@ static void another_reports_for_a_silent_first_rank(void **state)
 static void leaving_early_is_an_error(void **state)
 {
     (void)state;
-    assert_int_equal(run_job(transport, 3, "leave", 1), MT_ERR_STALLED);
+    /* mpirun gives its own 1 if the rank that left, without an error, is the first to exit. */
+    const int status = run_job(transport, 3, "leave", 1);
+    assert_true(status == MT_ERR_STALLED || (transport == MPI && status == 1));
     assert_all_ended(3, 1, MT_ERR_STALLED,
                      "rank 1 (%s) has left the job, and the others still need it");
 }
