@@ -12,12 +12,23 @@ static inline double mt_seconds(void)
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+static inline struct timespec mt_timespec(double seconds)
+{
+    const time_t whole = (time_t)seconds;
+    const struct timespec time = {whole, (long)((seconds - (double)whole) * 1e9)};
+    return time;
+}
+
+static inline void mt_nap(double seconds)
+{
+    const struct timespec time = mt_timespec(seconds);
+    nanosleep(&time, NULL);
+}
+
 /* The deadline `seconds` from now, for waits on CLOCK_MONOTONIC. */
 static inline struct timespec mt_deadline(double seconds)
 {
-    const double then = mt_seconds() + seconds;
-    const time_t whole = (time_t)then;
-    return (struct timespec){.tv_sec = whole, .tv_nsec = (long)(1e9 * (then - (double)whole))};
+    return mt_timespec(mt_seconds() + seconds);
 }
 
 /* A condition that takes such deadlines. */

@@ -222,15 +222,14 @@ void mt_team_raise(mt_team *team, uint64_t *counter, uint64_t value)
     pthread_mutex_unlock(&team->lock);
 }
 
-mt_status mt_team_wait_for(mt_team *team, const uint64_t *counter, uint64_t value, uint64_t *seen,
-                           const char *whom, mt_error *err)
+mt_status mt_team_wait_for(mt_team *team, const uint64_t *counter, uint64_t value, const char *whom,
+                           mt_error *err)
 {
     pthread_mutex_lock(&team->lock);
     while (*counter < value && team->first_error.status == MT_OK) {
         mt_activity_wait("%s", whom);
         pthread_cond_wait(&team->changed, &team->lock);
     }
-    if (seen) *seen = *counter;
     return end_wait(team, err);
 }
 

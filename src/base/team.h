@@ -41,10 +41,10 @@ mt_status mt_team_await(mt_team *team, int members, uint64_t value, uint64_t *lo
 /* A counter that only rises, through which members and a thread that serves them hand work over.
  * These three are also for that thread, while the team lives. */
 void mt_team_raise(mt_team *team, uint64_t *counter, uint64_t value);
-/* Waits until the counter has reached `value`; `seen`, if not NULL, gets the counter. `whom` names
+/* Waits until the counter has reached `value`. `whom` names
  * the thread that raises it, and outlives the call. */
-mt_status mt_team_wait_for(mt_team *team, const uint64_t *counter, uint64_t value, uint64_t *seen,
-                           const char *whom, mt_error *err);
+mt_status mt_team_wait_for(mt_team *team, const uint64_t *counter, uint64_t value, const char *whom,
+                           mt_error *err);
 /* As if a member had failed. */
 void mt_team_fail(mt_team *team, const mt_error *err);
 

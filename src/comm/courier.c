@@ -1,11 +1,11 @@
 #include "base/activity.h"
+#include "base/clock.h"
 #include "base/memory.h"
 #include "comm/relay.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <time.h>
 
 struct mt_courier {
     const mt_relay *relay;
@@ -33,8 +33,8 @@ static mt_status carry_all(mt_courier *courier, mt_error *err)
     const mt_relay *relay = courier->relay;
     for (uint64_t number = 0;; number++)
         for (mt_lane *lane = relay->lanes; lane < relay->lanes + relay->buckets->owners; lane++) {
-            MT_TRY(mt_team_wait_for(courier->team, &lane->sent, number + 1, NULL,
-                                    lane->device->name, err));
+            MT_TRY(
+                mt_team_wait_for(courier->team, &lane->sent, number + 1, lane->device->name, err));
             if (courier->stopping) return MT_OK;
             mt_activity_phase("reduce");
             MT_TRY(carry(relay, lane, &lane->parcels[number % relay->buckets->count], err));
@@ -54,7 +54,7 @@ static mt_status watch_groups(mt_courier *courier, mt_error *err)
         MT_TRY(mt_ranks_check(relay->ranks, err));
         for (int lane = 0; lane < relay->buckets->owners; lane++)
             MT_TRY(relay->collectives->check(relay->lanes[lane].group, err));
-        nanosleep(&(struct timespec){.tv_nsec = 50000000}, NULL);
+        mt_nap(0.05);
     }
 }
 

@@ -5,6 +5,7 @@
 #ifndef MT_COMM_RANKS_TRANSPORT_H
 #define MT_COMM_RANKS_TRANSPORT_H
 
+#include "base/clock.h"
 #include "base/file.h"
 
 #include <pthread.h>
@@ -88,18 +89,5 @@ typedef struct {
 } mt_program_path;
 /* The absolute path of the running program. */
 mt_status mt_own_program(mt_program_path *path, mt_error *err);
-
-static inline struct timespec mt_timespec(double seconds)
-{
-    const time_t whole = (time_t)seconds;
-    const struct timespec time = {whole, (long)((seconds - (double)whole) * 1e9)};
-    return time;
-}
-
-static inline void mt_nap(double seconds)
-{
-    const struct timespec time = mt_timespec(seconds);
-    nanosleep(&time, NULL);
-}
 
 #endif

@@ -224,7 +224,7 @@ mt_status mt_relay_receive(const mt_relay *relay, int lane, mt_error *err)
     if (relay->collectives) return MT_OK;
     for (const mt_parcel *parcel = me->parcels; parcel < me->parcels + relay->buckets->count;
          parcel++) {
-        MT_TRY(mt_team_wait_for(me->team, &me->carried, ++me->received, NULL, "courier", err));
+        MT_TRY(mt_team_wait_for(me->team, &me->carried, ++me->received, "courier", err));
         if (parcel->staging)
             MT_TRY(backend->upload(me->device, MT_STREAM_UPLOAD, parcel->on_device, parcel->on_host,
                                    parcel->cargo.bytes, err));

@@ -52,11 +52,11 @@ static mt_status append_config(const mt_config *config, mt_text *out, mt_error *
     return status;
 }
 
-void mt_describe_data(const char *name, const mt_store *store, mt_text *facts)
+void mt_describe_data(const char *name, const mt_store *store, uint64_t fingerprint, mt_text *facts)
 {
     if (store)
         mt_text_printf(facts, "%s = %zu images, %zu objects, fingerprint %016" PRIx64 "\n", name,
-                       store->image_count, store->object_count, mt_store_fingerprint(store));
+                       store->image_count, store->object_count, fingerprint);
     else
         mt_text_printf(facts, "%s = none\n", name);
 }

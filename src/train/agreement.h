@@ -9,7 +9,8 @@
  * frees: further lines of the form "name = value". The error names the first line that differs. */
 mt_status mt_check_agreement(const mt_session *session, mt_text *facts, mt_error *err);
 /* Appends such a line. `store` may be NULL. */
-void mt_describe_data(const char *name, const mt_store *store, mt_text *facts);
+void mt_describe_data(const char *name, const mt_store *store, uint64_t fingerprint,
+                      mt_text *facts);
 
 /* Replaces `text` by rank 0's. */
 mt_status mt_share_text(mt_ranks *ranks, mt_text *text, mt_error *err);

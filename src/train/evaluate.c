@@ -91,7 +91,7 @@ static mt_status check_agreement(const evaluation *e, mt_error *err)
     const mt_session *session = e->session;
     if (!session->ranks) return MT_OK;
     mt_text facts = {0};
-    mt_describe_data("data", e->store, &facts);
+    mt_describe_data("data", e->store, mt_store_fingerprint(e->store), &facts);
     mt_text_printf(&facts, "weights = fingerprint %016" PRIx64 "\n",
                    mt_hash_bytes(MT_HASH_START, session->start.weights,
                                  session->model.params.length * sizeof(float)));

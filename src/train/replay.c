@@ -2,6 +2,7 @@
 #include "base/activity.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/poll.h"
 #include "data/dataset.h"
 #include "train/elements.h"
 #include "train/resume.h"
@@ -127,7 +128,7 @@ static mt_status inspect_node(replay *r, const mt_program *program, size_t n, mt
 static mt_status inspect(replay *r, const mt_program *program, mt_error *err)
 {
     for (size_t n = 0; n < program->graph->node_count && !r->result->found; n++) {
-        if (mt_stop_asked(r->session->stop)) return mt_fail(err, MT_STOPPED, "stopped");
+        MT_TRY(mt_poll(r->session->stop, err));
         MT_TRY(inspect_node(r, program, n, err));
     }
     return MT_OK;

@@ -19,6 +19,29 @@ uint64_t mt_residual_layout(const mt_devices *devices)
     return mt_hash_bytes(MT_HASH_START, devices->counts, sizeof devices->counts);
 }
 
+size_t mt_residual_count(const mt_session *session)
+{
+    const int ranks = session->leader ? mt_ranks_count(session->ranks) : 1;
+    return (size_t)ranks * session->model.params.trainable_length;
+}
+
+mt_status mt_residuals_allocate(mt_trainer *t, mt_error *err)
+{
+    t->residuals = mt_alloc(mt_residual_count(t->session), sizeof(float), err);
+    return t->residuals ? MT_OK : MT_ERR_MEMORY;
+}
+
+mt_status mt_residuals_move(const mt_trainer *t, bool to_leader, mt_error *err)
+{
+    const mt_session *session = t->session;
+    const size_t length = session->model.params.trainable_length;
+    for (int rank = 1; rank < mt_ranks_count(session->ranks); rank++)
+        MT_TRY(mt_ranks_copy(session->ranks, to_leader ? rank : 0, to_leader ? 0 : rank,
+                             t->residuals + (session->leader ? (size_t)rank * length : 0),
+                             length * sizeof(float), err));
+    return MT_OK;
+}
+
 static mt_status make_room(void *trainer, mt_error *err)
 {
     mt_trainer *t = trainer;
@@ -29,23 +52,16 @@ static mt_status make_room(void *trainer, mt_error *err)
                              whole ? mt_moment_count(&session->config.train) : 0, &t->snapshot,
                              err));
     if (!whole || !mt_has_residuals(t)) return MT_OK;
-    const size_t ranks = session->leader ? (size_t)mt_ranks_count(session->ranks) : 1;
-    t->residuals = mt_alloc(ranks * session->model.params.trainable_length, sizeof(float), err);
-    return t->residuals ? MT_OK : MT_ERR_MEMORY;
+    return mt_residuals_allocate(t, err);
 }
 
 static mt_status collect_residuals(mt_trainer *t, mt_error *err)
 {
     const mt_session *session = t->session;
-    const size_t length = session->model.params.trainable_length;
-    const int ranks = mt_ranks_count(session->ranks);
-    for (int rank = 1; rank < ranks; rank++)
-        MT_TRY(mt_ranks_copy(session->ranks, rank, 0,
-                             t->residuals + (session->leader ? (size_t)rank * length : 0),
-                             length * sizeof(float), err));
+    MT_TRY(mt_residuals_move(t, true, err));
     if (session->leader) {
         t->snapshot->residuals = t->residuals;
-        t->snapshot->residual_count = (size_t)ranks * length;
+        t->snapshot->residual_count = mt_residual_count(t->session);
         t->snapshot->layout = mt_residual_layout(&session->devices);
     } else {
         free(t->residuals);

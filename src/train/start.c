@@ -2,7 +2,6 @@
  * so the other ranks need not see its files. */
 #include "base/activity.h"
 #include "base/log.h"
-#include "base/memory.h"
 #include "train/loss_scale.h"
 #include "train/trainer.h"
 
@@ -93,12 +92,13 @@ static mt_status share_skipped_images(mt_trainer *t, const mt_checkpoint_info *i
 }
 
 /* Leaves the leader with those of all ranks, its own first; zeros if there are none to be had. */
-static mt_status read_residuals(mt_trainer *t, size_t count, mt_error *err)
+static mt_status read_residuals(mt_trainer *t, mt_error *err)
 {
     const mt_session *session = t->session;
     bool found;
     MT_TRY(mt_resume_residuals(&t->folder, t->state.step, mt_residual_layout(&session->devices),
-                               t->residuals, count, session->log, &found, err));
+                               t->residuals, mt_residual_count(session), session->log, &found,
+                               err));
     if (!found)
         mt_warn(session->log,
                 "the checkpoint has no residuals of the 1-bit wire for these ranks and devices; "
@@ -108,17 +108,9 @@ static mt_status read_residuals(mt_trainer *t, size_t count, mt_error *err)
 
 static mt_status share_residuals(mt_trainer *t, mt_error *err)
 {
-    const mt_session *session = t->session;
-    const size_t length = session->model.params.trainable_length;
-    const int ranks = mt_ranks_count(session->ranks);
-    const size_t count = length * (size_t)(session->leader ? ranks : 1);
-    if (!(t->residuals = mt_alloc(count, sizeof(float), err))) return MT_ERR_MEMORY;
-    if (session->leader) MT_TRY(read_residuals(t, count, err));
-    for (int rank = 1; rank < ranks; rank++)
-        MT_TRY(mt_ranks_copy(session->ranks, 0, rank,
-                             t->residuals + (session->leader ? (size_t)rank * length : 0),
-                             length * sizeof(float), err));
-    return MT_OK;
+    MT_TRY(mt_residuals_allocate(t, err));
+    if (t->session->leader) MT_TRY(read_residuals(t, err));
+    return mt_residuals_move(t, false, err);
 }
 
 mt_status mt_start_run(mt_trainer *t, const mt_resume *resume, mt_error *err)

@@ -130,8 +130,8 @@ static mt_status check_agreement(const mt_trainer *t, mt_error *err)
 {
     if (!t->session->ranks) return MT_OK;
     mt_text facts = {0};
-    mt_describe_data("training data", t->train_store, &facts);
-    mt_describe_data("validation data", t->val_store, &facts);
+    mt_describe_data("training data", t->train_store, t->fingerprint, &facts);
+    mt_describe_data("validation data", t->val_store, t->val_fingerprint, &facts);
     mt_text_printf(&facts, "--profile = %s\n", t->options->profile ? "on" : "off");
     return mt_check_agreement(t->session, &facts, err);
 }

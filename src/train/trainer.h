@@ -134,6 +134,11 @@ mt_status mt_worker_check_replicas(mt_worker *w, mt_error *err);
 /* saving.c. The residuals of the 1-bit wire are kept only for the same deal of micro-batches. */
 bool mt_has_residuals(const mt_trainer *t);
 uint64_t mt_residual_layout(const mt_devices *devices);
+/* The length of `residuals`: a rank's own, and in the leader the other ranks' after them. */
+size_t mt_residual_count(const mt_session *session);
+mt_status mt_residuals_allocate(mt_trainer *t, mt_error *err);
+/* For all ranks: copies each one's own to the leader, or from it. */
+mt_status mt_residuals_move(const mt_trainer *t, bool to_leader, mt_error *err);
 
 /* verdict.c. Each takes the trainer and runs once in every rank, while its workers meet. */
 
