@@ -48,7 +48,8 @@ endfunction()
 
 # One library per folder of src/, linked only to the layers below it.
 function(mtrain_layer name)
-  file(GLOB sources CONFIGURE_DEPENDS *.c)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+  list(FILTER sources EXCLUDE REGEX "/(absent|mpi|simd)/[^/]*$") # each is added where it is needed
   add_library(mt_${name} STATIC ${sources})
   target_include_directories(mt_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include
                                                ${PROJECT_SOURCE_DIR}/src)

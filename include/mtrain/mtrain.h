@@ -21,7 +21,8 @@ const char *mt_version(void);
 typedef struct {
     const char *config;           /* a path or the name of a shipped config */
     const char *const *overrides; /* "section.key=value", ended by NULL */
-    const char *data;             /* overrides data.path */
+    const char *data;             /* overrides data.path and data.join */
+    const char *const *more_data; /* further data sets to join to `data`, ended by NULL */
     const char *weights;          /* a file, "hf:OWNER/NAME" or "none"; overrides model.weights */
     const char *gpus;             /* such as "0,1" */
     int cpus;                     /* CPU replicas */
@@ -48,12 +49,21 @@ typedef struct {
 } mt_train_outcome;
 
 typedef struct {
+    int64_t step, steps; /* done, and planned */
+    double epoch, loss, lr, seconds;
+} mt_step;
+
+typedef struct {
     mt_job job;      /* needs `config`, unless it resumes the run in `out` */
     const char *out; /* the run's folder; by default runs/<name of the config> */
     bool resume;     /* go on from the folder's last checkpoint */
     bool overwrite;  /* replace a run that the folder holds */
     bool profile;    /* log the time of each op and phase, and write trace.json in the folder */
     mt_train_outcome *outcome; /* filled, if not NULL */
+    /* Called with job.log.user, one call at a time, while the devices wait; in rank 0 only. What
+     * they are given is lent for the call. */
+    void (*on_step)(void *user, const mt_step *step);
+    void (*on_validation)(void *user, int64_t step, const mt_metrics *metrics);
 } mt_train_options;
 
 /* `metrics` gets the validation result of the final weights; its `images` is 0 without one. */

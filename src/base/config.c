@@ -71,6 +71,21 @@ mt_status mt_config_assign(mt_config *config, const char *assignment, mt_error *
     return status;
 }
 
+mt_status mt_config_set_data(mt_config *config, const char *first, const char *const *more,
+                             mt_error *err)
+{
+    bool empty = !*first;
+    MT_TRY(mt_config_set(config, "data.path", first, "--data", err));
+    MT_TRY(mt_config_set(config, "data.join", "", "--data", err));
+    for (; more && *more; more++) {
+        empty |= !**more;
+        if (mt_path_list_add(&config->data.join, NULL, *more, err) == MT_OK) continue;
+        mt_error_prefix(err, "--data");
+        return err->status;
+    }
+    return empty ? mt_fail(err, MT_ERR_INPUT, "--data: the path is empty") : MT_OK;
+}
+
 const char *mt_config_origin(const mt_config *config, const char *key)
 {
     const mt_config_key *found;

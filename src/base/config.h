@@ -12,7 +12,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { MT_CONFIG_VERSION = 1, MT_LIST_MAX = 16, MT_NAME_MAX = 128, MT_CONFIG_MAX_KEYS = 128 };
+enum { MT_CONFIG_VERSION = 1, MT_LIST_MAX = 16, MT_NAME_MAX = 128, MT_CONFIG_MAX_KEYS = 192 };
 
 /* The value of a numeric key that was given as `auto`. */
 enum { MT_AUTO = -1 };
@@ -21,6 +21,11 @@ typedef struct {
     int count;
     double values[MT_LIST_MAX];
 } mt_number_list;
+
+typedef struct {
+    int count;
+    char values[MT_LIST_MAX - 1][MT_PATH_MAX];
+} mt_path_list;
 
 /* A length of training: "500" or "500 steps", "2 epochs", "10%" of the run, or "never". */
 typedef enum { MT_SPAN_STEPS, MT_SPAN_EPOCHS, MT_SPAN_PERCENT, MT_SPAN_NEVER } mt_span_unit;
@@ -85,9 +90,12 @@ typedef struct {
 
 typedef struct {
     char path[MT_PATH_MAX];                                /* empty: the built-in set */
+    mt_path_list join;                                     /* further data sets */
     char train_split[MT_NAME_MAX], val_split[MT_NAME_MAX]; /* empty: found by the usual names */
     mt_number_list min_size;                               /* empty: auto. Several: multi-scale */
     int max_size;
+    double val_fraction; /* held out of a data set that has no validation split */
+    uint64_t split_seed;
     mt_resize_kind resize;
     double flip, flip_vertical; /* probabilities */
     bool aspect_grouping;
@@ -141,6 +149,10 @@ typedef struct {
 } mt_checkpoint_config;
 
 typedef struct {
+    bool html, tensorboard;
+} mt_report_config;
+
+typedef struct {
     mt_wire_kind wire;
     int exact_steps;
     bool nccl;
@@ -159,6 +171,7 @@ typedef struct {
     mt_train_config train;
     mt_eval_config eval;
     mt_checkpoint_config checkpoint;
+    mt_report_config report;
     mt_ranks_config ranks;
     mt_watchdog_config watchdog;
     /* Where each key got its value ("file:line", "--set"), for messages. */
@@ -177,6 +190,10 @@ mt_status mt_config_set(mt_config *config, const char *key, const char *value, c
 /* Applies "section.key=value" as given to --set. */
 mt_status mt_config_assign(mt_config *config, const char *assignment, mt_error *err);
 
+/* Sets data.path to `first`, and data.join to `more`, which is NULL or ends with NULL. */
+mt_status mt_config_set_data(mt_config *config, const char *first, const char *const *more,
+                             mt_error *err);
+
 /* Checks the rules that span several keys. Call it after the last change. */
 mt_status mt_config_check(const mt_config *config, mt_error *err);
 /* Where "section.key" got its value. */
@@ -188,6 +205,9 @@ typedef enum {
 } mt_config_scope;
 /* Appends INI text that reads back to the same values. */
 void mt_config_write(const mt_config *config, mt_config_scope scope, mt_text *out);
+
+/* Appends a line "section.key = value" for each key that all ranks must agree on. */
+void mt_config_list_shared(const mt_config *config, mt_text *out);
 
 /* Calls `changed` for each MT_CONFIG_RESULT key whose values differ, until one call fails. */
 typedef mt_status (*mt_config_change_fn)(void *context, const char *key, const char *before,

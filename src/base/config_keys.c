@@ -22,6 +22,7 @@
 #define COUNT(low, high) .min_count = (low), .max_count = (high)
 #define CHOICES(...) .choices = ((const char *const[]){__VA_ARGS__, NULL})
 #define INCIDENTAL .incidental = true
+#define LOCAL INCIDENTAL, .local = true
 
 const mt_config_key mt_config_keys[] = {
     {KEY(model.type, CHOICE, "faster_rcnn"), CHOICES("faster_rcnn")},
@@ -33,7 +34,7 @@ const mt_config_key mt_config_keys[] = {
     {KEY(model.norm_momentum, REAL, "0.1"), FRACTION},
     {KEY(model.freeze, INT, "2"), RANGE(0, 5)},
     {KEY(model.fpn_channels, INT, "256"), CHANNELS(2048)},
-    {KEY(model.weights, WEIGHTS, "none"), INCIDENTAL},
+    {KEY(model.weights, WEIGHTS, "none"), LOCAL},
 
     {KEY(rpn.sizes, NUMBERS, "32, 64, 128, 256, 512"), RANGE(1, 16384), COUNT(5, 5)},
     {KEY(rpn.ratios, NUMBERS, "0.5, 1, 2"), RANGE(0.01, 100), COUNT(1, 8)},
@@ -58,9 +59,12 @@ const mt_config_key mt_config_keys[] = {
     {KEY(roi.nms_iou, REAL, "0.5"), FRACTION},
     {KEY(roi.detections, INT, "100"), RANGE(1, 4096)},
 
-    {KEY(data.path, PATH, ""), INCIDENTAL},
+    {KEY(data.path, PATH, ""), LOCAL},
+    {KEY(data.join, PATHS, ""), LOCAL},
     {KEY(data.train_split, NAME, ""), INCIDENTAL},
     {KEY(data.val_split, NAME, ""), INCIDENTAL},
+    {KEY(data.val_fraction, REAL, "0.2"), FRACTION, .below = true},
+    {KEY(data.split_seed, SEED, "0")},
     {KEY(data.min_size, NUMBERS, "800"), PIXELS, .multiple = 1, COUNT(1, MT_LIST_MAX),
      .word = "auto"},
     {KEY(data.max_size, INT, "1333"), PIXELS},
@@ -69,9 +73,9 @@ const mt_config_key mt_config_keys[] = {
     {KEY(data.flip_vertical, REAL, "0"), FRACTION},
     {KEY(data.aspect_grouping, BOOL, "true")},
     {KEY(data.pad_to, INT, "auto"), PIXELS, .multiple = 32, .word = "auto"},
-    {KEY(data.loaders, INT, "auto"), RANGE(0, 256), .word = "auto", INCIDENTAL},
+    {KEY(data.loaders, INT, "auto"), RANGE(0, 256), .word = "auto", LOCAL},
     {KEY(data.scaled_jpeg, BOOL, "false")},
-    {KEY(data.cache_mb, REAL, "0"), RANGE(0, 1e8), INCIDENTAL},
+    {KEY(data.cache_mb, REAL, "0"), RANGE(0, 1e8), LOCAL},
     {KEY(data.skip_unreadable, INT, "0"), RANGE(0, 100000), INCIDENTAL},
     {KEY(data.builtin_train, INT, "2000"), RANGE(1, 1e6)},
     {KEY(data.builtin_val, INT, "200"), RANGE(1, 1e6), INCIDENTAL},
@@ -90,9 +94,9 @@ const mt_config_key mt_config_keys[] = {
     {KEY(train.tf32, BOOL, "false")},
     {KEY(train.loss_scale, INT, "4096"), RANGE(1, 1 << 30)},
     {KEY(train.workspace_mb, INT, "1024"), RANGE(1, 1 << 20)},
-    {KEY(train.peer_copies, BOOL, "true"), INCIDENTAL},
-    {KEY(train.share_devices, BOOL, "false"), INCIDENTAL},
-    {KEY(train.link_timeout, REAL, "30"), RANGE(0, 86400), .above = true, INCIDENTAL},
+    {KEY(train.peer_copies, BOOL, "true"), LOCAL},
+    {KEY(train.share_devices, BOOL, "false"), LOCAL},
+    {KEY(train.link_timeout, REAL, "30"), RANGE(0, 86400), .above = true, LOCAL},
     {KEY(train.skip_nonfinite, INT, "0"), RANGE(0, 1e9), INCIDENTAL},
     {KEY(train.replica_check, SPAN, "1000"), POSITIVE, .word = "never", INCIDENTAL},
     {KEY(train.optimizer, CHOICE, "sgd"), CHOICES("sgd", "adamw")},
@@ -121,6 +125,9 @@ const mt_config_key mt_config_keys[] = {
 
     {KEY(checkpoint.every, SPAN, "1 epoch"), POSITIVE, .word = "never", INCIDENTAL},
     {KEY(checkpoint.keep, INT, "2"), RANGE(1, 100000), INCIDENTAL},
+
+    {KEY(report.html, BOOL, "true"), INCIDENTAL},
+    {KEY(report.tensorboard, BOOL, "true"), INCIDENTAL},
 
     {KEY(ranks.wire, CHOICE, "exact"), CHOICES("exact", "16bit", "1bit")},
     {KEY(ranks.exact_steps, INT, "0"), RANGE(0, 1e9)},

@@ -13,6 +13,7 @@ typedef enum {
     MT_KEY_CHOICE,
     MT_KEY_NAME,
     MT_KEY_PATH,
+    MT_KEY_PATHS,   /* with | between them; || is a bar in a name */
     MT_KEY_WEIGHTS, /* a path, "hf:OWNER/NAME" or "none" */
     MT_KEY_NUMBERS,
     MT_KEY_SPAN,
@@ -34,6 +35,7 @@ typedef struct {
 
     const char *replaces; /* a key that this one unsets */
     bool incidental;      /* outside MT_CONFIG_RESULT */
+    bool local;           /* may differ from host to host */
 } mt_config_key;
 
 /* The keys of a section are adjacent. */
@@ -53,6 +55,8 @@ mt_status mt_key_check_section(const char *section, mt_error *err);
 /* Expands "~/", and takes a relative path from `folder` unless that is NULL. */
 mt_status mt_config_path(char path[MT_PATH_MAX], const char *folder, const char *text,
                          mt_error *err);
+
+mt_status mt_path_list_add(mt_path_list *list, const char *folder, const char *text, mt_error *err);
 
 /* Stores `text` as the key's value, or changes nothing and says what is allowed. */
 mt_status mt_key_parse(const mt_config_key *key, const char *text, const char *folder,

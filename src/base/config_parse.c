@@ -1,6 +1,7 @@
 /* From text to a key's value. */
 #include "base/config_keys.h"
 #include "base/ini.h"
+#include "base/memory.h"
 
 #include <errno.h>
 #include <math.h>
@@ -234,6 +235,45 @@ static mt_status parse_string(const mt_config_key *key, const char *text, const 
     return mt_config_path(value, folder, text, err);
 }
 
+/* Cuts the list at its first lone bar, and returns the rest or NULL. */
+static char *cut_path(char *text)
+{
+    char *out = text;
+    for (; *text && (*text != '|' || text[1] == '|'); text += 1 + (*text == '|'))
+        *out++ = *text;
+    char *rest = *text ? text + 1 : NULL;
+    *out = '\0';
+    return rest;
+}
+
+static mt_status split_paths(char *text, const char *folder, mt_path_list *list, mt_error *err)
+{
+    for (char *rest; text; text = rest) {
+        rest = cut_path(text);
+        text = mt_ini_trim(text);
+        if (*text) MT_TRY(mt_path_list_add(list, folder, text, err));
+    }
+    return MT_OK;
+}
+
+mt_status mt_path_list_add(mt_path_list *list, const char *folder, const char *text, mt_error *err)
+{
+    if (list->count == MT_COUNT(list->values))
+        return mt_fail(err, MT_ERR_INPUT, "at most %d data sets can be joined", list->count + 1);
+    return mt_config_path(list->values[list->count++], folder, text, err);
+}
+
+static mt_status parse_paths(const char *text, const char *folder, mt_path_list *field,
+                             mt_error *err)
+{
+    mt_path_list list = {0};
+    char *copy = *text ? mt_strdup(text, err) : NULL;
+    const mt_status status = *text && !copy ? MT_ERR_MEMORY : split_paths(copy, folder, &list, err);
+    if (status == MT_OK) *field = list;
+    free(copy);
+    return status;
+}
+
 /* Pasted text may have no-break spaces between a list's items or before a unit. */
 static char *plain_spaces(char *text)
 {
@@ -246,6 +286,11 @@ mt_status mt_key_parse(const mt_config_key *key, const char *text, const char *f
                        mt_config *config, mt_error *err)
 {
     char *field = (char *)config + key->offset, copy[MT_PATH_MAX] = "";
+    if (key->type == MT_KEY_PATHS) {
+        const mt_status status = parse_paths(text, folder, (mt_path_list *)field, err);
+        if (status != MT_OK) mt_error_prefix(err, "%s", key->name);
+        return status;
+    }
     if (key->type == MT_KEY_NAME || key->type == MT_KEY_PATH || key->type == MT_KEY_WEIGHTS) {
         const mt_status status = parse_string(key, text, folder, copy, err);
         if (status == MT_OK)

@@ -35,16 +35,38 @@ static void format_list(const mt_config_key *key, const void *field, mt_text *ou
 }
 
 /* Paths become absolute, so that the text means the same in any folder. */
-static void format_string(const mt_config_key *key, const char *value, mt_text *out)
+static void append_absolute(const char *path, mt_text *out)
 {
-    const bool is_path =
-        key->type == MT_KEY_PATH || (key->type == MT_KEY_WEIGHTS && strcmp(value, "none") != 0 &&
-                                     strncmp(value, "hf:", 3) != 0);
     char folder[MT_PATH_MAX];
+    if (*path && *path != '/' && getcwd(folder, sizeof folder)) mt_text_printf(out, "%s/", folder);
+    mt_text_printf(out, "%s", path);
+}
+
+static void append_paths(const mt_path_list *list, mt_text *out)
+{
+    for (int i = 0; i < list->count; i++) {
+        mt_text path = {0};
+        append_absolute(list->values[i], &path);
+        if (i) mt_text_printf(out, " | ");
+        for (const char *at = mt_text_string(&path); *at; at++)
+            mt_text_printf(out, "%s%c", *at == '|' ? "|" : "", *at);
+        out->failed |= path.failed;
+        mt_text_free(&path);
+    }
+}
+
+static void format_string(const mt_config_key *key, const void *field, mt_text *out)
+{
+    const char *value = field;
     mt_text full = {0};
-    if (is_path && *value && *value != '/' && getcwd(folder, sizeof folder))
-        mt_text_printf(&full, "%s/", folder);
-    mt_text_printf(&full, "%s", value);
+    if (key->type == MT_KEY_PATHS)
+        append_paths(field, &full);
+    else if (key->type == MT_KEY_PATH ||
+             (key->type == MT_KEY_WEIGHTS && strcmp(value, "none") != 0 &&
+              strncmp(value, "hf:", 3) != 0))
+        append_absolute(value, &full);
+    else
+        mt_text_printf(&full, "%s", value);
     mt_ini_write_value(out, mt_text_string(&full));
     out->failed |= full.failed;
     mt_text_free(&full);
@@ -79,6 +101,7 @@ static void format_value(const mt_config_key *key, const mt_config *config, mt_t
     case MT_KEY_CHOICE: mt_text_printf(out, "%s", key->choices[*whole]); break;
     case MT_KEY_NAME:
     case MT_KEY_PATH:
+    case MT_KEY_PATHS:
     case MT_KEY_WEIGHTS: format_string(key, field, out); break;
     case MT_KEY_SPAN: format_span(field, out); break;
     case MT_KEY_NUMBERS:
@@ -98,6 +121,17 @@ void mt_config_write(const mt_config *config, mt_config_scope scope, mt_text *ou
             mt_text_printf(out, "\n[%.*s]\n", (int)dot, key->name);
         previous = key->name;
         mt_text_printf(out, "%s = ", key->name + dot + 1);
+        format_value(key, config, out);
+        mt_text_printf(out, "\n");
+    }
+}
+
+void mt_config_list_shared(const mt_config *config, mt_text *out)
+{
+    for (size_t i = 0; i < mt_config_key_count; i++) {
+        const mt_config_key *key = &mt_config_keys[i];
+        if (key->local || is_unset(key, config)) continue;
+        mt_text_printf(out, "%s = ", key->name);
         format_value(key, config, out);
         mt_text_printf(out, "\n");
     }

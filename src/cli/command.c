@@ -76,7 +76,8 @@ mt_job cli_job(const cli_arguments *arguments, cli_session *session)
     return (mt_job){
         .config = arguments->config,
         .overrides = arguments->overrides.items,
-        .data = arguments->data,
+        .data = arguments->data.count ? arguments->data.items[0] : NULL,
+        .more_data = arguments->data.count ? arguments->data.items + 1 : NULL,
         .weights = arguments->weights,
         .gpus = arguments->gpus,
         .cpus = arguments->cpus,

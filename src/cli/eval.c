@@ -4,7 +4,8 @@
 static const cli_option options[] = {
     {"--weights", "W", CLI_REQUIRED_TEXT, CLI_FIELD(weights),
      .help = "a checkpoint, or other weights with --cfg"},
-    {"--data", "PATH", CLI_TEXT, CLI_FIELD(data), .help = "a data set (default: the built-in one)"},
+    {"--data", "PATH", CLI_TEXT_LIST, CLI_FIELD(data),
+     .help = "a data set (default: the built-in one)"},
     {"--split", "NAME", CLI_TEXT, CLI_FIELD(split),
      .help = "its split (default: val, else test, else the only one)"},
     {"--cfg", "FILE", CLI_TEXT, CLI_FIELD(config), .help = "a config, for weights that carry none"},

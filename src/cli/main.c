@@ -8,9 +8,10 @@
 #include <unistd.h>
 
 /* The first is the default. */
-static const cli_command *const commands[] = {&cli_train_command,   &cli_eval_command,
-                                              &cli_score_command,   &cli_replay_command,
-                                              &cli_devices_command, &cli_selftest_command};
+static const cli_command *const commands[] = {
+    &cli_train_command,   &cli_check_command,   &cli_convert_command, &cli_eval_command,
+    &cli_score_command,   &cli_predict_command, &cli_export_command,  &cli_replay_command,
+    &cli_devices_command, &cli_selftest_command};
 
 static void describe_program(mt_text *out)
 {
@@ -61,7 +62,7 @@ static mt_status run_here(const cli_command *command, const cli_arguments *argum
 static mt_status run_command(const cli_command *command, char *const *words, cli_session *session,
                              mt_error *err)
 {
-    for (char *const *word = words; *word; word++)
+    for (char *const *word = words; *word && strcmp(*word, "--") != 0; word++)
         if (is_help(*word)) {
             describe_command(command, &session->output);
             return MT_OK;

@@ -36,6 +36,7 @@ static const cli_option *find_option(const cli_option *const *tables, const char
     cli_guess_offer(&guess, "--help");
     for (; *tables; tables++)
         for (const cli_option *option = *tables; option->flag; option++) {
+            if (option->kind == CLI_OPERANDS) continue;
             if (strcmp(option->flag, flag) == 0) return option;
             cli_guess_offer(&guess, option->flag);
         }
@@ -55,6 +56,18 @@ static mt_status set_count(const cli_option *option, const char *value, int *cou
         return mt_fail(err, MT_ERR_INPUT, "%s must be a whole number from 1 to %d, not '%s'",
                        option->flag, option->most, value);
     *count = (int)number;
+    return MT_OK;
+}
+
+static mt_status set_fraction(const cli_option *option, const char *value, cli_fraction *fraction,
+                              mt_error *err)
+{
+    char *end;
+    const double number = strtod(value, &end);
+    if (*end || !(number >= 0 && number <= 1))
+        return mt_fail(err, MT_ERR_INPUT, "%s must be a number from 0 to 1, such as 0.5, not '%s'",
+                       option->flag, value);
+    *fraction = (cli_fraction){true, number + 0.0};
     return MT_OK;
 }
 
@@ -82,15 +95,40 @@ static mt_status apply(const cli_option *option, const char *value, void *field,
         return mt_fail(err, MT_ERR_INPUT, "%s needs a value: %s %s", option->flag, option->flag,
                        option->value_name);
     if (option->kind == CLI_COUNT) return set_count(option, value, field, err);
-    if (option->kind == CLI_TEXT_LIST) return append(field, value, err);
+    if (option->kind == CLI_FRACTION) return set_fraction(option, value, field, err);
+    if (option->kind == CLI_TEXT_LIST || option->kind == CLI_REQUIRED_LIST)
+        return append(field, value, err);
     *(const char **)field = value;
     return MT_OK;
+}
+
+static bool takes_operands(const cli_option *const *tables)
+{
+    for (; *tables; tables++)
+        for (const cli_option *option = *tables; option->flag; option++)
+            if (option->kind == CLI_OPERANDS) return true;
+    return false;
+}
+
+static bool is_missing(const cli_option *option, const void *field)
+{
+    if (option->kind == CLI_REQUIRED_LIST) return ((const cli_list *)field)->count == 0;
+    return option->kind == CLI_REQUIRED_TEXT && !*(const char *const *)field;
 }
 
 mt_status cli_parse(const cli_option *const *tables, char *const *words, cli_arguments *arguments,
                     mt_error *err)
 {
-    for (; *words; words++) {
+    const bool operands = takes_operands(tables);
+    for (bool only_operands = false; *words; words++) {
+        if (operands && !only_operands && strcmp(*words, "--") == 0) {
+            only_operands = true;
+            continue;
+        }
+        if (operands && (only_operands || **words != '-')) {
+            MT_TRY(append(&arguments->operands, *words, err));
+            continue;
+        }
         const cli_option *option = find_option(tables, *words, err);
         if (!option) return MT_ERR_INPUT;
         const char *value = strchr(*words, '=');
@@ -102,7 +140,7 @@ mt_status cli_parse(const cli_option *const *tables, char *const *words, cli_arg
     }
     for (; *tables; tables++)
         for (const cli_option *option = *tables; option->flag; option++)
-            if (option->kind == CLI_REQUIRED_TEXT && !*(const char **)field_of(arguments, option))
+            if (is_missing(option, field_of(arguments, option)))
                 return mt_fail(err, MT_ERR_INPUT, "%s %s is required", option->flag,
                                option->value_name);
     return MT_OK;
@@ -110,7 +148,9 @@ mt_status cli_parse(const cli_option *const *tables, char *const *words, cli_arg
 
 void cli_arguments_free(cli_arguments *arguments)
 {
+    free(arguments->data.items);
     free(arguments->overrides.items);
+    free(arguments->operands.items);
 }
 
 static void describe(const char *flag, const char *value_name, const char *help, mt_text *out)

@@ -12,12 +12,18 @@ typedef struct {
     size_t count, capacity;
 } cli_list;
 
+typedef struct {
+    bool given;
+    double value;
+} cli_fraction;
+
 /* The flags of every command; those not given are zero. */
 typedef struct {
-    const char *config, *data, *weights, *gpus, *out, *split, *truth, *results, *metric;
-    cli_list overrides;
+    const char *config, *weights, *gpus, *out, *split, *truth, *results, *metric;
+    cli_list data, overrides, operands;
+    cli_fraction threshold;
     int cpus, ranks, max_detections;
-    bool resume, overwrite, profile, json, quick;
+    bool resume, overwrite, profile, json, quick, no_pictures;
 } cli_arguments;
 
 typedef enum {
@@ -25,6 +31,9 @@ typedef enum {
     CLI_TEXT,          /* const char * */
     CLI_REQUIRED_TEXT, /* const char * */
     CLI_TEXT_LIST,     /* cli_list */
+    CLI_REQUIRED_LIST, /* cli_list */
+    CLI_OPERANDS,      /* cli_list of the words that belong to no flag; its `flag` is for --help */
+    CLI_FRACTION,      /* cli_fraction, from 0 to 1 */
     CLI_COUNT          /* int, from 1 to `most` */
 } cli_option_kind;
 
@@ -39,7 +48,8 @@ typedef struct {
     int most;
 } cli_option;
 
-/* `words` ends with NULL. Of a flag that takes one value, the last use counts. */
+/* `words` ends with NULL. Of a flag that takes one value, the last use counts. All that follows
+ * "--" is an operand. */
 mt_status cli_parse(const cli_option *const *tables, char *const *words, cli_arguments *arguments,
                     mt_error *err);
 void cli_arguments_free(cli_arguments *arguments);

@@ -6,7 +6,8 @@
 static const cli_option options[] = {
     {"--cfg", "FILE", CLI_TEXT, CLI_FIELD(config),
      .help = "a config file, or the name of a shipped one"},
-    {"--data", "PATH", CLI_TEXT, CLI_FIELD(data), .help = "a data set's folder or annotation file"},
+    {"--data", "PATH", CLI_TEXT_LIST, CLI_FIELD(data),
+     .help = "a data set's folder or file; repeat to join several"},
     {"--weights", "W", CLI_TEXT, CLI_FIELD(weights),
      .help = "initial weights: a file, hf:OWNER/NAME or none"},
     {"--out", "DIR", CLI_TEXT, CLI_FIELD(out),

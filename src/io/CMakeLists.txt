@@ -1,5 +1,9 @@
 find_package(ZLIB REQUIRED)
-mtrain_layer(io PUBLIC mt_graph mt_data PRIVATE ZLIB::ZLIB)
+find_package(Freetype REQUIRED)
+find_package(Fontconfig REQUIRED)
+mtrain_find_library(zip zip.h)
+mtrain_layer(io PUBLIC mt_graph mt_data mt_eval
+                PRIVATE ZLIB::ZLIB zip::zip Freetype::Freetype Fontconfig::Fontconfig)
 
 find_package(CURL QUIET)
 find_package(OpenSSL QUIET COMPONENTS Crypto)

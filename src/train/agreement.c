@@ -18,40 +18,6 @@ mt_status mt_share_text(mt_ranks *ranks, mt_text *text, mt_error *err)
     return mt_text_check(text, err);
 }
 
-/* What may differ from host to host. */
-static bool is_local(const char *section, const char *line)
-{
-    static const char *const keys[][2] = {{"model", "weights"},     {"data", "path"},
-                                          {"data", "loaders"},      {"data", "cache_mb"},
-                                          {"train", "peer_copies"}, {"train", "share_devices"},
-                                          {"train", "link_timeout"}};
-    const size_t length = strcspn(line, " ");
-    for (size_t i = 0; i < MT_COUNT(keys); i++)
-        if (strcmp(section, keys[i][0]) == 0 && strlen(keys[i][1]) == length &&
-            strncmp(line, keys[i][1], length) == 0)
-            return true;
-    return false;
-}
-
-static mt_status append_config(const mt_config *config, mt_text *out, mt_error *err)
-{
-    mt_text ini = {0};
-    mt_config_write(config, MT_CONFIG_ALL, &ini);
-    const mt_status status = mt_text_check(&ini, err);
-    const char *section = NULL;
-    char *rest = status == MT_OK ? ini.data : NULL;
-    for (char *line; (line = strsep(&rest, "\n"));) {
-        if (line[0] == '[') {
-            line[strlen(line) - 1] = '\0';
-            section = line + 1;
-        } else if (section && line[0] && !is_local(section, line)) {
-            mt_text_printf(out, "%s.%s\n", section, line);
-        }
-    }
-    mt_text_free(&ini);
-    return status;
-}
-
 void mt_describe_data(const char *name, const mt_store *store, uint64_t fingerprint, mt_text *facts)
 {
     if (store)
@@ -71,7 +37,7 @@ static mt_status describe_job(const mt_session *session, const mt_text *facts, m
                    mt_hash_bytes(MT_HASH_START, program, bytes),
                    mt_devices_are_gpus(&session->devices) ? "GPUs" : "CPU replicas");
     free(program);
-    MT_TRY(append_config(&session->config, out, err));
+    mt_config_list_shared(&session->config, out);
     MT_TRY(mt_text_check(facts, err));
     mt_text_printf(out, "%s", mt_text_string(facts));
     return mt_text_check(out, err);

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "data/dataset.h"
 #include "train/agreement.h"
+#include "train/trained.h"
 #include "train/validation.h"
 
 #include <inttypes.h>
@@ -12,8 +13,7 @@
 typedef struct {
     const mt_evaluate_options *options;
     mt_session *session;
-    mt_safetensors *file;
-    mt_checkpoint_info checkpoint;
+    mt_trained trained;
     mt_store *store;
     mt_validation validation;
     mt_replica *replicas;
@@ -48,44 +48,6 @@ static mt_status worker_main(mt_team *team, int member, void *context, mt_error 
     return status;
 }
 
-/* The size that a checkpoint was evaluated at holds until the job asks for another. */
-static mt_status apply_job(mt_session *session, mt_error *err)
-{
-    mt_config *config = &session->config;
-    const mt_number_list trained = config->data.min_size, *asked = &config->data.min_size;
-    const int evaluated = config->eval.min_size;
-    config->eval.min_size = MT_AUTO;
-    MT_TRY(mt_session_configure(session, err));
-    bool resized = asked->count > 0 && asked->count != trained.count;
-    for (int i = 0; i < asked->count && !resized; i++)
-        resized = asked->values[i] != trained.values[i];
-    if (config->eval.min_size == MT_AUTO && !resized) config->eval.min_size = evaluated;
-    return MT_OK;
-}
-
-/* A checkpoint's own config comes first, so that --cfg and --set can change parts of it. */
-static mt_status configure(evaluation *e, mt_error *err)
-{
-    const mt_job *job = &e->options->job;
-    mt_config *config = &e->session->config;
-    if (job->weights) MT_TRY(mt_session_open_weights(e->session, job->weights, &e->file, err));
-    if (!e->file) return mt_fail(err, MT_ERR_INPUT, "evaluation needs --weights FILE");
-
-    if (mt_is_checkpoint(e->file)) {
-        MT_TRY(mt_checkpoint_read_info(e->file, &e->checkpoint, err));
-        MT_TRY(mt_checkpoint_read_config(e->file, &e->checkpoint, config, err));
-        /* These describe the machine that trained it, not this one. */
-        config->train.threads = 1;
-        if (config->train.precision != MT_PRECISION_FP32)
-            config->train.precision = MT_PRECISION_AUTO;
-    } else if (!job->config) {
-        return mt_fail(err, MT_ERR_INPUT,
-                       "%s: not an mtrain checkpoint, so --cfg must describe its model",
-                       job->weights);
-    }
-    return apply_job(e->session, err);
-}
-
 static mt_status check_agreement(const evaluation *e, mt_error *err)
 {
     const mt_session *session = e->session;
@@ -104,7 +66,7 @@ static mt_status evaluate(evaluation *e, mt_error *err)
     MT_TRY(mt_session_create(&options->job, &e->session, err));
     mt_session *session = e->session;
     mt_config *config = &session->config;
-    MT_TRY(configure(e, err));
+    MT_TRY(mt_trained_open(&e->trained, session, err));
     MT_TRY(mt_devices_choose(&session->devices, &options->job, config, MT_MAX_DEVICES, err));
     const char *results = session->leader ? options->results : NULL;
     if (results) MT_TRY(mt_check_writable(results, err));
@@ -115,18 +77,13 @@ static mt_status evaluate(evaluation *e, mt_error *err)
     MT_TRY(mt_loader_resolve(config, e->store, err));
     mt_session_describe_split(session, "data", e->store);
 
-    const bool named = e->checkpoint.config != NULL;
-    const mt_class *classes = named ? e->checkpoint.classes : e->store->classes;
-    const size_t class_count = named ? e->checkpoint.class_count : e->store->class_count;
-    if (mt_validation_create(&e->validation, session, e->store, classes, class_count, err)) {
+    MT_TRY(mt_trained_load(&e->trained, session, e->store, err));
+    if (mt_validation_create(&e->validation, session, e->store, e->trained.classes,
+                             e->trained.class_count, err)) {
         if (!config->data.path[0]) mt_error_prefix(err, "no --data was given");
         return err->status;
     }
     e->validation.results = results;
-
-    const mt_load_options whole = {.whole = true, .log = session->log};
-    MT_TRY(mt_session_build_model(session, class_count, 0, err));
-    MT_TRY(mt_weights_load(&session->model.params, e->file, &whole, session->start.weights, err));
     MT_TRY(check_agreement(e, err));
 
     if (!(e->replicas = mt_alloc((size_t)session->devices.count, sizeof *e->replicas, err)))
@@ -153,8 +110,7 @@ mt_status mt_evaluate(const mt_evaluate_options *options, mt_metrics *metrics, m
     free(e.replicas);
     mt_validation_free(&e.validation);
     mt_store_free(e.store);
-    mt_checkpoint_free_info(&e.checkpoint);
-    mt_safetensors_close(e.file);
+    mt_trained_close(&e.trained);
     mt_session_free(e.session);
     return status;
 }

@@ -143,6 +143,11 @@ mt_status mt_journal_step(mt_trainer *t, double rate, double gradient_norm, mt_e
     t->recent_seconds += weight * (seconds - t->recent_seconds);
     report_progress(t);
     watch_pace(t);
+    if (t->options->on_step)
+        t->options->on_step(t->options->job.log.user,
+                            &(mt_step){t->state.step, t->schedule.steps,
+                                       (double)t->state.step / t->schedule.steps_per_epoch, loss,
+                                       rate, seconds});
     return end_line(t, &line, err);
 }
 
@@ -154,6 +159,8 @@ mt_status mt_journal_validation(mt_trainer *t, mt_error *err)
     mt_info(t->session->log, "step %" PRId64 ": AP %.3f, AP50 %.3f on %s%s", t->state.step,
             stats[MT_STAT_AP], stats[MT_STAT_AP50], t->val_store->split,
             mt_validation_metric(t) == t->state.best ? " (best so far)" : "");
+    if (t->options->on_validation)
+        t->options->on_validation(t->options->job.log.user, t->state.step, &t->validation.metrics);
 
     mt_text line = {0};
     begin_line(t, &line);

@@ -88,8 +88,7 @@ mt_status mt_session_configure(mt_session *session, mt_error *err)
     if (job->config) MT_TRY(mt_config_load(config, job->config, err));
     for (const char *const *override = job->overrides; override && *override; override++)
         MT_TRY(mt_config_assign(config, *override, err));
-    if (job->data && !job->data[0]) return mt_fail(err, MT_ERR_INPUT, "--data: the path is empty");
-    if (job->data) MT_TRY(mt_config_set(config, "data.path", job->data, "--data", err));
+    if (job->data) MT_TRY(mt_config_set_data(config, job->data, job->more_data, err));
     if (job->weights)
         MT_TRY(mt_config_set(config, "model.weights", job->weights, "--weights", err));
     MT_TRY(mt_config_check(config, err));

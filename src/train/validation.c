@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "eval/results.h"
+#include "train/detect.h"
 
 #include <stdlib.h>
 
@@ -60,48 +61,26 @@ static mt_status start_loading(void *context, mt_error *err)
     return mt_loader_open(&options, &v->loader, err);
 }
 
-/* One image's results on the host: views of one block. */
-typedef struct {
-    mt_box *boxes;
-    float *scores;
-    int32_t *labels, *count;
-} host_results;
-
-static mt_status detect(mt_replica *replica, const mt_batch *batch, host_results host,
-                        mt_error *err)
-{
-    const mt_program *program;
-    MT_TRY(mt_replica_begin(replica, batch, false, false, &program, err));
-    MT_TRY(mt_program_run(program, &replica->regions, 0, program->graph->node_count, err));
-    const char *const names[] = {MT_RESULT_BOXES, MT_RESULT_SCORES, MT_RESULT_LABELS,
-                                 MT_RESULT_COUNTS};
-    void *const places[] = {host.boxes, host.scores, host.labels, host.count};
-    for (size_t i = 0; i < MT_COUNT(names); i++)
-        MT_TRY(mt_replica_fetch(replica, program, mt_graph_find(program->graph, names[i]),
-                                places[i], err));
-    return replica->device->backend->synchronize(replica->device, MT_STREAM_COMPUTE, err);
-}
-
 /* A class that the split lacks has no truth, so its detections change no metric. */
-static mt_status keep_detections(mt_validation *v, uint32_t image, host_results host, mt_error *err)
+static mt_status keep_detections(mt_validation *v, uint32_t image, mt_found found, mt_error *err)
 {
     mt_image_detections *kept = &v->images[image];
-    if (!(kept->detections = mt_alloc((size_t)*host.count, sizeof(mt_detection), err)))
+    if (!(kept->detections = mt_alloc((size_t)*found.count, sizeof(mt_detection), err)))
         return MT_ERR_MEMORY;
-    for (int i = 0; i < *host.count; i++) {
-        const mt_box box = host.boxes[i];
-        const int32_t class_index = v->store_class[host.labels[i] - 1];
+    for (int i = 0; i < *found.count; i++) {
+        const mt_box box = found.boxes[i];
+        const int32_t class_index = v->store_class[found.labels[i] - 1];
         if (class_index >= 0)
             kept->detections[kept->count++] =
                 (mt_detection){{box.x1, box.y1, box.x2 - box.x1, box.y2 - box.y1},
-                               host.scores[i],
+                               found.scores[i],
                                image,
                                (uint32_t)class_index};
     }
     return MT_OK;
 }
 
-static mt_status detect_all(mt_validation *v, int member, mt_replica *replica, host_results host,
+static mt_status detect_all(mt_validation *v, int member, mt_replica *replica, mt_found found,
                             mt_error *err)
 {
     while (!mt_stop_asked(v->session->stop)) {
@@ -112,8 +91,8 @@ static mt_status detect_all(mt_validation *v, int member, mt_replica *replica, h
         if (!batch) break;
         MT_TRY(mt_skips_note(&v->skips, batch, false, err));
         if (!batch->empty) {
-            MT_TRY(detect(replica, batch, host, err));
-            MT_TRY(keep_detections(v, batch->images[0], host, err));
+            MT_TRY(mt_detect(replica, batch, found, err));
+            MT_TRY(keep_detections(v, batch->images[0], found, err));
         }
         mt_loader_release(v->loader, member);
         /* The other ranks are taken to keep pace. */
@@ -203,20 +182,13 @@ static mt_status finish(void *context, mt_error *err)
 mt_status mt_validation_run(mt_validation *v, mt_team *team, int member, mt_replica *replica,
                             mt_error *err)
 {
-    const size_t limit = (size_t)v->session->config.roi.detections;
     MT_TRY(mt_team_meet(team, start_loading, v, err));
 
-    void *block;
-    MT_TRY(mt_session_allocate_host(
-        v->session, limit * (sizeof(mt_box) + sizeof(float) + sizeof(int32_t)) + sizeof(int32_t),
-        &block, err));
-    host_results host = {.boxes = block};
-    host.scores = (float *)(host.boxes + limit);
-    host.labels = (int32_t *)(host.scores + limit);
-    host.count = host.labels + limit;
-    const mt_status status = detect_all(v, member, replica, host, err);
+    mt_found found;
+    MT_TRY(mt_found_allocate(v->session, &found, err));
+    const mt_status status = detect_all(v, member, replica, found, err);
     if (status != MT_OK) mt_job_fail(v->session->job, team, err);
     mt_replica_drain(replica);
-    mt_session_release_host(v->session, block);
+    mt_found_release(v->session, found);
     return status == MT_OK ? mt_team_meet(team, finish, v, err) : status;
 }
