@@ -13,11 +13,12 @@ set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON) # the layers also make libmtrain.so
 
 add_compile_definitions(_GNU_SOURCE)
 # Without contraction every processor and back end rounds alike and makes the same discrete choices.
 set(c_options -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
-              -ffp-contract=off -fno-math-errno -fno-trapping-math)
+              -ffp-contract=off -fno-math-errno -fno-trapping-math -fno-semantic-interposition)
 if(MTRAIN_WERROR)
   list(APPEND c_options -Werror)
 endif()
