@@ -140,11 +140,11 @@ static mt_status locate_images(const mt_split *split, mt_store *store, mt_error 
     return status;
 }
 
-static mt_status read_split(const mt_split *split, const mt_log *log, mt_stop stop, mt_store **out,
-                            mt_error *err)
+static mt_status read_split(const mt_split *split, mt_problems *problems, mt_stop stop,
+                            mt_store **out, mt_error *err)
 {
-    mt_builder builder = {.stop = stop};
-    mt_status status = mt_coco_parse(split->labels, &builder, log, err);
+    mt_builder builder = {.stop = stop, .problems = problems, .source = split->labels};
+    mt_status status = mt_coco_parse(split->labels, &builder, problems->log, err);
     if (status == MT_OK) {
         status = mt_builder_finish(&builder, split->name, NULL, out, err);
         if (status == MT_ERR_INPUT) mt_error_prefix(err, "%s", split->labels);

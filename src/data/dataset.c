@@ -67,6 +67,16 @@ static mt_status check_split(const mt_split *split, mt_split_role role, bool opt
                                   : MT_OK;
 }
 
+static mt_status read_split(const mt_split *split, const mt_log *log, mt_stop stop, mt_store **out,
+                            mt_error *err)
+{
+    mt_problems problems = {.log = log};
+    mt_status status = split->format->read(split, &problems, stop, out, err);
+    if (status == MT_OK) status = mt_problems_flush(&problems, err);
+    mt_problems_free(&problems);
+    return status;
+}
+
 static mt_status conclude(mt_status status, mt_layout *layout, mt_store **out)
 {
     mt_activity_item(NULL);
@@ -88,7 +98,7 @@ mt_status mt_dataset_read(const mt_data_config *data, mt_split_role role, const 
     mt_layout layout = {0};
     const mt_split *split = NULL;
     mt_status status = find_split(data->path, role, name, stop, &layout, &split, err);
-    if (status == MT_OK && split) status = split->format->read(split, log, stop, out, err);
+    if (status == MT_OK && split) status = read_split(split, log, stop, out, err);
     if (status == MT_OK && split)
         status = check_split(split, role, role == MT_SPLIT_VAL && !named, log, stop, out, err);
     if (status == MT_OK && *out && role == MT_SPLIT_TRAIN && !named)
@@ -105,6 +115,8 @@ mt_status mt_dataset_read_truth(const char *path, const char *split, const mt_lo
     mt_layout layout = {0};
     const mt_split *found = NULL;
     mt_status status = find_split(path, MT_SPLIT_EVAL, split, (mt_stop){0}, &layout, &found, err);
-    if (status == MT_OK) status = found->format->read(found, log, (mt_stop){0}, out, err);
+    if (status == MT_OK) status = read_split(found, log, (mt_stop){0}, out, err);
+    if (status == MT_OK && (*out)->sizing == MT_SIZING_FRACTIONS)
+        status = mt_check_images(*out, found->labels, log, (mt_stop){0}, err);
     return conclude(status, &layout, out);
 }

@@ -5,6 +5,7 @@
 #define MT_DATA_FORMAT_H
 
 #include "data/names.h"
+#include "data/problems.h"
 #include "data/store.h"
 
 typedef struct mt_format mt_format;
@@ -30,7 +31,7 @@ struct mt_format {
     mt_status (*find)(const char *path, mt_stop stop, mt_layout *layout, mt_error *err);
     /* Opens no image. Sizes that the annotations lack are zero. The caller frees `*out`, even
      * after a failure. */
-    mt_status (*read)(const mt_split *split, const mt_log *log, mt_stop stop, mt_store **out,
+    mt_status (*read)(const mt_split *split, mt_problems *problems, mt_stop stop, mt_store **out,
                       mt_error *err);
 };
 

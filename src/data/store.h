@@ -29,7 +29,15 @@ typedef struct {
     uint32_t file_name; /* offset into the store's `strings` */
     int32_t width, height;
     uint32_t first_object, object_count; /* in file order */
+    uint32_t split; /* offset into `strings` of its own split's name, or 0 if it has none */
 } mt_image_record;
+
+/* Where the sizes of images come from. */
+typedef enum {
+    MT_SIZING_LABELS,   /* and from the file, with a warning, where they lack one */
+    MT_SIZING_FILES,    /* the format has no sizes */
+    MT_SIZING_FRACTIONS /* likewise, and until they are known the boxes are fractions of them */
+} mt_sizing;
 
 typedef struct {
     char *split;             /* its name, such as "val" */
@@ -39,6 +47,7 @@ typedef struct {
     mt_object *objects;
     char *strings;
     size_t class_count, image_count, object_count, string_bytes;
+    mt_sizing sizing;
 } mt_store;
 
 /* Accepts NULL. */

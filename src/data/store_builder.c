@@ -31,20 +31,39 @@ mt_status mt_builder_add_class(mt_builder *builder, int64_t id, const char *name
     return MT_OK;
 }
 
+static mt_status add_string(mt_builder *builder, const char *string, uint32_t *offset,
+                            mt_error *err)
+{
+    mt_store *store = &builder->store;
+    const size_t size = strlen(string) + 1, end = store->string_bytes + size;
+    MT_TRY(check_limit(end, UINT32_MAX, "bytes of file names", err));
+    MT_TRY(mt_reserve(&store->strings, &builder->string_capacity, end, 1, err));
+    memcpy(store->strings + store->string_bytes, string, size);
+    *offset = (uint32_t)store->string_bytes;
+    store->string_bytes = end;
+    return MT_OK;
+}
+
 mt_status mt_builder_add_image(mt_builder *builder, int64_t id, const char *file_name, int width,
                                int height, mt_error *err)
 {
     mt_store *store = &builder->store;
-    const size_t size = strlen(file_name) + 1, end = store->string_bytes + size;
+    mt_image_record image = {.id = id, .width = width, .height = height};
     MT_TRY(check_limit(store->image_count, MT_MAX_IMAGES, "images", err));
-    MT_TRY(check_limit(end, UINT32_MAX, "bytes of file names", err));
-    MT_TRY(mt_reserve(&store->strings, &builder->string_capacity, end, 1, err));
+    MT_TRY(add_string(builder, file_name, &image.file_name, err));
     MT_TRY(mt_reserve(&store->images, &builder->image_capacity, store->image_count + 1,
                       sizeof *store->images, err));
-    store->images[store->image_count++] = (mt_image_record){
-        .id = id, .file_name = (uint32_t)store->string_bytes, .width = width, .height = height};
-    memcpy(store->strings + store->string_bytes, file_name, size);
-    store->string_bytes = end;
+    store->images[store->image_count++] = image;
+    return MT_OK;
+}
+
+mt_status mt_builder_set_split(mt_builder *builder, const char *name, mt_error *err)
+{
+    mt_store *store = &builder->store;
+    if (!*name) return MT_OK;
+    if (!builder->last_split || strcmp(store->strings + builder->last_split, name) != 0)
+        MT_TRY(add_string(builder, name, &builder->last_split, err));
+    store->images[store->image_count - 1].split = builder->last_split;
     return MT_OK;
 }
 
@@ -98,22 +117,35 @@ static void number_named_classes(mt_builder *builder, uint32_t *numbers)
         builder->links[i].class_id = numbers[builder->links[i].class_id];
 }
 
-static mt_status sort_by_id(mt_store *store, mt_error *err)
+/* `err` holds an input error about an id. MT_OK means to go on without what it names. */
+static mt_status survive_bad_id(const mt_builder *builder, mt_error *err)
 {
+    static const mt_problem_kind bad_id = {"bad_id", "ids that repeat, or that nothing has"};
+    if (!builder->problems || !builder->problems->collecting) return MT_ERR_INPUT;
+    if (builder->source) mt_error_prefix(err, "%s", builder->source);
+    return mt_problem_survive(builder->problems, &bad_id, MT_ERR_INPUT, err);
+}
+
+static mt_status sort_by_id(mt_builder *builder, mt_error *err)
+{
+    mt_store *store = &builder->store;
     if (store->class_count)
         qsort(store->classes, store->class_count, sizeof *store->classes, mt_compare_ids);
     if (store->image_count)
         qsort(store->images, store->image_count, sizeof *store->images, mt_compare_ids);
-    for (size_t i = 1; i < store->class_count; i++)
-        if (store->classes[i - 1].id == store->classes[i].id)
-            return mt_fail(err, MT_ERR_INPUT, "categories \"%s\" and \"%s\" both have id %" PRId64,
-                           store->classes[i - 1].name, store->classes[i].name,
-                           store->classes[i].id);
-    for (size_t i = 1; i < store->image_count; i++)
-        if (store->images[i - 1].id == store->images[i].id)
-            return mt_fail(err, MT_ERR_INPUT, "images \"%s\" and \"%s\" both have id %" PRId64,
-                           mt_store_file_name(store, i - 1), mt_store_file_name(store, i),
-                           store->images[i].id);
+    for (size_t i = 1; i < store->class_count; i++) {
+        if (store->classes[i - 1].id != store->classes[i].id) continue;
+        mt_error_set(err, MT_ERR_INPUT, "categories \"%s\" and \"%s\" both have id %" PRId64,
+                     store->classes[i - 1].name, store->classes[i].name, store->classes[i].id);
+        MT_TRY(survive_bad_id(builder, err));
+    }
+    for (size_t i = 1; i < store->image_count; i++) {
+        if (store->images[i - 1].id != store->images[i].id) continue;
+        mt_error_set(err, MT_ERR_INPUT, "images \"%s\" and \"%s\" both have id %" PRId64,
+                     mt_store_file_name(store, i - 1), mt_store_file_name(store, i),
+                     store->images[i].id);
+        MT_TRY(survive_bad_id(builder, err));
+    }
     return MT_OK;
 }
 
@@ -163,23 +195,30 @@ static mt_status follow_links(mt_builder *builder, const image_index *index, uin
                               mt_error *err)
 {
     mt_store *store = &builder->store;
+    size_t kept = 0;
     for (size_t i = 0; i < store->object_count; i++) {
         MT_TRY(poll_at(builder, i, err));
         const mt_object_link link = builder->links[i];
         const ptrdiff_t image = find_image(store, index, link.image_id);
         const ptrdiff_t class_index = mt_store_find_class(store, link.class_id);
         if (image < 0)
-            return mt_fail(err, MT_ERR_INPUT,
-                           "annotations[%zu]: image_id %" PRId64 " is not among the images", i,
-                           link.image_id);
-        if (class_index < 0)
-            return mt_fail(err, MT_ERR_INPUT,
-                           "annotations[%zu]: category_id %" PRId64 " is not among the categories",
-                           i, link.class_id);
-        store->objects[i].class_index = (int32_t)class_index;
+            mt_error_set(err, MT_ERR_INPUT,
+                         "annotations[%zu]: image_id %" PRId64 " is not among the images", i,
+                         link.image_id);
+        else if (class_index < 0)
+            mt_error_set(err, MT_ERR_INPUT,
+                         "annotations[%zu]: category_id %" PRId64 " is not among the categories", i,
+                         link.class_id);
+        if (image < 0 || class_index < 0) {
+            MT_TRY(survive_bad_id(builder, err));
+            continue;
+        }
+        store->objects[kept] = store->objects[i];
+        store->objects[kept].class_index = (int32_t)class_index;
         store->images[image].object_count++;
-        places[i] = (uint32_t)image;
+        places[kept++] = (uint32_t)image;
     }
+    store->object_count = kept;
     return MT_OK;
 }
 
@@ -218,7 +257,7 @@ mt_status mt_builder_finish(mt_builder *builder, const char *split, const char *
     uint32_t *places = mt_alloc(store->object_count, sizeof *places, err);
     if (!places) return MT_ERR_MEMORY;
     if (builder->named_classes) number_named_classes(builder, places);
-    mt_status status = sort_by_id(store, err);
+    mt_status status = sort_by_id(builder, err);
     image_index index = {0};
     if (status == MT_OK) status = index_images(store, &index, err);
     if (status == MT_OK) status = follow_links(builder, &index, places, err);

@@ -5,6 +5,7 @@
 #define MT_DATA_STORE_BUILDER_H
 
 #include "base/stop.h"
+#include "data/problems.h"
 #include "data/store.h"
 
 enum { MT_MAX_CLASSES = 100000, MT_MAX_IMAGES = 100000000, MT_MAX_OBJECTS = 1000000000 };
@@ -15,15 +16,20 @@ typedef struct {
 
 typedef struct {
     mt_stop stop;          /* polled by the readers and at the finish */
+    mt_problems *problems; /* or NULL; while it collects, the finish goes on past bad ids */
+    const char *source;    /* the labels' path, for those problems */
     mt_store store;        /* in the order added */
     mt_object_link *links; /* one per object */
     bool named_classes;
+    uint32_t last_split; /* as in mt_image_record */
     size_t class_capacity, image_capacity, object_capacity, link_capacity, string_capacity;
 } mt_builder;
 
 mt_status mt_builder_add_class(mt_builder *builder, int64_t id, const char *name, mt_error *err);
 mt_status mt_builder_add_image(mt_builder *builder, int64_t id, const char *file_name, int width,
                                int height, mt_error *err);
+/* Puts the image that was added last in a split of its own, for files that hold several. */
+mt_status mt_builder_set_split(mt_builder *builder, const char *name, mt_error *err);
 /* The object's class_index is filled in at the finish. */
 mt_status mt_builder_add_object(mt_builder *builder, int64_t image_id, int64_t class_id,
                                 const mt_object *object, mt_error *err);

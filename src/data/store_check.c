@@ -49,6 +49,20 @@ static mt_status probe_image(void *context, size_t index, int thread, mt_error *
     return status;
 }
 
+static void scale_boxes(mt_store *store)
+{
+    for (size_t i = 0; i < store->image_count; i++) {
+        const mt_image_record *image = &store->images[i];
+        for (uint32_t k = 0; k < image->object_count; k++) {
+            mt_object *object = &store->objects[image->first_object + k];
+            for (int side = 0; side < 4; side++)
+                object->box[side] *= side % 2 ? image->height : image->width;
+            object->area = object->box[2] * object->box[3];
+        }
+    }
+    store->sizing = MT_SIZING_FILES;
+}
+
 static mt_status settle_sizes(mt_store *store, const mt_image_header *headers, const mt_log *log,
                               mt_error *err)
 {
@@ -61,7 +75,7 @@ static mt_status settle_sizes(mt_store *store, const mt_image_header *headers, c
         const int width = sideways ? header->height : header->width;
         const int height = sideways ? header->width : header->height;
         if (!image->width || !image->height) {
-            mt_tally_add(&sizeless, "%s/%s", folder, name);
+            if (store->sizing == MT_SIZING_LABELS) mt_tally_add(&sizeless, "%s/%s", folder, name);
             image->width = width;
             image->height = height;
         }
@@ -73,6 +87,7 @@ static mt_status settle_sizes(mt_store *store, const mt_image_header *headers, c
         if (orientation != header->orientation) mt_tally_add(&unturned, "%s/%s", folder, name);
         if (header->bit_depth > 8) mt_tally_add(&deep, "%s/%s", folder, name);
     }
+    if (store->sizing == MT_SIZING_FRACTIONS) scale_boxes(store);
     mt_tally_warn(&sizeless, "images with no annotated size, which is taken from the file", log);
     mt_tally_warn(&unturned, "images annotated as stored, whose EXIF orientation is ignored", log);
     mt_tally_warn(&deep, "16-bit images, reduced to 8 bits", log);

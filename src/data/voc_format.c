@@ -202,14 +202,14 @@ static mt_status add_images(voc_split *s, const mt_names *stems, const mt_log *l
     return MT_OK;
 }
 
-static mt_status read_split(const mt_split *split, const mt_log *log, mt_stop stop, mt_store **out,
-                            mt_error *err)
+static mt_status read_split(const mt_split *split, mt_problems *problems, mt_stop stop,
+                            mt_store **out, mt_error *err)
 {
     voc_split s = {.split = split, .builder.stop = stop};
     mt_names stems = {0};
     mt_status status = list_stems(split, stop, &stems, err);
     if (status == MT_OK) status = mt_image_folders(split->labels, split->name, &s.folders, err);
-    if (status == MT_OK) status = add_images(&s, &stems, log, err);
+    if (status == MT_OK) status = add_images(&s, &stems, problems->log, err);
     if (status == MT_OK)
         status = mt_builder_finish(&s.builder, split->name,
                                    s.image_folder ? s.image_folder : split->labels, out, err);
