@@ -58,32 +58,10 @@ int mt_exif_orientation(const uint8_t *tiff, size_t size)
     return 1;
 }
 
-/* Names a format that we do not decode from a file's first bytes, or gives NULL. */
-static const char *foreign_format(const char *start)
-{
-    static const struct {
-        const char *name;
-        size_t offset;
-        const char *magic;
-        size_t length;
-    } formats[] = {
-        {"a WebP image", 8, "WEBP", 4},        {"a BMP image", 0, "BM", 2},
-        {"a TIFF image", 0, "II*\0", 4},       {"a TIFF image", 0, "MM\0*", 4},
-        {"a GIF image", 0, "GIF8", 4},         {"an AVIF image", 4, "ftypavi", 7},
-        {"a HEIF image", 4, "ftyphei", 7},     {"a HEIF image", 4, "ftypmif", 7},
-        {"a JPEG 2000 image", 4, "jP  ", 4},   {"a JPEG XL image", 4, "JXL ", 4},
-        {"a JPEG XL image", 0, "\xFF\x0A", 2}, {"a Git LFS pointer", 0, "version https://", 16},
-    };
-    for (size_t i = 0; i < MT_COUNT(formats); i++)
-        if (memcmp(start + formats[i].offset, formats[i].magic, formats[i].length) == 0)
-            return formats[i].name;
-    return NULL;
-}
-
 mt_status mt_image_parse(mt_image_source source, mt_image_header *header, mt_image *image,
                          mt_error *err)
 {
-    char start[16] = {0};
+    char start[MT_SIGNATURE_BYTES] = {0};
     ssize_t got = (ssize_t)(source.file.size < sizeof start ? source.file.size : sizeof start);
     if (source.stream)
         got = pread(fileno(source.stream), start, sizeof start, 0);
@@ -94,9 +72,7 @@ mt_status mt_image_parse(mt_image_source source, mt_image_header *header, mt_ima
 
     if (memcmp(start, "\xFF\xD8", 2) == 0) return mt_jpeg_read(source, header, image, err);
     if (memcmp(start, "\x89PNG", 4) == 0) return mt_png_read(source, header, image, err);
-    const char *format = foreign_format(start);
-    if (!format) return mt_fail(err, MT_ERR_INPUT, "is not a JPEG or PNG image");
-    return mt_fail(err, MT_ERR_INPUT, "is %s; mtrain decodes only JPEG and PNG", format);
+    return mt_image_refuse_foreign(start, err);
 }
 
 static mt_status parse_named(const char *path, mt_image_source source, mt_image_header *header,
@@ -116,19 +92,62 @@ static mt_status open_image(const char *path, int *fd, uint64_t *size, mt_error 
                    path, (unsigned long long)*size, MT_IMAGE_MAX_FILE_BYTES);
 }
 
+static mt_status read_from_start(int fd, const char *path, size_t size, mt_file_buffer *buffer,
+                                 mt_encoded *file, mt_error *err)
+{
+    MT_TRY(mt_reserve(&buffer->bytes, &buffer->capacity, size, 1, err));
+    *file = (mt_encoded){buffer->bytes, 0};
+    return mt_read_some(fd, path, buffer->bytes, size, &file->size, err);
+}
+
 mt_status mt_image_read(const char *path, mt_file_buffer *buffer, mt_encoded *file, mt_error *err)
 {
     int fd;
     uint64_t size;
     MT_TRY(open_image(path, &fd, &size, err));
-    mt_status status = mt_reserve(&buffer->bytes, &buffer->capacity, size, 1, err);
-    *file = (mt_encoded){buffer->bytes, 0};
-    if (status == MT_OK) status = mt_read_some(fd, path, buffer->bytes, size, &file->size, err);
+    const mt_status status = read_from_start(fd, path, size, buffer, file, err);
     close(fd);
     return status;
 }
 
-mt_status mt_image_probe(const char *path, mt_image_header *header, mt_error *err)
+static mt_status decode_open_file(int fd, const char *path, size_t size, mt_image_header *header,
+                                  mt_image *image, mt_error *err)
+{
+    mt_file_buffer buffer = {0};
+    mt_image_source source = {0};
+    mt_status status = read_from_start(fd, path, size, &buffer, &source.file, err);
+    if (status == MT_OK) status = parse_named(path, source, header, image, err);
+    free(buffer.bytes);
+    return status;
+}
+
+mt_status mt_image_decode(const char *path, mt_image_header *header, mt_image *image, mt_error *err)
+{
+    int fd;
+    uint64_t size;
+    MT_TRY(open_image(path, &fd, &size, err));
+    const mt_status status = decode_open_file(fd, path, size, header, image, err);
+    close(fd);
+    return status;
+}
+
+static mt_status check_end(int fd, const char *path, size_t size, mt_image_header *header,
+                           mt_error *err)
+{
+    static const char png_end[8] = "IEND\xAE\x42\x60\x82";
+    char tail[sizeof png_end] = {0};
+    if (pread(fd, tail, sizeof tail, (off_t)size - (off_t)sizeof tail) > 0 &&
+        (memcmp(tail, png_end, sizeof tail) == 0 || memcmp(tail + 6, "\xFF\xD9", 2) == 0))
+        return MT_OK;
+    if (lseek(fd, 0, SEEK_SET) != 0)
+        return mt_fail(err, MT_ERR_INPUT, "%s: cannot read: %s", path, mt_reason(errno).text);
+    mt_image image = {0};
+    const mt_status status = decode_open_file(fd, path, size, header, &image, err);
+    mt_image_free(&image);
+    return status;
+}
+
+static mt_status inspect(const char *path, bool end_too, mt_image_header *header, mt_error *err)
 {
     int fd;
     uint64_t size;
@@ -138,44 +157,21 @@ mt_status mt_image_probe(const char *path, mt_image_header *header, mt_error *er
         close(fd);
         return mt_fail(err, MT_ERR_MEMORY, "%s: out of host memory", path);
     }
-    const mt_status status = parse_named(
-        path, (mt_image_source){.stream = stream, .file.size = size}, header, NULL, err);
+    mt_status status = parse_named(path, (mt_image_source){.stream = stream, .file.size = size},
+                                   header, NULL, err);
+    if (status == MT_OK && end_too) status = check_end(fd, path, size, header, err);
     fclose(stream);
     return status;
 }
 
-mt_status mt_image_decode(const char *path, mt_image_header *header, mt_image *image, mt_error *err)
+mt_status mt_image_probe(const char *path, mt_image_header *header, mt_error *err)
 {
-    mt_file_buffer buffer = {0};
-    mt_image_source source = {0};
-    mt_status status = mt_image_read(path, &buffer, &source.file, err);
-    if (status == MT_OK) status = parse_named(path, source, header, image, err);
-    free(buffer.bytes);
-    return status;
-}
-
-static bool has_end_marker(const char *path)
-{
-    static const char png_end[8] = "IEND\xAE\x42\x60\x82";
-    char tail[sizeof png_end] = {0};
-    int fd;
-    uint64_t size;
-    mt_error ignored;
-    if (mt_open_input(path, &fd, &size, &ignored) != MT_OK) return false;
-    const bool read = pread(fd, tail, sizeof tail, (off_t)size - (off_t)sizeof tail) > 0;
-    close(fd);
-    return read &&
-           (memcmp(tail, png_end, sizeof tail) == 0 || memcmp(tail + 6, "\xFF\xD9", 2) == 0);
+    return inspect(path, false, header, err);
 }
 
 mt_status mt_image_check(const char *path, mt_image_header *header, mt_error *err)
 {
-    MT_TRY(mt_image_probe(path, header, err));
-    if (has_end_marker(path)) return MT_OK;
-    mt_image image = {0};
-    const mt_status status = mt_image_decode(path, header, &image, err);
-    mt_image_free(&image);
-    return status;
+    return inspect(path, true, header, err);
 }
 
 static bool swaps_axes(int orientation)

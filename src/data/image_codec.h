@@ -23,6 +23,10 @@ mt_status mt_jpeg_read(mt_image_source source, mt_image_header *header, mt_image
 mt_status mt_png_read(mt_image_source source, mt_image_header *header, mt_image *image,
                       mt_error *err);
 
+enum { MT_SIGNATURE_BYTES = 160 };
+/* The error for a file that is neither, which says what it is if its first bytes tell. */
+mt_status mt_image_refuse_foreign(const char start[MT_SIGNATURE_BYTES], mt_error *err);
+
 mt_status mt_image_check_size(const mt_image_header *header, mt_error *err);
 /* From EXIF data that starts at its TIFF header; 1 when the tag is absent or damaged. */
 int mt_exif_orientation(const uint8_t *tiff, size_t size);

@@ -20,15 +20,37 @@ typedef struct {
     bool may_lack_end_marker, hit_end_of_file;
 } decoder;
 
+/* Names the valid kinds of JPEG that libjpeg refuses with a code. */
+static const char *rare_kind(const struct jpeg_error_mgr *error)
+{
+    const int detail = error->msg_parm.i[0];
+    switch (error->msg_code) {
+    case JERR_BAD_PRECISION: return detail == 12 ? "a 12-bit JPEG" : NULL;
+    case JERR_SOF_UNSUPPORTED: return detail % 4 == 3 ? "a lossless JPEG" : "a hierarchical JPEG";
+    case JERR_UNKNOWN_MARKER: return detail == 0xF7 ? "a JPEG-LS" : NULL;
+    default: return NULL;
+    }
+}
+
+static mt_status refuse_kind(const char *kind, mt_error *err)
+{
+    return mt_fail(err, MT_ERR_INPUT,
+                   "is %s image, which mtrain does not decode; convert it to ordinary JPEG or PNG",
+                   kind);
+}
+
 static void on_error(j_common_ptr jpeg)
 {
     decoder *self = jpeg->client_data;
+    const char *kind = rare_kind(jpeg->err);
     char cause[JMSG_LENGTH_MAX];
     jpeg->err->format_message(jpeg, cause);
     if (jpeg->err->msg_code == JERR_OUT_OF_MEMORY)
         mt_error_set(self->err, MT_ERR_MEMORY, "out of host memory for the JPEG decoder");
     else if (self->hit_end_of_file)
         mt_error_set(self->err, MT_ERR_INPUT, "the JPEG file is cut short");
+    else if (kind)
+        refuse_kind(kind, self->err);
     else
         mt_error_set(self->err, MT_ERR_INPUT, "cannot decode the JPEG file: %s", cause);
     longjmp(self->escape, 1);
@@ -78,6 +100,7 @@ static mt_status read_header(j_decompress_ptr jpeg, mt_image_header *header, mt_
     jpeg_read_header(jpeg, TRUE);
     *header = (mt_image_header){(int)jpeg->image_width, (int)jpeg->image_height,
                                 orientation_of(jpeg), jpeg->data_precision};
+    if (jpeg->data_precision == 12) return refuse_kind("a 12-bit JPEG", err); /* libjpeg-turbo 3 */
     if (jpeg->data_precision != 8 || jpeg->jpeg_color_space == JCS_UNKNOWN)
         return mt_fail(err, MT_ERR_INPUT, "cannot decode a JPEG file with %d channels of %d bits",
                        jpeg->num_components, jpeg->data_precision);

@@ -16,7 +16,7 @@ from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
 ORIENTATION = 0x112
 # Valid, but outside what libjpeg-turbo 2 decodes.
-RARE_JPEGS = ("_dnl", "x12_", "lossless")
+RARE_JPEGS = {"_dnl": "DNL", "x12_": "a 12-bit JPEG", "lossless": "a lossless JPEG"}
 
 
 class Images:
@@ -97,8 +97,9 @@ def test_jpegsuite(images, shared_data):
     paths = sorted(shared_data("jpegsuite").glob("*/*.jpg"))
     assert len(paths) == 51
     for path in paths:
-        if any(mark in f"{path.parent.name}/{path.name}" for mark in RARE_JPEGS):
-            assert "JPEG" in images.run("probe", path, status=2).stderr
+        marks = [mark for mark in RARE_JPEGS if mark in f"{path.parent.name}/{path.name}"]
+        if marks:
+            assert RARE_JPEGS[marks[0]] in images.run("probe", path, status=2).stderr
         else:
             assert np.array_equal(images.decode(path), rgb(path)), path
 
@@ -181,9 +182,13 @@ def test_content_decides_the_decoder(images, kind, name):
     assert np.array_equal(images.decode(path), rgb(path))
 
 
-def test_all_four_inks(images):
+@pytest.mark.parametrize("marker", [b"Adobe\0d\0\0\0\0\0", b"Adobe\0d\0\0\0\0\2", b"x" * 12])
+def test_all_four_inks(images, marker):
+    """As CMYK, as the YCCK that Photoshop writes, and with no word on which."""
     inks = np.random.default_rng(2).bytes(64 * 64 * 4)
-    path = images.write(encoded(Image.frombytes("CMYK", (64, 64), inks), "JPEG"))
+    data = encoded(Image.frombytes("CMYK", (64, 64), inks), "JPEG")
+    at = data.index(b"Adobe")
+    path = images.write(data[:at] + marker + data[at + len(marker) :])
     assert np.array_equal(images.decode(path), rgb(path))
 
 
@@ -194,14 +199,59 @@ def test_sixteen_bits_give_the_eight_bit_pixels(images):
     assert np.array_equal(images.decode(path), np.dstack([grey] * 3))
 
 
-@pytest.mark.parametrize("kind", ["WebP", "BMP", "TIFF", "GIF"])
-def test_other_formats_are_named(images, kind):
-    assert f"a {kind} image" in images.refusal(images.write(encoded(noise(8, 8), kind), "a.jpg"))
+@pytest.mark.parametrize("kind, options", [("MPO", {}), ("PNG", {"duration": 50})])
+def test_of_several_frames_the_first_is_taken(images, kind, options):
+    others = [noise(24, 16).rotate(180)]
+    path = images.write(
+        encoded(noise(24, 16), kind, save_all=True, append_images=others, **options)
+    )
+    assert np.array_equal(images.decode(path), rgb(path))
+
+
+@pytest.mark.parametrize(
+    "kind, options, name",
+    [
+        ("WebP", {}, "a WebP image"),
+        ("BMP", {}, "a BMP image"),
+        ("TIFF", {}, "a TIFF image"),
+        ("TIFF", {"big_tiff": True}, "a TIFF image"),
+        ("GIF", {}, "a GIF image"),
+        ("JPEG2000", {}, "a JPEG 2000 image"),
+        ("JPEG2000", {"no_jp2": True}, "a JPEG 2000 image"),
+        ("PPM", {}, "a Netpbm image"),
+        ("PDF", {}, "a PDF document"),
+    ],
+)
+def test_other_formats_are_named(images, kind, options, name):
+    assert name in images.refusal(images.write(encoded(noise(8, 8), kind, **options), "a.jpg"))
+
+
+@pytest.mark.parametrize(
+    "start, name",
+    [
+        (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "a HEIC image"),
+        (b"\0\0\0\x1cftypavif\0\0\0\0avifmif1miaf", "an AVIF image"),
+        (b"\0\0\0\x18ftypmp42\0\0\0\0mp42isom", "a video"),
+        (b"\0\0\0\x0cJXL \r\n\x87\n", "a JPEG XL image"),
+        (b"\xff\x0a\xfa\x7f", "a JPEG XL image"),
+        (b"\xff\xd8\xff\xf7\0\x0b\x08\0\x08\0\x08\x01\x01\x11\0", "a JPEG-LS image"),
+        (bytes(128) + b"DICM", "a DICOM file"),
+        (b"II*\0" + bytes(124) + b"DICM", "a DICOM file"),
+        (b"\n<!DOCTYPE html>\n<title>404</title>", "a web page"),
+        (b"\xef\xbb\xbf<HTML><body>Forbidden", "a web page"),
+        (b'<?xml version="1.0"?>\n<svg xmlns="http://www.w3.org/2000/svg"/>', "an SVG drawing"),
+        (b'<?xml version="1.0"?>\n<Error><Code>AccessDenied</Code></Error>', "XML text"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:", "git lfs pull"),
+        (b"\0\x05\x16\x07\0\x02\0\0Mac OS X", "macOS"),
+    ],
+)
+def test_files_are_named_by_their_first_bytes(images, start, name):
+    assert name in images.refusal(images.write(start, "a.jpg"))
 
 
 def test_files_that_are_no_images(images):
     assert "empty" in images.refusal(images.write(b""))
-    assert "not a JPEG or PNG" in images.refusal(images.write(b"<html>"))
+    assert "not a JPEG or PNG" in images.refusal(images.write(b"Dear reader,"))
     assert "cannot open" in images.refusal(images.folder / "absent.jpg")
     assert "folder" in images.refusal(images.folder)
 
