@@ -41,6 +41,9 @@ typedef struct {
     int max_detections; /* per image and class */
     size_t images, class_count;
     mt_class_metrics *classes;
+    /* At IoU 0.5 and over all classes together: the score threshold with the best F1, and what the
+     * detections with at least that score achieve. It is NaN if no detection is right. */
+    double threshold, f1, precision, recall;
 } mt_metrics;
 
 void mt_metrics_free(mt_metrics *metrics);

@@ -3,6 +3,7 @@
 #include "cli/columns.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 enum { FIGURE_COLUMNS = 7 };
@@ -33,6 +34,11 @@ static void append_summary(const mt_metrics *metrics, mt_text *out)
             append_figure(out, metrics->stats[stat]);
         mt_text_printf(out, "\n");
     }
+    if (!isnan(metrics->threshold))
+        mt_text_printf(
+            out,
+            "\nBest F1 at IoU 0.5: %.3f (precision %.3f, recall %.3f), with scores from %.4g\n",
+            metrics->f1, metrics->precision, metrics->recall, metrics->threshold);
 }
 
 static void append_class_table(const mt_metrics *metrics, mt_text *out)
@@ -56,14 +62,18 @@ static void append_class_table(const mt_metrics *metrics, mt_text *out)
     }
 }
 
+static void append_json_field(mt_text *out, const char *key, double value)
+{
+    mt_text_printf(out, ", \"%s\": ", key);
+    mt_text_json_number(out, value);
+}
+
 static void append_json_figures(mt_text *out, double ap, double ap50, double ap75, double ar)
 {
-    const char *const keys[] = {"ap", "ap50", "ap75", "ar"};
-    const double values[] = {ap, ap50, ap75, ar};
-    for (size_t i = 0; i < MT_COUNT(keys); i++) {
-        mt_text_printf(out, ", \"%s\": ", keys[i]);
-        mt_text_json_number(out, values[i]);
-    }
+    append_json_field(out, "ap", ap);
+    append_json_field(out, "ap50", ap50);
+    append_json_field(out, "ap75", ap75);
+    append_json_field(out, "ar", ar);
 }
 
 static void append_json(const mt_metrics *metrics, mt_text *out)
@@ -73,6 +83,10 @@ static void append_json(const mt_metrics *metrics, mt_text *out)
                    metrics->max_detections);
     append_json_figures(out, stats[MT_STAT_AP], stats[MT_STAT_AP50], stats[MT_STAT_AP75],
                         stats[MT_STAT_AR]);
+    append_json_field(out, "threshold", metrics->threshold);
+    append_json_field(out, "f1", metrics->f1);
+    append_json_field(out, "precision", metrics->precision);
+    append_json_field(out, "recall", metrics->recall);
     for (int stat = 0; stat < MT_STAT_COUNT; stat++) {
         mt_text_printf(out, stat ? ", " : ", \"stats\": [");
         mt_text_json_number(out, stats[stat]);

@@ -8,8 +8,6 @@
 #include <float.h>
 #include <stdlib.h>
 
-enum { RECALL_POINTS = 101 };
-
 typedef uint64_t setting_mask;
 
 /* One image's objects of the class. */
@@ -32,6 +30,7 @@ typedef struct {
 
 typedef struct {
     const mt_object *object;
+    mt_object_match *match;
     setting_mask counts, taken;
 } target;
 
@@ -76,22 +75,6 @@ static double iou_threshold(int t)
     return grid_point(0.5, 0.95, MT_IOU_COUNT, t);
 }
 
-static double overlap(double a, double a_length, double b, double b_length)
-{
-    const double a_end = a + a_length, b_end = b + b_length;
-    return (a_end < b_end ? a_end : b_end) - (a > b ? a : b);
-}
-
-static double box_iou(const double box[4], const mt_object *object)
-{
-    const double *truth = object->box;
-    const double width = overlap(box[0], box[2], truth[0], truth[2]);
-    const double height = overlap(box[1], box[3], truth[1], truth[3]);
-    if (width <= 0 || height <= 0) return 0;
-    const double shared = width * height, area = box[2] * box[3];
-    return shared / (object->crowd ? area : area + truth[2] * truth[3] - shared);
-}
-
 /* An object that counts beats one that is ignored; then the higher IoU wins, then the later. */
 static target *best_free_target(const candidate *candidates, size_t count, setting_mask setting,
                                 double threshold)
@@ -107,20 +90,32 @@ static target *best_free_target(const candidate *candidates, size_t count, setti
     return best[true] ? best[true] : best[false];
 }
 
-static outcome match(workspace *w, const double box[4], const image_group *group)
+/* Of the first setting: all areas, at IoU 0.5. An id of zero is no fault here. */
+static void note_match(const mt_matches *matches, uint32_t detection, const target *found)
 {
+    const bool counts = found->counts & setting_bit(MT_AREA_ALL, MT_IOU_50);
+    matches->of_detections[detection] = counts ? MT_MATCH_MADE : MT_MATCH_IGNORED;
+    if (counts) *found->match = (mt_object_match){MT_MATCH_MADE, detection};
+}
+
+static outcome match(workspace *w, const mt_matches *matches, uint32_t detection,
+                     const image_group *group)
+{
+    const double *box = matches->detections[detection].box;
     size_t count = 0;
     for (size_t i = group->first; i < group->first + group->count; i++) {
-        const double iou = box_iou(box, w->targets[i].object);
+        const double iou = mt_object_iou(box, w->targets[i].object);
         if (iou >= iou_threshold(0)) w->candidates[count++] = (candidate){&w->targets[i], iou};
     }
 
     outcome result = {.miss = settings_with_area(box[2] * box[3]), .rank = group->detections_seen};
+    if (result.miss) matches->of_detections[detection] = MT_MATCH_NONE;
     for (int t = 0; count && t < MT_IOU_COUNT; t++)
         for (int area = 0; area < MT_AREA_COUNT; area++) {
             const setting_mask setting = setting_bit(area, t);
             target *found = best_free_target(w->candidates, count, setting, iou_threshold(t));
             if (!found) continue;
+            if (area == MT_AREA_ALL && t == MT_IOU_50) note_match(matches, detection, found);
             if (!found->object->crowd) found->taken |= setting;
             const bool counts = found->counts & setting;
             if (counts && found->object->id_is_zero) continue;
@@ -141,9 +136,11 @@ static void list_targets(workspace *w, const mt_coco_inputs *inputs, mt_item_lis
                          size_t counted[MT_AREA_COUNT])
 {
     for (size_t i = 0; i < objects.count; i++) {
-        const mt_object *object = &inputs->objects[objects.items[i].index];
+        const mt_object *object = &inputs->matches.truth->objects[objects.items[i].index];
         const setting_mask counts = object->crowd ? 0 : settings_with_area(object->area);
-        w->targets[i] = (target){object, counts, 0};
+        w->targets[i] =
+            (target){object, &inputs->matches.of_objects[objects.items[i].index], counts, 0};
+        if (counts) w->targets[i].match->match = MT_MATCH_NONE;
         for (int area = 0; area < MT_AREA_COUNT; area++)
             counted[area] += (counts & setting_bit(area, 0)) != 0;
     }
@@ -171,7 +168,8 @@ static void rank_detections(workspace *w, const mt_coco_inputs *inputs, mt_item_
                 next++;
             w->groups[groups++] = (image_group){first, next - first, 0};
         }
-        w->ranked[i] = (ranked_detection){inputs->detections[item.index].score, i, groups - 1};
+        w->ranked[i] =
+            (ranked_detection){inputs->matches.detections[item.index].score, i, groups - 1};
     }
     qsort(w->ranked, detections.count, sizeof *w->ranked, by_falling_score);
 }
@@ -183,30 +181,34 @@ static size_t match_all(workspace *w, const mt_coco_inputs *inputs, mt_item_list
     for (const ranked_detection *d = w->ranked; d < w->ranked + detections.count; d++) {
         image_group *group = &w->groups[d->group];
         if (group->detections_seen == inputs->cap) continue;
-        const mt_detection *detection = &inputs->detections[detections.items[d->position].index];
-        w->outcomes[count++] = match(w, detection->box, group);
+        w->outcomes[count++] =
+            match(w, &inputs->matches, detections.items[d->position].index, group);
         group->detections_seen++;
     }
     return count;
 }
 
 /* The mean over the recall points of the best precision at that recall or more. `precisions` has
- * the precision at each hit, the only places where a maximum can be. */
-static double average_precision(const double *precisions, size_t hits, size_t objects)
+ * the precision at each hit, the only places where a maximum can be. `curve` may be NULL. */
+static double average_precision(const double *precisions, size_t hits, size_t objects, float *curve)
 {
     double sum = 0, best = 0;
-    for (int point = RECALL_POINTS - 1; point >= 0; point--) {
-        const double recall = grid_point(0, 1, RECALL_POINTS, point);
+    for (int point = MT_RECALL_POINTS - 1; point >= 0; point--) {
+        const double recall = grid_point(0, 1, MT_RECALL_POINTS, point);
         for (; hits > 0 && (double)hits / (double)objects >= recall; hits--)
             if (precisions[hits - 1] > best) best = precisions[hits - 1];
         sum += best;
+        if (curve) curve[point] = (float)best;
     }
-    return sum / RECALL_POINTS;
+    return sum / MT_RECALL_POINTS;
 }
 
-static void measure_curve(workspace *w, size_t outcomes, setting_mask setting, size_t objects,
-                          double figures[MT_CURVE_FIGURE_COUNT])
+static void measure_curve(workspace *w, size_t outcomes, int area, int threshold,
+                          mt_class_curves *curves)
 {
+    const setting_mask setting = setting_bit(area, threshold);
+    const size_t objects = curves->objects[area];
+    double *figures = curves->figures[area][threshold];
     size_t hits = 0, misses = 0, hits_in_1 = 0, hits_in_10 = 0;
     for (const outcome *o = w->outcomes; o < w->outcomes + outcomes; o++) {
         misses += (o->miss & setting) != 0;
@@ -216,7 +218,9 @@ static void measure_curve(workspace *w, size_t outcomes, setting_mask setting, s
         hits_in_1 += o->rank < 1;
         hits_in_10 += o->rank < 10;
     }
-    figures[MT_CURVE_AP] = average_precision(w->precisions, hits, objects);
+    figures[MT_CURVE_AP] =
+        average_precision(w->precisions, hits, objects,
+                          area == MT_AREA_ALL && threshold == MT_IOU_50 ? curves->curve : NULL);
     figures[MT_CURVE_RECALL_1] = (double)hits_in_1 / (double)objects;
     figures[MT_CURVE_RECALL_10] = (double)hits_in_10 / (double)objects;
     figures[MT_CURVE_RECALL] = (double)hits / (double)objects;
@@ -238,14 +242,13 @@ mt_status mt_coco_evaluate_class(const mt_coco_inputs *inputs, mt_item_list obje
     w.outcomes = mt_alloc(detections.count, sizeof *w.outcomes, err);
     const bool allocated =
         w.targets && w.candidates && w.precisions && w.groups && w.ranked && w.outcomes;
-    if (allocated && objects.count) {
+    if (allocated) {
         list_targets(&w, inputs, objects, curves->objects);
         rank_detections(&w, inputs, objects, detections);
         const size_t outcomes = match_all(&w, inputs, detections);
         for (int area = 0; area < MT_AREA_COUNT; area++)
             for (int t = 0; curves->objects[area] && t < MT_IOU_COUNT; t++)
-                measure_curve(&w, outcomes, setting_bit(area, t), curves->objects[area],
-                              curves->figures[area][t]);
+                measure_curve(&w, outcomes, area, t, curves);
     }
     free(w.targets);
     free(w.candidates);

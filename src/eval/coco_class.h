@@ -24,6 +24,7 @@ typedef enum {
 typedef struct {
     size_t objects[MT_AREA_COUNT]; /* that count; with none, that area's figures mean nothing */
     double figures[MT_AREA_COUNT][MT_IOU_COUNT][MT_CURVE_FIGURE_COUNT];
+    float curve[MT_RECALL_POINTS]; /* precision, for all areas at IoU 0.5 */
 } mt_class_curves;
 
 /* An object or a detection, by its index. */
@@ -38,8 +39,7 @@ typedef struct {
 } mt_item_list;
 
 typedef struct {
-    const mt_object *objects;
-    const mt_detection *detections;
+    mt_matches matches; /* all ignored at first; each class fills in its own */
     size_t cap;
     atomic_bool *over_cap; /* per image; set where a class has more objects or detections */
 } mt_coco_inputs;

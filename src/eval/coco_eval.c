@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* The items of group k, a class or an image, are items[starts[k]] up to items[starts[k + 1]]. */
 typedef struct {
@@ -181,34 +182,61 @@ static void warn_of_cap(const evaluation *e, const mt_log *log)
                 e->truth->images[first].id, e->inputs.cap);
 }
 
-static mt_status evaluate(evaluation *e, size_t count, const mt_coco_options *options,
-                          mt_metrics *metrics, mt_error *err)
+static mt_status analyse(const evaluation *e, mt_metrics *metrics, mt_analysis *analysis,
+                         mt_error *err)
+{
+    mt_operating_point point;
+    MT_TRY(mt_best_operating_point(&e->inputs.matches, &point, err));
+    const bool has_objects = point.hits.found || point.hits.missed;
+    metrics->threshold = point.threshold;
+    metrics->f1 = has_objects ? mt_f1_of(point.hits) : -1;
+    metrics->precision = has_objects ? mt_precision_of(point.hits) : -1;
+    metrics->recall = has_objects ? mt_recall_of(point.hits) : -1;
+    if (!analysis) return MT_OK;
+    MT_TRY(mt_analyse(&e->inputs.matches, point, analysis, err));
+    for (size_t c = 0; c < e->truth->class_count; c++)
+        memcpy(analysis->classes[c].curve, e->curves[c].curve, sizeof e->curves[c].curve);
+    return MT_OK;
+}
+
+static mt_status evaluate(evaluation *e, const mt_coco_options *options, mt_metrics *metrics,
+                          mt_error *err)
 {
     const mt_store *truth = e->truth;
-    MT_TRY(check_detections(truth, e->inputs.detections, count, err));
+    mt_matches *matches = &e->inputs.matches;
+    MT_TRY(check_detections(truth, matches->detections, matches->count, err));
     MT_TRY(index_objects(truth, &e->objects, err));
-    MT_TRY(index_detections(truth, e->inputs.detections, count, &e->detections, err));
+    MT_TRY(index_detections(truth, matches->detections, matches->count, &e->detections, err));
     e->curves = mt_alloc(truth->class_count, sizeof *e->curves, err);
     e->inputs.over_cap = mt_alloc(truth->image_count, sizeof *e->inputs.over_cap, err);
-    if (!e->curves || !e->inputs.over_cap) return MT_ERR_MEMORY;
+    matches->of_detections = mt_alloc(matches->count, sizeof *matches->of_detections, err);
+    matches->of_objects = mt_alloc(truth->object_count, sizeof *matches->of_objects, err);
+    if (!e->curves || !e->inputs.over_cap || !matches->of_detections || !matches->of_objects)
+        return MT_ERR_MEMORY;
     MT_TRY(mt_parallel_for(truth->class_count, options->threads, evaluate_class, e, err));
     warn_of_cap(e, options->log);
-    return summarize(e, metrics, err);
+    MT_TRY(summarize(e, metrics, err));
+    return analyse(e, metrics, options->analysis, err);
 }
 
 mt_status mt_coco_evaluate(const mt_store *truth, const mt_detection *detections, size_t count,
                            const mt_coco_options *options, mt_metrics *metrics, mt_error *err)
 {
     const int cap = options->max_detections > 0 ? options->max_detections : MT_COCO_MAX_DETECTIONS;
-    evaluation e = {.truth = truth, .inputs = {truth->objects, detections, (size_t)cap, NULL}};
+    evaluation e = {
+        .truth = truth,
+        .inputs = {.matches = {.truth = truth, .detections = detections, .count = count},
+                   .cap = (size_t)cap}};
     *metrics = (mt_metrics){0};
-    const mt_status status = evaluate(&e, count, options, metrics, err);
+    const mt_status status = evaluate(&e, options, metrics, err);
     if (status != MT_OK) mt_metrics_free(metrics);
     free(e.objects.items);
     free(e.objects.starts);
     free(e.detections.items);
     free(e.detections.starts);
     free(e.inputs.over_cap);
+    free(e.inputs.matches.of_detections);
+    free(e.inputs.matches.of_objects);
     free(e.curves);
     return status;
 }

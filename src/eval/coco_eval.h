@@ -4,21 +4,16 @@
 #ifndef MT_EVAL_COCO_EVAL_H
 #define MT_EVAL_COCO_EVAL_H
 
-#include "data/store.h"
+#include "eval/analysis.h"
 #include "mtrain/metrics.h"
 
 enum { MT_COCO_MAX_DETECTIONS = 100 };
 
 typedef struct {
-    double box[4]; /* x, y, width, height */
-    double score;
-    uint32_t image, class_index; /* indices in the truth store */
-} mt_detection;
-
-typedef struct {
     int max_detections; /* per image and class; 0 means MT_COCO_MAX_DETECTIONS */
     int threads;
     const mt_log *log;
+    mt_analysis *analysis; /* filled, if not NULL; free it also after a failure */
 } mt_coco_options;
 
 /* Detections may come in any order; within an image, their order breaks ties of score. */

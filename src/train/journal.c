@@ -153,7 +153,8 @@ mt_status mt_journal_step(mt_trainer *t, double rate, double gradient_norm, mt_e
 
 mt_status mt_journal_validation(mt_trainer *t, mt_error *err)
 {
-    const double *stats = t->validation.metrics.stats;
+    const mt_metrics *metrics = &t->validation.metrics;
+    const double *stats = metrics->stats;
     if (!t->session->leader || t->logged_evaluation_step == t->state.step) return MT_OK;
     t->logged_evaluation_step = t->state.step;
     mt_info(t->session->log, "step %" PRId64 ": AP %.3f, AP50 %.3f on %s%s", t->state.step,
@@ -168,6 +169,10 @@ mt_status mt_journal_validation(mt_trainer *t, mt_error *err)
     add_field(&line, "ap50", stats[MT_STAT_AP50]);
     add_field(&line, "ap75", stats[MT_STAT_AP75]);
     add_field(&line, "ar", stats[MT_STAT_AR]);
+    add_field(&line, "threshold", metrics->threshold);
+    add_field(&line, "f1", metrics->f1);
+    add_field(&line, "precision", metrics->precision);
+    add_field(&line, "recall", metrics->recall);
     return end_line(t, &line, err);
 }
 

@@ -36,7 +36,8 @@ mt_status mt_score(const mt_score_options *options, mt_metrics *metrics, mt_erro
     mt_detection *detections;
     size_t count;
     mt_status status = mt_results_read(options->results, truth, log, &detections, &count, err);
-    const mt_coco_options coco = {options->max_detections, mt_core_count(), log};
+    const mt_coco_options coco = {
+        .max_detections = options->max_detections, .threads = mt_core_count(), .log = log};
     if (status == MT_OK) status = mt_coco_evaluate(truth, detections, count, &coco, metrics, err);
     free(detections);
     mt_store_free(truth);

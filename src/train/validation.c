@@ -37,6 +37,7 @@ void mt_validation_free(mt_validation *v)
     free(v->store_class);
     mt_skips_free(&v->skips);
     mt_metrics_free(&v->metrics);
+    mt_analysis_free(&v->analysis);
 }
 
 mt_batch_shape mt_validation_largest_shape(const mt_validation *v)
@@ -54,7 +55,7 @@ static mt_status start_loading(void *context, mt_error *err)
     mt_validation *v = context;
     v->images_done = 0;
     mt_metrics_free(&v->metrics);
-    v->metrics = (mt_metrics){0};
+    mt_analysis_free(&v->analysis);
     v->ending.status = MT_OK;
     report_progress(v, 0);
     const mt_loader_options options = mt_session_loader(v->session, v->store, false, 3);
@@ -148,8 +149,9 @@ static mt_status collect(const mt_validation *v, mt_detection **all, size_t *cou
 static mt_status measure(mt_validation *v, mt_error *err)
 {
     /* Its warnings are about the split, so once is enough. */
-    const mt_coco_options options = {MT_COCO_MAX_DETECTIONS, mt_core_count(),
-                                     v->runs++ ? NULL : v->session->log};
+    const mt_coco_options options = {.threads = mt_core_count(),
+                                     .log = v->runs++ ? NULL : v->session->log,
+                                     .analysis = v->analysed ? &v->analysis : NULL};
     mt_detection *all = NULL;
     size_t count = 0;
     report_progress(v, v->store->image_count);

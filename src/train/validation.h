@@ -20,6 +20,7 @@ typedef struct {
     const mt_store *store;
     int32_t *store_class; /* of each of the model's classes, or -1 */
     const char *results;  /* a COCO results file to write, or NULL */
+    bool analysed;        /* each run leaves an `analysis`, which the caller may take */
 
     mt_loader *loader;
     mt_image_detections *images;
@@ -29,6 +30,7 @@ typedef struct {
     /* Of the last run, and the same in all ranks: metrics, or why there are none. */
     mt_metrics metrics;
     mt_error ending;
+    mt_analysis analysis;
 } mt_validation;
 
 /* `classes` are the model's. Free the validation also after a failure. */

@@ -1,1 +1,2 @@
 mtrain_unit_tests(mt_eval)
+mtrain_test_tool(analyse mt_eval)

@@ -1,0 +1,48 @@
+/* matches.h: what became of each detection and object at IoU 0.5, under COCO's matching.
+ * Detections are matched by falling score, so this also holds for those above any threshold.
+ * Ownership: the arrays are borrowed. Threads: plain data. */
+#ifndef MT_EVAL_MATCHES_H
+#define MT_EVAL_MATCHES_H
+
+#include "data/store.h"
+
+typedef struct {
+    double box[4]; /* x, y, width, height */
+    double score;
+    uint32_t image, class_index; /* indices in the truth store */
+} mt_detection;
+
+/* Crowds, the detections that fit only a crowd, and those over the cap are ignored. */
+typedef enum { MT_MATCH_IGNORED, MT_MATCH_MADE, MT_MATCH_NONE } mt_match;
+
+typedef struct {
+    mt_match match;
+    uint32_t detection; /* if one was made */
+} mt_object_match;
+
+typedef struct {
+    const mt_store *truth;
+    const mt_detection *detections;
+    size_t count;
+    mt_match *of_detections;
+    mt_object_match *of_objects;
+} mt_matches;
+
+static inline double mt_overlap(double a, double a_length, double b, double b_length)
+{
+    const double a_end = a + a_length, b_end = b + b_length;
+    return (a_end < b_end ? a_end : b_end) - (a > b ? a : b);
+}
+
+/* With a crowd, it is the share of the box that lies inside. */
+static inline double mt_object_iou(const double box[4], const mt_object *object)
+{
+    const double *truth = object->box;
+    const double width = mt_overlap(box[0], box[2], truth[0], truth[2]);
+    const double height = mt_overlap(box[1], box[3], truth[1], truth[3]);
+    if (width <= 0 || height <= 0) return 0;
+    const double shared = width * height, area = box[2] * box[3];
+    return shared / (object->crowd ? area : area + truth[2] * truth[3] - shared);
+}
+
+#endif
