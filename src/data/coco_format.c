@@ -1,28 +1,20 @@
 /* Which JSON files of a folder are COCO splits, and where their images are. */
 #include "base/file.h"
-#include "base/memory.h"
 #include "data/coco_reader.h"
 #include "data/format.h"
-#include "data/split_name.h"
+#include "data/locate.h"
 
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
-/* "instances_val2017.json" is "val2017". */
 static mt_status add_split(const char *path, mt_layout *layout, mt_error *err)
 {
-    static const char *const nameless[] = {"_annotations", "annotations", "instances", "labels",
-                                           "result"};
-    const char *file_name = mt_path_name(path);
-    if (mt_starts_with(file_name, "instances_")) file_name += strlen("instances_");
     char name[MT_PATH_MAX];
-    snprintf(name, sizeof name, "%s", file_name);
-    if (mt_ends_with(name, ".json")) *strrchr(name, '.') = '\0';
-    if (mt_ends_with(name, ".coco")) *strrchr(name, '.') = '\0';
-    /* With two of them in one folder, only the first gives up its name. */
-    for (size_t i = 0; i < MT_COUNT(nameless) && !layout->count; i++)
-        if (strcasecmp(name, nameless[i]) == 0) snprintf(name, sizeof name, MT_UNNAMED_SPLIT);
+    mt_split_name_of_file(path, name);
+    /* With two nameless files in one folder, only the first gives up its name. */
+    if (layout->count && strcmp(name, MT_UNNAMED_SPLIT) == 0)
+        snprintf(name, sizeof name, "%.*s", (int)strcspn(mt_path_name(path), "."),
+                 mt_path_name(path));
     return mt_layout_add(layout, &mt_coco_format, name, path, NULL, err);
 }
 
@@ -91,55 +83,6 @@ static mt_status find_splits(const char *path, mt_stop stop, mt_layout *layout, 
     return MT_OK;
 }
 
-/* The folder that has the most of a sample of the images, or NULL. */
-static const char *best_folder(const mt_store *store, const mt_names *folders, bool last_name_only)
-{
-    enum { SAMPLE = 16 };
-    const char *best = NULL;
-    size_t most = 0;
-    for (size_t f = 0; f < folders->count; f++) {
-        size_t found = 0;
-        for (size_t i = 0; i < store->image_count; i += store->image_count / SAMPLE + 1) {
-            const char *name = mt_store_file_name(store, i);
-            found += mt_folder_has(folders->items[f], last_name_only ? mt_path_name(name) : name);
-        }
-        if (found > most) {
-            most = found;
-            best = folders->items[f];
-        }
-    }
-    return best;
-}
-
-/* Labelling tools often write the paths of their own machine; then the last name is what counts. */
-static const char *choose_folder(mt_store *store, const mt_names *folders)
-{
-    const char *folder = best_folder(store, folders, false);
-    if (folder || !store->image_count) return folder;
-    const char *first = mt_store_file_name(store, 0);
-    if (first[0] == '/' && mt_is_file(first)) return "/";
-    folder = best_folder(store, folders, true);
-    for (size_t i = 0; folder && i < store->image_count; i++)
-        store->images[i].file_name =
-            (uint32_t)(mt_path_name(mt_store_file_name(store, i)) - store->strings);
-    return folder;
-}
-
-static mt_status locate_images(const mt_split *split, mt_store *store, mt_error *err)
-{
-    char label_folder[MT_PATH_MAX];
-    mt_path_parent(label_folder, split->labels);
-    mt_names folders = {0};
-    mt_status status = mt_image_folders(label_folder, split->name, &folders, err);
-    if (status == MT_OK) {
-        const char *folder = choose_folder(store, &folders);
-        if (!folder) folder = folders.count ? folders.items[0] : label_folder;
-        if (!(store->image_folder = mt_strdup(folder, err))) status = MT_ERR_MEMORY;
-    }
-    mt_names_free(&folders);
-    return status;
-}
-
 static mt_status read_split(const mt_split *split, mt_problems *problems, mt_stop stop,
                             mt_store **out, mt_error *err)
 {
@@ -150,9 +93,9 @@ static mt_status read_split(const mt_split *split, mt_problems *problems, mt_sto
         if (status == MT_ERR_INPUT) mt_error_prefix(err, "%s", split->labels);
     }
     mt_builder_free(&builder);
-    return status == MT_OK ? locate_images(split, *out, err) : status;
+    return status == MT_OK ? mt_locate_images(*out, split->labels, stop, err) : status;
 }
 
 const mt_format mt_coco_format = {
     "COCO JSON (a .json file, annotations/*.json or train/_annotations.coco.json)", find_splits,
-    read_split};
+    read_split, "COCO"};

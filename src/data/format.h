@@ -6,6 +6,7 @@
 
 #include "data/names.h"
 #include "data/problems.h"
+#include "data/split_name.h"
 #include "data/store.h"
 
 typedef struct mt_format mt_format;
@@ -33,21 +34,13 @@ struct mt_format {
      * after a failure. */
     mt_status (*read)(const mt_split *split, mt_problems *problems, mt_stop stop, mt_store **out,
                       mt_error *err);
+    const char *name; /* such as "COCO" */
 };
 
 extern const mt_format mt_coco_format, mt_voc_format;
 
-/* The name of a split that has none. */
-#define MT_UNNAMED_SPLIT "all"
-
 mt_status mt_layout_add(mt_layout *layout, const mt_format *format, const char *name,
                         const char *labels, const char *list, mt_error *err);
 void mt_layout_free(mt_layout *layout);
-
-/* The folders that exist and may hold the images of a split whose annotations are in
- * `label_folder`, the likeliest first. */
-mt_status mt_image_folders(const char *label_folder, const char *split, mt_names *folders,
-                           mt_error *err);
-bool mt_folder_has(const char *folder, const char *file_name);
 
 #endif

@@ -1,6 +1,5 @@
 #include "data/names.h"
 
-#include "base/file.h"
 #include "base/memory.h"
 #include "base/poll.h"
 
@@ -20,14 +19,20 @@ mt_status mt_names_add(mt_names *names, const char *name, size_t length, mt_erro
     return MT_OK;
 }
 
-static int compare_names(const void *a, const void *b)
+int mt_compare_strings(const void *a, const void *b)
 {
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
 void mt_names_sort(mt_names *names)
 {
-    if (names->count) qsort(names->items, names->count, sizeof(char *), compare_names);
+    if (names->count) qsort(names->items, names->count, sizeof(char *), mt_compare_strings);
+}
+
+bool mt_names_have(const mt_names *sorted, const char *name)
+{
+    return sorted->count &&
+           bsearch(&name, sorted->items, sorted->count, sizeof(char *), mt_compare_strings);
 }
 
 void mt_names_free(mt_names *names)
@@ -71,6 +76,30 @@ mt_status mt_list_folder(const char *folder, const char *suffix, mt_stop stop, m
     closedir(listing);
     if (status == MT_OK) mt_names_sort(names);
     return status;
+}
+
+bool mt_folder_has(const char *folder, const char *file_name)
+{
+    char path[MT_PATH_MAX];
+    mt_error too_long;
+    return mt_path(path, &too_long, "%s/%s", folder, file_name) == MT_OK && mt_is_file(path);
+}
+
+mt_status mt_go_up(char folder[MT_PATH_MAX], mt_error *err)
+{
+    char copy[MT_PATH_MAX];
+    MT_TRY(mt_path(copy, err, "%s", folder));
+    if (mt_path_name(copy)[0] == '.') return mt_path(folder, err, "%s/..", copy);
+    mt_path_parent(folder, copy);
+    return MT_OK;
+}
+
+char *mt_name_key(const char *name, mt_error *err)
+{
+    char *key = mt_strdup(name, err);
+    for (char *at = key; at && *at; at++)
+        if (*at >= 'A' && *at <= 'Z') *at += 'a' - 'A';
+    return key;
 }
 
 bool mt_starts_with(const char *name, const char *prefix)

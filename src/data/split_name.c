@@ -1,8 +1,9 @@
 #include "data/split_name.h"
 
-#include "base/error.h"
+#include "data/names.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -34,4 +35,20 @@ mt_split_meaning mt_split_meaning_of(const char *name)
     }
     if (kinds > MT_NAMED_TEST) kinds = MT_NAMED_OTHER; /* such as "train_test" */
     return (mt_split_meaning){(mt_split_kind)kinds, kinds && words == 1};
+}
+
+void mt_split_name_of_file(const char *path, char name[MT_PATH_MAX])
+{
+    static const char *const nameless[] = {"_annotations", "annotations", "instances", "labels",
+                                           "result"};
+    const char *file_name = mt_path_name(path);
+    if (mt_starts_with(file_name, "instances_")) file_name += strlen("instances_");
+    snprintf(name, MT_PATH_MAX, "%s", file_name);
+    char *extension = strrchr(name, '.');
+    if (extension) *extension = '\0';
+    if (mt_ends_with(name, ".coco")) *strrchr(name, '.') = '\0';
+    bool named = name[0];
+    for (size_t i = 0; i < MT_COUNT(nameless); i++)
+        named &= strcasecmp(name, nameless[i]) != 0;
+    if (!named) snprintf(name, MT_PATH_MAX, MT_UNNAMED_SPLIT);
 }

@@ -3,7 +3,10 @@
 #ifndef MT_DATA_SPLIT_NAME_H
 #define MT_DATA_SPLIT_NAME_H
 
-#include <stdbool.h>
+#include "base/file.h"
+
+/* The name of a split that has none. */
+#define MT_UNNAMED_SPLIT "all"
 
 typedef enum {
     MT_NAMED_OTHER = 0,
@@ -19,5 +22,8 @@ typedef struct {
 } mt_split_meaning;
 
 mt_split_meaning mt_split_meaning_of(const char *name);
+
+/* "x/instances_val2017.json" gives "val2017", and "_annotations.csv" MT_UNNAMED_SPLIT. */
+void mt_split_name_of_file(const char *path, char name[MT_PATH_MAX]);
 
 #endif

@@ -2,6 +2,7 @@
 #include "base/encoding.h"
 #include "base/poll.h"
 #include "data/format.h"
+#include "data/locate.h"
 #include "data/tally.h"
 #include "data/voc_reader.h"
 
@@ -208,7 +209,10 @@ static mt_status read_split(const mt_split *split, mt_problems *problems, mt_sto
     voc_split s = {.split = split, .builder.stop = stop};
     mt_names stems = {0};
     mt_status status = list_stems(split, stop, &stems, err);
-    if (status == MT_OK) status = mt_image_folders(split->labels, split->name, &s.folders, err);
+    mt_finder finder = {.stop = stop};
+    if (status == MT_OK)
+        status = mt_image_folders(&finder, split->labels, split->name, &s.folders, err);
+    mt_finder_free(&finder);
     if (status == MT_OK) status = add_images(&s, &stems, problems->log, err);
     if (status == MT_OK)
         status = mt_builder_finish(&s.builder, split->name,
@@ -221,4 +225,4 @@ static mt_status read_split(const mt_split *split, mt_problems *problems, mt_sto
 
 const mt_format mt_voc_format = {
     "Pascal VOC XML (Annotations/*.xml, train/*.xml or *.xml beside the images)", find_splits,
-    read_split};
+    read_split, "Pascal VOC"};
