@@ -50,9 +50,14 @@ struct head_scores {
         return scores + row(image, box) * row_length;
     }
 
+    __device__ __forceinline__ int slot(int label) const
+    {
+        return mt_class_slot(label, rule.classes, rule.background_last);
+    }
+
     __device__ __forceinline__ mt_box refined(int image, int box, int label) const
     {
-        const float *deltas = logits(image, box) + rule.classes + 4 * label;
+        const float *deltas = logits(image, box) + rule.classes + 4 * slot(label);
         return mt_box_clip(mt_box_decode(boxes.at(image, box), deltas, rule.weights),
                            (float)infos[image].width, (float)infos[image].height);
     }
@@ -68,7 +73,7 @@ __global__ void __launch_bounds__(LIST_THREADS, 2)
         const mt_softmax softmax = warp_softmax(logits, classes);
         if (lane_index() == 0) head.softmaxes[head.row(image, box)] = softmax;
         for (int label = 1 + lane_index(); label < classes; label += WARP) {
-            const float score = mt_softmax_probability(softmax, logits[label]);
+            const float score = mt_softmax_probability(softmax, logits[head.slot(label)]);
             if (score > head.rule.score_threshold)
                 likely.add(image * classes + label, mt_rank_key(score, box * classes + label));
         }
@@ -99,7 +104,7 @@ __global__ void __launch_bounds__(LIST_THREADS)
         const mt_box b = head.refined(image, box, label);
         boxes[out + rank] = {b.x1 * x_scale, b.y1 * y_scale, b.x2 * x_scale, b.y2 * y_scale};
         scores[out + rank] = mt_softmax_probability(head.softmaxes[head.row(image, box)],
-                                                    head.logits(image, box)[label]);
+                                                    head.logits(image, box)[head.slot(label)]);
         labels[out + rank] = label;
     });
     for (int i = count + list_thread(); i < limit; i += list_threads()) {

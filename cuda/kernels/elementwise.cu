@@ -20,7 +20,9 @@ __global__ void normalize_pixels(Runs runs, nhwc_grid grid, mt_normalize_attribu
         for (int c = 0; c < 3; c++)
             if (c / Runs::LENGTH == at.run)
                 values.at[c % Runs::LENGTH] =
-                    ((float)pixel[c] / (float)MT_PIXEL_WHITE - colours.mean[c]) / colours.std[c];
+                    ((float)pixel[colours.bgr ? 2 - c : c] / (float)MT_PIXEL_WHITE -
+                     colours.mean[c]) /
+                    colours.std[c];
     }
     runs.store(out, index, values);
 }

@@ -80,7 +80,10 @@ __global__ void __launch_bounds__(LIST_THREADS)
         const int label = in.labels[row];
         example e = {in.scores + first, in.targets + 4 * (size_t)row, label, label, {0, 0}};
         if (label >= 0 && in.picks) e.slot = in.picks[row] % in.rule.logits;
-        if (label >= 0 && !in.picks) e.softmax = warp_softmax(e.scores, in.rule.logits);
+        if (label >= 0 && !in.picks) {
+            e.slot = mt_class_slot(label, in.rule.logits, in.rule.background_last);
+            e.softmax = warp_softmax(e.scores, in.rule.logits);
+        }
 
         for (int run = lane_index(); run < in.row_length / N; run += WARP) {
             floats<N> slopes;

@@ -12,7 +12,7 @@ namespace
 {
 
 constexpr int POOL_THREADS = 256, GATHER_THREADS = 128;
-constexpr int AXIS_SAMPLES = MT_MAX_POOL_SIZE * MT_MAX_POOL_SAMPLES;
+constexpr int SHARED_TAPS = MT_MAX_POOL_SIZE * MT_MAX_POOL_SAMPLES;
 constexpr int SET_BITS = 64;
 enum { DOWN, ACROSS, AXES };
 
@@ -22,48 +22,52 @@ struct roi_list {
     const int32_t *counts;
     divisor capacity;
     int size, samples, finest_stride;
+    bool aligned;
 };
 
-/* A box's edges along one axis, in the cells of its level. */
-struct roi_extent {
-    int level, cells;
-    float begin, end;
-};
+__device__ __forceinline__ int level_of(const roi_list &rois, unsigned roi)
+{
+    return mt_roi_level(rois.boxes[roi], rois.finest_stride, rois.maps.count);
+}
 
-__device__ __forceinline__ roi_extent extent_of(const roi_list &rois, unsigned roi, int axis)
+__device__ __forceinline__ mt_roi_axis axis_of(const roi_list &rois, unsigned roi, int level,
+                                               int axis)
 {
     const mt_box box = rois.boxes[roi];
-    const int level = mt_roi_level(box, rois.finest_stride, rois.maps.count);
     const float scale = 1 / (float)(rois.finest_stride << level);
-    if (axis == DOWN) return {level, rois.maps.level[level].height, box.y1 * scale, box.y2 * scale};
-    return {level, rois.maps.level[level].width, box.x1 * scale, box.x2 * scale};
+    const bool down = axis == DOWN;
+    return mt_roi_axis_of((down ? box.y1 : box.x1) * scale, (down ? box.y2 : box.x2) * scale,
+                          down ? rois.maps.level[level].height : rois.maps.level[level].width,
+                          rois.size, rois.samples, rois.aligned);
 }
 
-/* With its share of the bin's mean in the weights. */
-__device__ __forceinline__ mt_roi_tap tap_of(const roi_list &rois, roi_extent extent, int bin,
-                                             int sample)
-{
-    mt_roi_tap tap =
-        mt_roi_tap_at(extent.begin, extent.end, rois.size, bin, rois.samples, sample, extent.cells);
-    tap.low_weight /= (float)rois.samples;
-    tap.high_weight /= (float)rois.samples;
-    return tap;
-}
-
+/* The first taps of each axis: all of them, unless a long box is sampled adaptively. */
 struct alignas(VECTOR_BYTES) roi_taps {
-    mt_roi_tap along[AXES][AXIS_SAMPLES];
+    mt_roi_tap along[AXES][SHARED_TAPS];
+    mt_roi_axis axes[AXES];
     int level;
+
+    __device__ __forceinline__ mt_roi_tap at(int axis, int bin, int sample) const
+    {
+        const int point = bin * axes[axis].samples + sample;
+        if (point < SHARED_TAPS) return along[axis][point];
+        return mt_roi_tap_at(axes[axis], bin, sample);
+    }
 };
 
 /* For a whole block. */
 __device__ __forceinline__ const roi_taps &share_taps(const roi_list &rois, unsigned roi)
 {
     __shared__ roi_taps taps;
-    const int axis = (int)threadIdx.x / AXIS_SAMPLES, point = (int)threadIdx.x % AXIS_SAMPLES;
-    if (axis < AXES && point < rois.size * rois.samples) {
-        const roi_extent extent = extent_of(rois, roi, axis);
-        taps.along[axis][point] = tap_of(rois, extent, point / rois.samples, point % rois.samples);
-        if (threadIdx.x == 0) taps.level = extent.level;
+    const int axis = (int)threadIdx.x / SHARED_TAPS, point = (int)threadIdx.x % SHARED_TAPS;
+    if (axis < AXES) {
+        const int level = level_of(rois, roi);
+        const mt_roi_axis bins = axis_of(rois, roi, level, axis);
+        if (point < rois.size * bins.samples)
+            taps.along[axis][point] =
+                mt_roi_tap_at(bins, point / bins.samples, point % bins.samples);
+        if (point == 0) taps.axes[axis] = bins;
+        if (threadIdx.x == 0) taps.level = level;
     }
     __syncthreads();
     return taps;
@@ -92,11 +96,11 @@ __global__ void __launch_bounds__(POOL_THREADS)
                                             bins.runs.value));
         };
         floats<Runs::LENGTH> sum = {};
-        for (int i = 0; i < rois.samples; i++)
+        for (int i = 0; i < taps.axes[DOWN].samples; i++)
 #pragma unroll 1
-            for (int j = 0; j < rois.samples; j++) {
-                const mt_roi_tap y = taps.along[DOWN][bin.y * rois.samples + i];
-                const mt_roi_tap x = taps.along[ACROSS][bin.x * rois.samples + j];
+            for (int j = 0; j < taps.axes[ACROSS].samples; j++) {
+                const mt_roi_tap y = taps.at(DOWN, bin.y, i);
+                const mt_roi_tap x = taps.at(ACROSS, bin.x, j);
                 if (y.low_weight == 0 || x.low_weight == 0) continue; /* off the map */
                 add_run(sum, y.low_weight * x.low_weight, cell(y.low, x.low));
                 add_run(sum, y.low_weight * x.high_weight, cell(y.low, x.high));
@@ -146,9 +150,11 @@ __global__ void weigh_bands(roi_list rois, band_tables tables)
     unsigned image = roi;
     const int slot = rois.capacity.split(image), axis = (int)threadIdx.x / WARP;
     if (slot >= rois.counts[image]) return;
-    const roi_extent extent = extent_of(rois, roi, axis);
-    const int first = band_at(extent.begin, extent.cells);
-    const int last = band_at(fmaxf(fmaxf(extent.end, extent.begin + 1), 0) + 1, extent.cells);
+    const int level = level_of(rois, roi);
+    const mt_roi_axis bins = axis_of(rois, roi, level, axis);
+    const float end = bins.begin + fmaxf((float)rois.size * bins.bin_size, 1);
+    const int first = band_at(bins.begin, bins.cells),
+              last = band_at(fmaxf(end, 0) + 1, bins.cells);
 
     for (int pair = first + (int)threadIdx.x % WARP; pair <= last; pair += WARP) {
         const int band = axis == DOWN ? pair : tables.row_bands + pair;
@@ -158,8 +164,8 @@ __global__ void weigh_bands(roi_list rois, band_tables tables)
         for (int bin = 0; bin < rois.size; bin++) {
             float2 weight = {0, 0};
 #pragma unroll 1
-            for (int sample = 0; sample < rois.samples; sample++) {
-                const mt_roi_tap tap = tap_of(rois, extent, bin, sample);
+            for (int sample = 0; sample < bins.samples; sample++) {
+                const mt_roi_tap tap = mt_roi_tap_at(bins, bin, sample);
                 weight.x += weight_on(tap, 2 * pair);
                 weight.y += weight_on(tap, 2 * pair + 1);
             }
@@ -171,7 +177,7 @@ __global__ void weigh_bands(roi_list rois, band_tables tables)
         if (span.first < 0) continue;
         weights[rois.size] = {0, 0};
         tables.spans[entry] = span;
-        atomicOr(set_of(rois, tables, image, extent.level, band) + slot / SET_BITS,
+        atomicOr(set_of(rois, tables, image, level, band) + slot / SET_BITS,
                  1ULL << slot % SET_BITS);
     }
 }
@@ -282,7 +288,8 @@ roi_list rois_of(const mt_cuda_call *call, const pyramid_maps &maps)
             divisor_of(call->op->in[MT_ROI_BOXES].h),
             roi->size,
             roi->samples,
-            roi->finest_stride};
+            roi->finest_stride,
+            roi->aligned};
 }
 
 int bands_over(int cells)

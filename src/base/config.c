@@ -11,8 +11,10 @@
 enum { MAX_MICRO_BATCHES = 4096 };
 
 /* Of a long origin the end is kept: it has the file's name and the line. */
-static void note_origin(mt_config *config, const mt_config_key *key, const char *origin)
+static void note_origin(mt_config *config, const mt_config_key *key, const char *origin,
+                        bool chosen)
 {
+    config->chosen[key - mt_config_keys] = chosen;
     const size_t size = sizeof config->origins[0], length = strlen(origin);
     char *note = config->origins[key - mt_config_keys];
     memset(note, 0, size);
@@ -29,20 +31,20 @@ void mt_config_defaults(mt_config *config)
         const mt_config_key *key = &mt_config_keys[i];
         mt_error ignored; /* a test reads every default back */
         if (key->initial) mt_key_parse(key, key->initial, NULL, config, &ignored);
-        note_origin(config, key, "default");
+        note_origin(config, key, "default", false);
     }
 }
 
 mt_status mt_key_set(const mt_config_key *key, const char *text, const char *folder,
-                     const char *origin, mt_config *config, mt_error *err)
+                     const char *origin, bool chosen, mt_config *config, mt_error *err)
 {
     MT_TRY(mt_key_parse(key, text, folder, config, err));
-    note_origin(config, key, origin);
+    note_origin(config, key, origin, chosen);
     if (key->replaces) {
         const mt_config_key *replaced;
         MT_TRY(mt_key_find(key->replaces, &replaced, err));
         memset((char *)config + replaced->offset, 0, replaced->size);
-        note_origin(config, replaced, origin);
+        note_origin(config, replaced, origin, chosen);
     }
     return MT_OK;
 }
@@ -52,7 +54,7 @@ mt_status mt_config_set(mt_config *config, const char *key, const char *value, c
 {
     const mt_config_key *found;
     mt_status status = mt_key_find(key, &found, err);
-    if (status == MT_OK) status = mt_key_set(found, value, NULL, origin, config, err);
+    if (status == MT_OK) status = mt_key_set(found, value, NULL, origin, true, config, err);
     if (status != MT_OK) mt_error_prefix(err, "%s", origin);
     return status;
 }

@@ -42,6 +42,9 @@ typedef struct {
 typedef enum { MT_DETECTOR_FASTER_RCNN } mt_detector_kind;
 typedef enum { MT_RESNET18, MT_RESNET34, MT_RESNET50, MT_RESNET101 } mt_backbone_kind;
 typedef enum { MT_NORM_FROZEN, MT_NORM_BATCH } mt_norm_kind;
+typedef enum { MT_CHANNELS_RGB, MT_CHANNELS_BGR } mt_channel_order;
+typedef enum { MT_ANCHORS_ROUNDED, MT_ANCHORS_EXACT } mt_anchor_kind;
+typedef enum { MT_BACKGROUND_FIRST, MT_BACKGROUND_LAST } mt_background_place;
 typedef enum { MT_RESIZE_BILINEAR, MT_RESIZE_ANTIALIAS } mt_resize_kind;
 typedef enum { MT_OPTIMIZER_SGD, MT_OPTIMIZER_ADAMW } mt_optimizer_kind;
 typedef enum { MT_SCHEDULE_CONSTANT, MT_SCHEDULE_STEP, MT_SCHEDULE_COSINE } mt_schedule_kind;
@@ -63,6 +66,9 @@ typedef struct {
     double norm_eps, norm_momentum;
     int freeze; /* 0 nothing, 1 the stem, 2 also layer1, ... 5 the whole body */
     int fpn_channels;
+    mt_channel_order channel_order;
+    mt_number_list pixel_mean, pixel_std; /* in that order, of pixels from 0 to 255 */
+    bool stride_in_1x1;
     char weights[MT_PATH_MAX];
 } mt_model_config;
 
@@ -76,15 +82,21 @@ typedef struct {
 typedef struct {
     mt_number_list sizes; /* one per pyramid level */
     mt_number_list ratios;
+    mt_anchor_kind anchors;
+    double anchor_offset; /* in cells */
     mt_sampling_config sampling;
     int pre_nms_train, post_nms_train, pre_nms_test, post_nms_test;
-    double nms_iou;
+    double nms_iou, min_side, smooth_l1_beta;
 } mt_rpn_config;
 
 typedef struct {
-    int pool_size, pool_samples, channels;
+    int pool_size;
+    int pool_samples; /* or MT_AUTO */
+    bool pool_aligned;
+    int channels;
+    mt_background_place background;
     mt_sampling_config sampling;
-    double score_threshold, nms_iou;
+    double score_threshold, nms_iou, min_side, smooth_l1_beta;
     int detections;
 } mt_roi_config;
 
@@ -139,7 +151,8 @@ typedef struct {
     mt_span every;
     int min_size; /* or MT_AUTO: the largest of data.min_size */
     mt_metric_kind metric;
-    int patience; /* evaluations; 0: never stop early */
+    int max_detections; /* per image and class */
+    int patience;       /* evaluations; 0: never stop early */
     double min_gain;
 } mt_eval_config;
 
@@ -176,6 +189,8 @@ typedef struct {
     mt_watchdog_config watchdog;
     /* Where each key got its value ("file:line", "--set"), for messages. */
     char origins[MT_CONFIG_MAX_KEYS][256];
+    /* Not by default, a shipped config or mt_config_adopt. */
+    bool chosen[MT_CONFIG_MAX_KEYS];
 } mt_config;
 
 void mt_config_defaults(mt_config *config);
@@ -194,6 +209,19 @@ mt_status mt_config_assign(mt_config *config, const char *assignment, mt_error *
 mt_status mt_config_set_data(mt_config *config, const char *first, const char *const *more,
                              mt_error *err);
 
+/* Whether the user set "section.key", in a file of their own or by a flag. */
+bool mt_config_is_chosen(const mt_config *config, const char *key);
+/* Sets a key as the weights in `file` need it. A value that the user chose stays, with a warning if
+ * it is another. */
+mt_status mt_config_adopt(mt_config *config, const char *key, const char *value, const char *file,
+                          const mt_log *log, mt_error *err);
+/* The same for every convention, from the config that `file` was trained with. Conventions are the
+ * keys that decide what weights mean, and on which torchvision and Detectron2 differ. */
+mt_status mt_config_adopt_conventions(mt_config *config, const mt_config *trained, const char *file,
+                                      const mt_log *log, mt_error *err);
+/* Appends "key = value; ..." for the conventions that are not torchvision's, if any. */
+void mt_config_list_conventions(const mt_config *config, mt_text *out);
+
 /* Checks the rules that span several keys. Call it after the last change. */
 mt_status mt_config_check(const mt_config *config, mt_error *err);
 /* Where "section.key" got its value. */
@@ -201,7 +229,8 @@ const char *mt_config_origin(const mt_config *config, const char *key);
 
 typedef enum {
     MT_CONFIG_ALL,
-    MT_CONFIG_RESULT /* only keys that decide the trained weights, and no paths */
+    MT_CONFIG_RESULT, /* only keys that decide the trained weights, and no paths */
+    MT_CONFIG_MODEL   /* of those, the ones that a run inherits from its initial weights */
 } mt_config_scope;
 /* Appends INI text that reads back to the same values. */
 void mt_config_write(const mt_config *config, mt_config_scope scope, mt_text *out);

@@ -22,35 +22,50 @@
 #define COUNT(low, high) .min_count = (low), .max_count = (high)
 #define CHOICES(...) .choices = ((const char *const[]){__VA_ARGS__, NULL})
 #define INCIDENTAL .incidental = true
+#define INHERITED .inherited = true
+#define CONVENTION INHERITED, .convention = true
+#define NINTH "0.11111111" /* the same float as 1/9 */
 #define LOCAL INCIDENTAL, .local = true
 
 const mt_config_key mt_config_keys[] = {
-    {KEY(model.type, CHOICE, "faster_rcnn"), CHOICES("faster_rcnn")},
+    {KEY(model.type, CHOICE, "faster_rcnn"), CHOICES("faster_rcnn"), INHERITED},
     {KEY(model.backbone, CHOICE, "resnet50"),
-     CHOICES("resnet18", "resnet34", "resnet50", "resnet101")},
-    {KEY(model.width, INT, "64"), CHANNELS(512)},
+     CHOICES("resnet18", "resnet34", "resnet50", "resnet101"), INHERITED},
+    {KEY(model.width, INT, "64"), CHANNELS(512), INHERITED},
     {KEY(model.norm, CHOICE, "frozen"), CHOICES("frozen", "batch")},
-    {KEY(model.norm_eps, REAL, "1e-5"), FRACTION},
+    {KEY(model.norm_eps, REAL, "1e-5"), FRACTION, INHERITED},
     {KEY(model.norm_momentum, REAL, "0.1"), FRACTION},
     {KEY(model.freeze, INT, "2"), RANGE(0, 5)},
-    {KEY(model.fpn_channels, INT, "256"), CHANNELS(2048)},
+    {KEY(model.fpn_channels, INT, "256"), CHANNELS(2048), INHERITED},
+    {KEY(model.channel_order, CHOICE, "rgb"), CHOICES("rgb", "bgr"), CONVENTION},
+    {KEY(model.pixel_mean, NUMBERS, "123.675, 116.28, 103.53"), RANGE(0, 255), COUNT(3, 3),
+     CONVENTION},
+    {KEY(model.pixel_std, NUMBERS, "58.395, 57.12, 57.375"), RANGE(1, 255), COUNT(3, 3),
+     CONVENTION},
+    {KEY(model.stride_in_1x1, BOOL, "false"), CONVENTION},
     {KEY(model.weights, WEIGHTS, "none"), LOCAL},
 
-    {KEY(rpn.sizes, NUMBERS, "32, 64, 128, 256, 512"), RANGE(1, 16384), COUNT(5, 5)},
-    {KEY(rpn.ratios, NUMBERS, "0.5, 1, 2"), RANGE(0.01, 100), COUNT(1, 8)},
+    {KEY(rpn.sizes, NUMBERS, "32, 64, 128, 256, 512"), RANGE(1, 16384), COUNT(5, 5), INHERITED},
+    {KEY(rpn.ratios, NUMBERS, "0.5, 1, 2"), RANGE(0.01, 100), COUNT(1, 8), INHERITED},
+    {KEY(rpn.anchors, CHOICE, "rounded"), CHOICES("rounded", "exact"), CONVENTION},
+    {KEY(rpn.anchor_offset, REAL, "0"), FRACTION, .below = true, CONVENTION},
     {RPN_SAMPLING(positive_iou, REAL, "0.7"), FRACTION, .above = true},
     {RPN_SAMPLING(negative_iou, REAL, "0.3"), FRACTION},
     {RPN_SAMPLING(samples, INT, "256"), RANGE(1, 4096)},
     {RPN_SAMPLING(positive_fraction, REAL, "0.5"), FRACTION, .above = true},
     {KEY(rpn.pre_nms_train, INT, "2000"), PROPOSALS},
-    {KEY(rpn.post_nms_train, INT, "2000"), PROPOSALS},
+    {KEY(rpn.post_nms_train, INT, "2000"), PROPOSALS, INHERITED},
     {KEY(rpn.pre_nms_test, INT, "1000"), PROPOSALS},
     {KEY(rpn.post_nms_test, INT, "1000"), PROPOSALS},
     {KEY(rpn.nms_iou, REAL, "0.7"), FRACTION},
+    {KEY(rpn.min_side, REAL, "0.001"), RANGE(0, 16384), INHERITED},
+    {KEY(rpn.smooth_l1_beta, REAL, NINTH), RANGE(0, 1000), INHERITED},
 
-    {KEY(roi.pool_size, INT, "7"), RANGE(1, 16)},
-    {KEY(roi.pool_samples, INT, "2"), RANGE(1, 4)},
-    {KEY(roi.channels, INT, "1024"), CHANNELS(8192)},
+    {KEY(roi.pool_size, INT, "7"), RANGE(1, 16), INHERITED},
+    {KEY(roi.pool_samples, INT, "2"), RANGE(1, 4), .word = "auto", CONVENTION},
+    {KEY(roi.pool_aligned, BOOL, "false"), CONVENTION},
+    {KEY(roi.channels, INT, "1024"), CHANNELS(8192), INHERITED},
+    {KEY(roi.background, CHOICE, "first"), CHOICES("first", "last"), CONVENTION},
     {ROI_SAMPLING(positive_iou, REAL, "0.5"), FRACTION, .above = true},
     {ROI_SAMPLING(negative_iou, REAL, "0.5"), FRACTION},
     {ROI_SAMPLING(samples, INT, "512"), RANGE(1, 4096)},
@@ -58,6 +73,8 @@ const mt_config_key mt_config_keys[] = {
     {KEY(roi.score_threshold, REAL, "0.05"), FRACTION},
     {KEY(roi.nms_iou, REAL, "0.5"), FRACTION},
     {KEY(roi.detections, INT, "100"), RANGE(1, 4096)},
+    {KEY(roi.min_side, REAL, "0.01"), RANGE(0, 16384), INHERITED},
+    {KEY(roi.smooth_l1_beta, REAL, NINTH), RANGE(0, 1000), INHERITED},
 
     {KEY(data.path, PATH, ""), LOCAL},
     {KEY(data.join, PATHS, ""), LOCAL},
@@ -68,7 +85,7 @@ const mt_config_key mt_config_keys[] = {
     {KEY(data.min_size, NUMBERS, "800"), PIXELS, .multiple = 1, COUNT(1, MT_LIST_MAX),
      .word = "auto"},
     {KEY(data.max_size, INT, "1333"), PIXELS},
-    {KEY(data.resize, CHOICE, "bilinear"), CHOICES("bilinear", "antialias")},
+    {KEY(data.resize, CHOICE, "bilinear"), CHOICES("bilinear", "antialias"), INHERITED},
     {KEY(data.flip, REAL, "0.5"), FRACTION},
     {KEY(data.flip_vertical, REAL, "0"), FRACTION},
     {KEY(data.aspect_grouping, BOOL, "true")},
@@ -120,6 +137,7 @@ const mt_config_key mt_config_keys[] = {
     {KEY(eval.every, SPAN, "1 epoch"), POSITIVE, .word = "never", INCIDENTAL},
     {KEY(eval.min_size, INT, "auto"), PIXELS, .word = "auto"},
     {KEY(eval.metric, CHOICE, "ap"), CHOICES("ap", "ap50", "ap75", "ar")},
+    {KEY(eval.max_detections, INT, "100"), RANGE(1, 1e6)},
     {KEY(eval.patience, INT, "0"), RANGE(0, 1e6), INCIDENTAL},
     {KEY(eval.min_gain, REAL, "0"), FRACTION, INCIDENTAL},
 

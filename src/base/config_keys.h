@@ -35,6 +35,8 @@ typedef struct {
 
     const char *replaces; /* a key that this one unsets */
     bool incidental;      /* outside MT_CONFIG_RESULT */
+    bool inherited;       /* within MT_CONFIG_MODEL */
+    bool convention;      /* its default is torchvision's */
     bool local;           /* may differ from host to host */
 } mt_config_key;
 
@@ -62,8 +64,12 @@ mt_status mt_path_list_add(mt_path_list *list, const char *folder, const char *t
 mt_status mt_key_parse(const mt_config_key *key, const char *text, const char *folder,
                        mt_config *config, mt_error *err);
 
-/* mt_key_parse, which also notes the origin and unsets the key that this one replaces. */
+/* mt_key_parse, which also notes the origin and unsets the key that this one replaces.
+ * `chosen` tells that the value is the user's. */
 mt_status mt_key_set(const mt_config_key *key, const char *text, const char *folder,
-                     const char *origin, mt_config *config, mt_error *err);
+                     const char *origin, bool chosen, mt_config *config, mt_error *err);
+
+/* Appends the key's value as a file would hold it, or "unset". */
+void mt_key_format(const mt_config_key *key, const mt_config *config, mt_text *out);
 
 #endif

@@ -20,6 +20,7 @@ typedef struct source {
     const char *folder;         /* NULL unless it is a file */
     const struct source *child; /* the one that extends it */
     int depth;                  /* 1 for the config asked for; 0 for text, which cannot extend */
+    bool shipped;
     int version_line, extends_line, key_lines[MT_CONFIG_MAX_KEYS];
 } source;
 
@@ -70,7 +71,7 @@ static mt_status apply_key(source *s, const mt_ini_entry *entry, mt_error *err)
                            key->name, rival->name, s->key_lines[rival - mt_config_keys]);
     }
     snprintf(origin, sizeof origin, "%s:%d", s->name, entry->line);
-    return mt_key_set(key, entry->value, s->folder, origin, s->config, err);
+    return mt_key_set(key, entry->value, s->folder, origin, !s->shipped, s->config, err);
 }
 
 static mt_status apply_entry(void *context, const mt_ini_entry *entry, mt_error *err)
@@ -156,6 +157,7 @@ static mt_status load(mt_config *config, const char *name, const source *child, 
     if (shipped && (from_shipped || !mt_is_file(path) || is_file_of(child, path))) {
         MT_TRY(mt_path(path, err, "shipped %s", shipped->name));
         s.name = path;
+        s.shipped = true;
         return mt_ini_parse(path, shipped->text, apply_entry, &s, err);
     }
     if (from_shipped || (access(path, F_OK) != 0 && errno == ENOENT)) return not_found(path, err);

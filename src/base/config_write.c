@@ -79,8 +79,12 @@ static bool is_unset(const mt_config_key *key, const mt_config *config)
     return key->replaces && memcmp((const char *)config + key->offset, zeros, key->size) == 0;
 }
 
-static void format_value(const mt_config_key *key, const mt_config *config, mt_text *out)
+void mt_key_format(const mt_config_key *key, const mt_config *config, mt_text *out)
 {
+    if (is_unset(key, config)) {
+        mt_text_printf(out, "unset");
+        return;
+    }
     const void *field = (const char *)config + key->offset;
     const int *whole = field;
     switch (key->type) {
@@ -115,13 +119,15 @@ void mt_config_write(const mt_config *config, mt_config_scope scope, mt_text *ou
     const char *previous = "";
     for (size_t i = 0; i < mt_config_key_count; i++) {
         const mt_config_key *key = &mt_config_keys[i];
-        if ((scope == MT_CONFIG_RESULT && key->incidental) || is_unset(key, config)) continue;
+        if ((scope == MT_CONFIG_RESULT && key->incidental) ||
+            (scope == MT_CONFIG_MODEL && !key->inherited) || is_unset(key, config))
+            continue;
         const size_t dot = strcspn(key->name, ".");
         if (strncmp(key->name, previous, dot + 1) != 0)
             mt_text_printf(out, "\n[%.*s]\n", (int)dot, key->name);
         previous = key->name;
         mt_text_printf(out, "%s = ", key->name + dot + 1);
-        format_value(key, config, out);
+        mt_key_format(key, config, out);
         mt_text_printf(out, "\n");
     }
 }
@@ -132,7 +138,7 @@ void mt_config_list_shared(const mt_config *config, mt_text *out)
         const mt_config_key *key = &mt_config_keys[i];
         if (key->local || is_unset(key, config)) continue;
         mt_text_printf(out, "%s = ", key->name);
-        format_value(key, config, out);
+        mt_key_format(key, config, out);
         mt_text_printf(out, "\n");
     }
 }
@@ -140,10 +146,7 @@ void mt_config_list_shared(const mt_config *config, mt_text *out)
 static mt_status show(const mt_config_key *key, const mt_config *config, mt_text *out,
                       mt_error *err)
 {
-    if (is_unset(key, config))
-        mt_text_printf(out, "unset");
-    else
-        format_value(key, config, out);
+    mt_key_format(key, config, out);
     return mt_text_check(out, err);
 }
 

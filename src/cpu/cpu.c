@@ -45,7 +45,7 @@ static const struct {
     [MT_OP_TARGETS] = {mt_cpu_targets, NULL},
     [MT_OP_PATCHES] = {mt_cpu_patches, NULL},
     [MT_OP_PATCHES_GRAD] = {mt_cpu_patches_grad, mt_cpu_patches_grad_workspace},
-    [MT_OP_ROI_ALIGN] = {mt_cpu_roi_align, NULL},
+    [MT_OP_ROI_ALIGN] = {mt_cpu_roi_align, mt_cpu_roi_align_workspace},
     [MT_OP_ROI_ALIGN_GRAD] = {mt_cpu_roi_align_grad, mt_cpu_roi_align_grad_workspace},
     [MT_OP_RPN_LOSS] = {mt_cpu_head_loss, NULL},
     [MT_OP_BOX_LOSS] = {mt_cpu_head_loss, NULL},

@@ -22,7 +22,8 @@ MT_VECTORISED static void normalize_lines(const mt_cpu_call *call, size_t begin,
         for (size_t x = 0; x < (size_t)info.width; x++)
             for (size_t c = 0; c < 3; c++)
                 mt_store_one(to, out.dtype, x * (size_t)out.c + c,
-                             ((float)pixels[3 * x + c] / MT_PIXEL_WHITE - colours.mean[c]) /
+                             ((float)pixels[3 * x + (colours.bgr ? 2 - c : c)] / MT_PIXEL_WHITE -
+                              colours.mean[c]) /
                                  colours.std[c]);
     }
 }

@@ -45,6 +45,6 @@ mt_cpu_kernel_fn mt_cpu_pack, mt_cpu_unpack;
 mt_cpu_workspace_fn mt_cpu_max_pool_grad_workspace, mt_cpu_match_workspace;
 mt_cpu_workspace_fn mt_cpu_sample_workspace, mt_cpu_proposals_workspace;
 mt_cpu_workspace_fn mt_cpu_detections_workspace, mt_cpu_patches_grad_workspace;
-mt_cpu_workspace_fn mt_cpu_roi_align_grad_workspace;
+mt_cpu_workspace_fn mt_cpu_roi_align_workspace, mt_cpu_roi_align_grad_workspace;
 
 #endif

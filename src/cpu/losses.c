@@ -61,7 +61,8 @@ void mt_cpu_head_loss(const mt_cpu_call *call)
                               (char *)call->out[MT_LOSS_OUT_GRADIENT] +
                                   i * length * mt_dtype_size(rule->dtype),
                               rule->dtype, weight};
-        const int slot = rpn ? picks[i] % rule->logits : labels[i];
+        const int slot = rpn ? picks[i] % rule->logits
+                             : mt_class_slot(labels[i], rule->logits, rule->background_last);
         class_sum +=
             rpn ? objectness_loss(row, slot, labels[i] > 0) : class_loss(row, rule->logits, slot);
         if (labels[i] > 0)

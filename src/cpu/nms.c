@@ -113,14 +113,21 @@ typedef struct {
     mt_image_info info;
 } candidates;
 
+static size_t slot_of(const candidates *c, size_t label)
+{
+    return (size_t)mt_class_slot((int)label, c->rule->classes, c->rule->background_last);
+}
+
 static float candidate_score(const candidates *c, size_t box, size_t label)
 {
-    return mt_softmax_probability(c->softmaxes[box], c->scores[box * c->row_length + label]);
+    return mt_softmax_probability(c->softmaxes[box],
+                                  c->scores[box * c->row_length + slot_of(c, label)]);
 }
 
 static mt_box candidate_box(const candidates *c, size_t box, size_t label)
 {
-    const float *deltas = c->scores + box * c->row_length + (size_t)c->rule->classes + 4 * label;
+    const float *deltas =
+        c->scores + box * c->row_length + (size_t)c->rule->classes + 4 * slot_of(c, label);
     return mt_box_clip(mt_box_decode(c->boxes[box], deltas, c->rule->weights), (float)c->info.width,
                        (float)c->info.height);
 }

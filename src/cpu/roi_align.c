@@ -1,14 +1,19 @@
 /* RoIAlign. Bilinear sampling separates by axis, so a bin is a small weighted block of cells, and
  * each cell is a contiguous run of channels. */
+#include "base/memory.h"
 #include "cpu/kernels.h"
 #include "cpu/lanes.h"
 #include "math/roi.h"
 
-/* The cells of one axis that a bin's samples touch, each once. */
+typedef struct {
+    int cell;
+    float weight;
+} weighted_cell;
+
+/* The cells of one axis that a bin's samples touch, each once and in rising order. */
 typedef struct {
     int count;
-    int cells[2 * MT_MAX_POOL_SAMPLES];
-    float weights[2 * MT_MAX_POOL_SAMPLES];
+    weighted_cell *at;
 } bin_axis;
 
 typedef struct {
@@ -16,40 +21,55 @@ typedef struct {
     bin_axis y[MT_MAX_POOL_SIZE], x[MT_MAX_POOL_SIZE];
 } roi_bins;
 
+/* The room that a thread's roi_bins point into. No bin has more cells than its axis. */
+static size_t bins_bytes(const mt_op *op, const mt_tensor *levels)
+{
+    int cells = 0;
+    for (int l = 0; l < mt_level_count(levels); l++)
+        cells = mt_max_int(cells, levels[l].h + levels[l].w);
+    return mt_round_up((size_t)op->roi.size * (size_t)cells * sizeof(weighted_cell), MT_ALIGNMENT);
+}
+
 static void add_weight(bin_axis *axis, int cell, float weight)
 {
     if (weight == 0) return;
-    int i = 0;
-    while (i < axis->count && axis->cells[i] != cell)
-        i++;
-    if (i == axis->count) {
-        axis->cells[axis->count++] = cell;
-        axis->weights[i] = 0;
-    }
-    axis->weights[i] += weight;
+    for (int i = axis->count - 1; i >= 0 && axis->at[i].cell >= cell; i--)
+        if (axis->at[i].cell == cell) {
+            axis->at[i].weight += weight;
+            return;
+        }
+    axis->at[axis->count++] = (weighted_cell){cell, weight};
 }
 
-static void weigh_axis(bin_axis *bins, const mt_roi_attributes *roi, float begin, float end,
-                       int cells)
+/* Returns the rest of `room`. */
+static weighted_cell *weigh_axis(bin_axis *bins, weighted_cell *room, const mt_roi_attributes *roi,
+                                 float begin, float end, int cells)
 {
-    for (int bin = 0; bin < roi->size; bin++) {
-        bins[bin].count = 0;
-        for (int sample = 0; sample < roi->samples; sample++) {
-            const mt_roi_tap tap =
-                mt_roi_tap_at(begin, end, roi->size, bin, roi->samples, sample, cells);
-            add_weight(&bins[bin], tap.low, tap.low_weight / (float)roi->samples);
-            add_weight(&bins[bin], tap.high, tap.high_weight / (float)roi->samples);
+    const mt_roi_axis axis =
+        mt_roi_axis_of(begin, end, cells, roi->size, roi->samples, roi->aligned);
+    for (int bin = 0; bin < roi->size; room += bins[bin++].count) {
+        bins[bin] = (bin_axis){0, room};
+        for (int sample = 0; sample < axis.samples; sample++) {
+            const mt_roi_tap tap = mt_roi_tap_at(axis, bin, sample);
+            add_weight(&bins[bin], tap.low, tap.low_weight);
+            add_weight(&bins[bin], tap.high, tap.high_weight);
         }
     }
+    return room;
 }
 
-static void weigh_bins(roi_bins *bins, const mt_roi_attributes *roi, const mt_tensor *levels,
-                       mt_box box)
+static void weigh_bins(roi_bins *bins, weighted_cell *room, const mt_roi_attributes *roi,
+                       const mt_tensor *levels, mt_box box)
 {
     bins->level = mt_roi_level(box, roi->finest_stride, mt_level_count(levels));
     const float scale = 1 / (float)(roi->finest_stride << bins->level);
-    weigh_axis(bins->y, roi, box.y1 * scale, box.y2 * scale, levels[bins->level].h);
-    weigh_axis(bins->x, roi, box.x1 * scale, box.x2 * scale, levels[bins->level].w);
+    room = weigh_axis(bins->y, room, roi, box.y1 * scale, box.y2 * scale, levels[bins->level].h);
+    weigh_axis(bins->x, room, roi, box.x1 * scale, box.x2 * scale, levels[bins->level].w);
+}
+
+size_t mt_cpu_roi_align_workspace(const mt_op *op, int threads)
+{
+    return (size_t)threads * bins_bytes(op, &op->in[MT_ROI_LEVELS]);
 }
 
 MT_INLINE void pool_run(void *out, size_t at, const void *map, mt_tensor level, size_t image,
@@ -59,18 +79,18 @@ MT_INLINE void pool_run(void *out, size_t at, const void *map, mt_tensor level, 
     mt_fill_lanes(sum, 0, count);
     for (int i = 0; i < y->count; i++)
         for (int j = 0; j < x->count; j++)
-            mt_add_lanes(sum, y->weights[i] * x->weights[j], map, level.dtype,
-                         mt_position(level, image, y->cells[i], x->cells[j]) + channel, count);
+            mt_add_lanes(sum, y->at[i].weight * x->at[j].weight, map, level.dtype,
+                         mt_position(level, image, y->at[i].cell, x->at[j].cell) + channel, count);
     mt_store_lanes(out, level.dtype, at + channel, sum, count);
 }
 
 MT_VECTORISED static void pool_rois(const mt_cpu_call *call, size_t begin, size_t end, int thread)
 {
-    (void)thread;
     const mt_op *op = call->op;
     const mt_tensor out = op->out[0], *levels = &op->in[MT_ROI_LEVELS];
     const size_t capacity = (size_t)op->in[MT_ROI_BOXES].h, channels = (size_t)out.c;
     const size_t roi_bytes = mt_position(out, 1, 0, 0) * mt_dtype_size(out.dtype);
+    void *room = (char *)call->workspace + mt_cpu_roi_align_workspace(op, thread);
 
     for (size_t roi = begin; roi < end; roi++) {
         const size_t image = roi / capacity;
@@ -79,7 +99,7 @@ MT_VECTORISED static void pool_rois(const mt_cpu_call *call, size_t begin, size_
             continue;
         }
         roi_bins bins;
-        weigh_bins(&bins, &op->roi, levels, ((const mt_box *)call->in[MT_ROI_BOXES])[roi]);
+        weigh_bins(&bins, room, &op->roi, levels, ((const mt_box *)call->in[MT_ROI_BOXES])[roi]);
         for (int y = 0; y < op->roi.size; y++)
             for (int x = 0; x < op->roi.size; x++)
                 for (size_t c = 0; c < channels; c += MT_LANES)
@@ -101,7 +121,7 @@ size_t mt_cpu_roi_align_grad_workspace(const mt_op *op, int threads)
     size_t cells = 0;
     for (int l = 0; l < mt_level_count(op->roi.levels); l++)
         cells += (size_t)op->roi.levels[l].h * (size_t)op->roi.levels[l].w;
-    return (size_t)threads * cells * MT_LANES * sizeof(float);
+    return (size_t)threads * (cells * MT_LANES * sizeof(float) + bins_bytes(op, op->roi.levels));
 }
 
 MT_INLINE void spread_bin(float *sums, int width, const float *gradient, const bin_axis *y,
@@ -109,8 +129,8 @@ MT_INLINE void spread_bin(float *sums, int width, const float *gradient, const b
 {
     for (int i = 0; i < y->count; i++)
         for (int j = 0; j < x->count; j++)
-            mt_add_lanes(sums + (size_t)(y->cells[i] * width + x->cells[j]) * MT_LANES,
-                         y->weights[i] * x->weights[j], gradient, MT_F32, 0, count);
+            mt_add_lanes(sums + (size_t)(y->at[i].cell * width + x->at[j].cell) * MT_LANES,
+                         y->at[i].weight * x->at[j].weight, gradient, MT_F32, 0, count);
 }
 
 MT_INLINE void spread_run(const mt_cpu_call *call, float *room, size_t image, size_t channel,
@@ -132,7 +152,8 @@ MT_INLINE void spread_run(const mt_cpu_call *call, float *room, size_t image, si
     const size_t end = first + (size_t)((const int32_t *)call->in[MT_ROI_COUNTS])[image];
     for (size_t roi = first; roi < end; roi++) {
         roi_bins bins;
-        weigh_bins(&bins, &op->roi, levels, ((const mt_box *)call->in[MT_ROI_BOXES])[roi]);
+        weigh_bins(&bins, (weighted_cell *)room, &op->roi, levels,
+                   ((const mt_box *)call->in[MT_ROI_BOXES])[roi]);
         for (int y = 0; y < op->roi.size; y++)
             for (int x = 0; x < op->roi.size; x++) {
                 float gradient[MT_LANES];

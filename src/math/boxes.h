@@ -61,16 +61,17 @@ MT_INLINE mt_deltas mt_box_encode(mt_box from, mt_box to, mt_delta_weights weigh
     return deltas;
 }
 
+#define MT_LARGEST_GROWTH 4.135166556742356F /* ln(1000 / 16) */
+
 MT_INLINE mt_box mt_box_decode(mt_box from, const float deltas[4], mt_delta_weights weights)
 {
-    const float largest_growth = 4.135166556742356F; /* ln(1000 / 16) */
     const float width = from.x2 - from.x1, height = from.y2 - from.y1;
     const float x = deltas[0] / weights.centre * width + (from.x1 + 0.5F * width);
     const float y = deltas[1] / weights.centre * height + (from.y1 + 0.5F * height);
     const float half_width =
-        0.5F * (expf(mt_at_most(deltas[2] / weights.size, largest_growth)) * width);
+        0.5F * (expf(mt_at_most(deltas[2] / weights.size, MT_LARGEST_GROWTH)) * width);
     const float half_height =
-        0.5F * (expf(mt_at_most(deltas[3] / weights.size, largest_growth)) * height);
+        0.5F * (expf(mt_at_most(deltas[3] / weights.size, MT_LARGEST_GROWTH)) * height);
     const mt_box box = {x - half_width, y - half_height, x + half_width, y + half_height};
     return box;
 }

@@ -5,6 +5,7 @@
 #include "math/inline.h"
 
 #include <math.h>
+#include <stdbool.h>
 
 typedef struct {
     float value, slope;
@@ -14,7 +15,7 @@ MT_INLINE mt_loss_term mt_smooth_l1(float difference, float beta)
 {
     const float size = fabsf(difference);
     const mt_loss_term quadratic = {0.5F * size * size / beta, difference / beta};
-    const mt_loss_term linear = {size - 0.5F * beta, copysignf(1, difference)};
+    const mt_loss_term linear = {size - 0.5F * beta, size == 0 ? 0 : copysignf(1, difference)};
     return size < beta ? quadratic : linear;
 }
 
@@ -25,6 +26,13 @@ MT_INLINE mt_loss_term mt_binary_cross_entropy(float logit, float target)
     const mt_loss_term term = {mt_at_least(logit, 0) - logit * target + log1pf(small),
                                probability - target};
     return term;
+}
+
+/* Which of a box head's logits, and which four of its deltas, are those of a label. */
+MT_INLINE int mt_class_slot(int label, int classes, bool background_last)
+{
+    if (!background_last) return label;
+    return label == 0 ? classes - 1 : label - 1;
 }
 
 /* Probability i of a softmax is expf(logit[i] - top) / sum. */

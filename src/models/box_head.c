@@ -18,15 +18,23 @@ static mt_value hidden(mt_graph *g, const char *name, mt_value x, int outputs)
     return mt_relu(g, mt_conv(g, &layer, x));
 }
 
-/* Per box: a logit for each class, then four deltas for each. */
+static bool background_last(const mt_roi_config *config)
+{
+    return config->background == MT_BACKGROUND_LAST;
+}
+
+/* Per box: a logit for each class, then four deltas for each but a background that is last. */
 static mt_value score_boxes(mt_graph *g, const mt_roi_config *config, int classes,
                             mt_pyramid features, mt_box_list rois)
 {
-    mt_node pool = {.op = {.kind = MT_OP_ROI_ALIGN,
-                           .roi = {.size = config->pool_size,
-                                   .samples = config->pool_samples,
-                                   .finest_stride = features.finest_stride}},
-                    .in = {rois.boxes, rois.counts}};
+    mt_node pool = {
+        .op = {.kind = MT_OP_ROI_ALIGN,
+               .roi = {.size = config->pool_size,
+                       .samples = config->pool_samples == MT_AUTO ? MT_ADAPTIVE_SAMPLES
+                                                                  : config->pool_samples,
+                       .finest_stride = features.finest_stride,
+                       .aligned = config->pool_aligned}},
+        .in = {rois.boxes, rois.counts}};
     for (int l = 0; l < features.count; l++)
         pool.in[MT_ROI_LEVELS + l] = features.levels[l];
 
@@ -35,7 +43,8 @@ static mt_value score_boxes(mt_graph *g, const mt_roi_config *config, int classe
     x = hidden(g, "box_head.fc7", x, config->channels);
     const mt_conv_layer predictor = {
         .parts = {linear_part(g, "box_predictor.cls_score", x, classes),
-                  linear_part(g, "box_predictor.bbox_pred", x, 4 * classes)},
+                  linear_part(g, "box_predictor.bbox_pred", x,
+                              4 * (classes - background_last(config)))},
         .linear = true,
         .float_output = true};
     return mt_conv(g, &predictor, x);
@@ -57,8 +66,9 @@ static void losses(mt_graph *g, const mt_config *config, int classes, const mt_i
 
     const mt_value scores = score_boxes(g, &config->roi, classes, features,
                                         (mt_box_list){examples.boxes, examples.counts});
-    mt_head_losses(g, MT_OP_BOX_LOSS, scores, classes, &examples, "loss_classifier",
-                   "loss_box_reg");
+    const mt_loss_attributes loss = {g->options.dtype, classes, (float)config->roi.smooth_l1_beta,
+                                     background_last(&config->roi)};
+    mt_head_losses(g, MT_OP_BOX_LOSS, scores, loss, &examples, "loss_classifier", "loss_box_reg");
 }
 
 static void detections(mt_graph *g, const mt_roi_config *config, int classes, const mt_inputs *in,
@@ -70,7 +80,8 @@ static void detections(mt_graph *g, const mt_roi_config *config, int classes, co
                                             .weights = delta_weights,
                                             .score_threshold = (float)config->score_threshold,
                                             .nms_iou = (float)config->nms_iou,
-                                            .min_side = 1e-2F}},
+                                            .min_side = mt_least_side(config->min_side),
+                                            .background_last = background_last(config)}},
                           .in = {score_boxes(g, config, classes, features, proposals),
                                  proposals.boxes, proposals.counts, in->infos}};
     const mt_outputs out = mt_graph_add(g, &node);

@@ -28,10 +28,10 @@ mt_examples mt_sample_examples(mt_graph *g, const mt_inputs *in, mt_box_list can
                          targets.at[MT_TARGETS_OUT_LABELS], targets.at[MT_TARGETS_OUT_DELTAS]};
 }
 
-void mt_head_losses(mt_graph *g, mt_op_kind kind, mt_value scores, int logits,
+void mt_head_losses(mt_graph *g, mt_op_kind kind, mt_value scores, mt_loss_attributes loss,
                     const mt_examples *examples, const char *class_name, const char *box_name)
 {
-    const mt_node node = {.op = {.kind = kind, .loss = {g->options.dtype, logits, 1.0F / 9}},
+    const mt_node node = {.op = {.kind = kind, .loss = loss},
                           .in = {scores, examples->labels, examples->deltas,
                                  kind == MT_OP_RPN_LOSS ? examples->picks : MT_NO_VALUE,
                                  mt_graph_controls(g)}};

@@ -6,6 +6,8 @@
 #include "base/config.h"
 #include "graph/layers.h"
 
+#include <float.h>
+
 /* Maps from fine to coarse, each at twice the stride of the one before. */
 typedef struct {
     int count, finest_stride;
@@ -16,8 +18,8 @@ typedef struct {
     mt_value boxes, counts;
 } mt_box_list;
 
-/* Pixels to the input that ImageNet backbones expect. */
-mt_value mt_imagenet_input(mt_graph *g, const mt_inputs *in);
+/* Pixels to the input that the backbone expects. */
+mt_value mt_image_input(mt_graph *g, const mt_model_config *config, const mt_inputs *in);
 
 /* C2 to C5. */
 mt_pyramid mt_resnet(mt_graph *g, const mt_model_config *config, mt_value image);
@@ -40,8 +42,14 @@ typedef struct {
 mt_examples mt_sample_examples(mt_graph *g, const mt_inputs *in, mt_box_list candidates,
                                const mt_example_rule *rule);
 /* Adds an RPN_LOSS or BOX_LOSS and names its class and box terms. */
-void mt_head_losses(mt_graph *g, mt_op_kind kind, mt_value scores, int logits,
+void mt_head_losses(mt_graph *g, mt_op_kind kind, mt_value scores, mt_loss_attributes loss,
                     const mt_examples *examples, const char *class_name, const char *box_name);
+
+/* A `min_side` key as ops take it. A box with no area is dropped even at 0. */
+static inline float mt_least_side(double min_side)
+{
+    return fmaxf((float)min_side, FLT_MIN);
+}
 
 /* Proposals; in training also the RPN's losses. */
 mt_box_list mt_rpn(mt_graph *g, const mt_config *config, const mt_inputs *in, mt_pyramid features);

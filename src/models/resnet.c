@@ -1,14 +1,17 @@
-/* ResNet (He et al. 2016), with the stride on the 3x3 convolution as in torchvision. */
+/* ResNet (He et al. 2016). */
 #include "models/parts.h"
 
-mt_value mt_imagenet_input(mt_graph *g, const mt_inputs *in)
+mt_value mt_image_input(mt_graph *g, const mt_model_config *config, const mt_inputs *in)
 {
-    const mt_normalize_attributes imagenet = {g->options.dtype,
-                                              g->options.image_channels,
-                                              {0.485F, 0.456F, 0.406F},
-                                              {0.229F, 0.224F, 0.225F}};
-    const mt_node node = {.op = {.kind = MT_OP_NORMALIZE, .normalize = imagenet},
-                          .in = {in->pixels, in->infos}};
+    mt_node node = {.op = {.kind = MT_OP_NORMALIZE,
+                           .normalize = {.dtype = g->options.dtype,
+                                         .channels = g->options.image_channels,
+                                         .bgr = config->channel_order == MT_CHANNELS_BGR}},
+                    .in = {in->pixels, in->infos}};
+    for (int c = 0; c < 3; c++) {
+        node.op.normalize.mean[c] = (float)(config->pixel_mean.values[c] / 255);
+        node.op.normalize.std[c] = (float)(config->pixel_std.values[c] / 255);
+    }
     return mt_graph_add(g, &node).at[0];
 }
 
@@ -40,8 +43,9 @@ static mt_value residual_block(const builder *b, mt_value x, bool bottleneck, in
     const int outputs = bottleneck ? 4 * width : width, depth = bottleneck ? 3 : 2;
     mt_conv_layer layers[3];
     if (bottleneck) {
-        layers[0] = conv_norm(b, "conv1", "bn1", width, 1, 1);
-        layers[1] = conv_norm(b, "conv2", "bn2", width, 3, stride);
+        const bool early = b->config->stride_in_1x1;
+        layers[0] = conv_norm(b, "conv1", "bn1", width, 1, early ? stride : 1);
+        layers[1] = conv_norm(b, "conv2", "bn2", width, 3, early ? 1 : stride);
         layers[2] = conv_norm(b, "conv3", "bn3", outputs, 1, 1);
     } else {
         layers[0] = conv_norm(b, "conv1", "bn1", width, 3, stride);

@@ -1,25 +1,43 @@
 /* The region proposal network (Ren et al. 2015, section 3.1), on every level of a pyramid. */
 #include "models/parts.h"
 
+/* Each kind in the arithmetic of its source: torchvision's, or Detectron2's. */
+static mt_box centred_anchor(mt_anchor_kind kind, double size, double ratio)
+{
+    if (kind == MT_ANCHORS_EXACT) {
+        const double width = sqrt(size * size / ratio);
+        const float half_width = (float)(width / 2), half_height = (float)(ratio * width / 2);
+        return (mt_box){-half_width, -half_height, half_width, half_height};
+    }
+    const float tallness = sqrtf((float)ratio);
+    const float half_width = rintf(1 / tallness * (float)size / 2);
+    const float half_height = rintf(tallness * (float)size / 2);
+    return (mt_box){-half_width, -half_height, half_width, half_height};
+}
+
 static mt_value anchor_boxes(mt_graph *g, const mt_rpn_config *config, mt_tensor image,
                              mt_pyramid features)
 {
+    /* torchvision divides sizes, so its coarsest stride need not be a power of two. */
+    const bool divided = config->anchors == MT_ANCHORS_ROUNDED;
     mt_node node = {.op = {.kind = MT_OP_ANCHORS,
-                           .anchors = {.levels = features.count, .anchors = config->ratios.count}}};
+                           .anchors = {.levels = features.count,
+                                       .anchors = config->ratios.count,
+                                       .strides_follow_image = divided}}};
     for (int l = 0; l < features.count && g->error.status == MT_OK; l++) {
         const mt_tensor map = mt_shape(g, features.levels[l]);
+        const int stride = features.finest_stride << l;
+        const float shift = (float)(config->anchor_offset * stride);
         mt_anchor_level *level = &node.op.anchors.level[l];
-        /* torchvision divides sizes, so the coarsest stride need not be a power of two. */
         *level = (mt_anchor_level){.height = map.h,
                                    .width = map.w,
-                                   .stride_y = image.h / map.h,
-                                   .stride_x = image.w / map.w};
+                                   .stride_y = divided ? image.h / map.h : stride,
+                                   .stride_x = divided ? image.w / map.w : stride};
         for (int a = 0; a < config->ratios.count; a++) {
-            const float size = (float)config->sizes.values[l];
-            const float tallness = sqrtf((float)config->ratios.values[a]);
-            const float half_width = rintf(1 / tallness * size / 2);
-            const float half_height = rintf(tallness * size / 2);
-            level->base[a] = (mt_box){-half_width, -half_height, half_width, half_height};
+            const mt_box box =
+                centred_anchor(config->anchors, config->sizes.values[l], config->ratios.values[a]);
+            level->base[a] =
+                (mt_box){box.x1 + shift, box.y1 + shift, box.x2 + shift, box.y2 + shift};
         }
     }
     return mt_graph_add(g, &node).at[0];
@@ -54,7 +72,10 @@ static void losses(mt_graph *g, const mt_config *config, const mt_inputs *in, mt
         .in = {examples.picks}};
     memcpy(&windows.in[MT_PATCHES_LEVELS], features.levels, sizeof features.levels);
     const mt_value scores = head(g, per_position, mt_graph_add(g, &windows).at[0], 0);
-    mt_head_losses(g, MT_OP_RPN_LOSS, scores, per_position, &examples, "loss_objectness",
+    const mt_loss_attributes loss = {.dtype = g->options.dtype,
+                                     .logits = per_position,
+                                     .beta = (float)config->rpn.smooth_l1_beta};
+    mt_head_losses(g, MT_OP_RPN_LOSS, scores, loss, &examples, "loss_objectness",
                    "loss_rpn_box_reg");
 }
 
@@ -70,7 +91,7 @@ mt_box_list mt_rpn(mt_graph *g, const mt_config *config, const mt_inputs *in, mt
                              .pre_nms = training ? rpn->pre_nms_train : rpn->pre_nms_test,
                              .post_nms = training ? rpn->post_nms_train : rpn->post_nms_test,
                              .nms_iou = (float)rpn->nms_iou,
-                             .min_side = 1e-3F}},
+                             .min_side = mt_least_side(rpn->min_side)}},
         .in = {anchors, in->infos}};
     for (int l = 0; l < features.count; l++)
         propose.in[MT_PROPOSALS_LEVELS + l] = head(g, rpn->ratios.count, features.levels[l], 1);

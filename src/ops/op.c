@@ -235,16 +235,18 @@ static bool roi_shape(mt_op *op)
            (forward || level_grads_shape(op, levels, inputs));
 }
 
-static bool scores_fit(mt_tensor scores, mt_tensor list, int logits)
+static bool scores_fit(mt_tensor scores, mt_tensor list, int logits, bool background_last)
 {
-    return scores.dtype == MT_F32 && mt_rows(scores) == mt_rows(list) && scores.c >= 5 * logits;
+    return scores.dtype == MT_F32 && mt_rows(scores) == mt_rows(list) &&
+           scores.c >= logits + 4 * (logits - background_last);
 }
 
 static bool loss_shape(mt_op *op)
 {
     op->out[MT_LOSS_OUT_TERMS] = mt_vector(MT_F32, 2);
     op->out[MT_LOSS_OUT_GRADIENT] = mt_with_dtype(op->in[MT_LOSS_SCORES], op->loss.dtype);
-    return scores_fit(op->in[MT_LOSS_SCORES], op->in[MT_LOSS_LABELS], op->loss.logits);
+    return scores_fit(op->in[MT_LOSS_SCORES], op->in[MT_LOSS_LABELS], op->loss.logits,
+                      op->loss.background_last);
 }
 
 static bool detections_shape(mt_op *op)
@@ -254,7 +256,8 @@ static bool detections_shape(mt_op *op)
     op->out[MT_DETECT_OUT_SCORES] = mt_list(MT_F32, boxes.n, op->detect.limit, 1);
     op->out[MT_DETECT_OUT_LABELS] = mt_list(MT_I32, boxes.n, op->detect.limit, 1);
     op->out[MT_DETECT_OUT_COUNTS] = counts_for(boxes);
-    return scores_fit(op->in[MT_DETECT_SCORES], boxes, op->detect.classes);
+    return scores_fit(op->in[MT_DETECT_SCORES], boxes, op->detect.classes,
+                      op->detect.background_last);
 }
 
 static bool accumulate_shape(mt_op *op)

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "math/boxes.h"
 #include "math/philox.h"
+#include "math/roi.h"
 #include "ops/tensor.h"
 
 enum {
@@ -20,7 +21,7 @@ enum {
     MT_MAX_LEVELS = 5,
     MT_MAX_ANCHORS = 8, /* per position */
     MT_MAX_POOL_SIZE = 16,
-    MT_MAX_POOL_SAMPLES = 4,
+    MT_MAX_POOL_SAMPLES = 4, /* unless adaptive */
     MT_FILTER_PARTS = 2
 };
 
@@ -61,12 +62,14 @@ typedef enum {
 } mt_op_kind;
 
 /* NORMALIZE: pixels u16 [n,h,w,3], infos (mt_image_info [n], as u8) -> T [n,h,w,channels].
- * (pixel / MT_PIXEL_WHITE - mean) / std inside each image; zero outside and in channels from 3. */
+ * (pixel / MT_PIXEL_WHITE - mean) / std inside each image; zero outside and in channels from 3.
+ * Pixels are RGB. `bgr` reverses them first, so `mean` and `std` are in the output's order. */
 enum { MT_NORMALIZE_PIXELS, MT_NORMALIZE_INFOS };
 typedef struct {
     mt_dtype dtype;
     int channels;
     float mean[3], std[3];
+    bool bgr;
 } mt_normalize_attributes;
 
 /* FOLD: master weights to a filter as convolutions read it. Each part has weights f32 [k,r,s,c]
@@ -150,6 +153,7 @@ typedef struct {
 typedef struct {
     int levels, anchors;
     mt_anchor_level level[MT_MAX_LEVELS];
+    bool strides_follow_image; /* for exporters: each is the image's side over the map's */
 } mt_anchor_attributes;
 
 /* PROPOSALS: anchor boxes, infos, one f32 [n,h,w,c] per level holding `anchors` logits and then
@@ -214,12 +218,15 @@ typedef struct {
 
 /* ROI_ALIGN: boxes, counts, one T [n,h,w,c] per level, each at twice the stride of the one before
  * -> T [n * boxes,size,size,c]: the mean of samples x samples bilinear samples per bin, from the
- * level that suits the box, as torchvision's MultiScaleRoIAlign.
+ * level that suits the box, as torchvision's MultiScaleRoIAlign. With MT_ADAPTIVE_SAMPLES each
+ * axis has as many as a bin covers cells, rounded up. `aligned` puts a cell's value at its centre
+ * and lets a box be smaller than a cell.
  * ROI_ALIGN_GRAD: boxes, counts, one addend? per level, dy T -> per level, gradient + addend. */
 enum { MT_ROI_BOXES, MT_ROI_COUNTS, MT_ROI_LEVELS, MT_ROI_DY = MT_ROI_LEVELS + MT_MAX_LEVELS };
 typedef struct {
     int size, samples, finest_stride;
     mt_tensor levels[MT_MAX_LEVELS]; /* gradient only */
+    bool aligned;
 } mt_roi_attributes;
 
 /* Both losses: scores f32 [n * samples,1,1,c] holding `logits` logits and then four deltas for
@@ -228,13 +235,15 @@ typedef struct {
  * divided by the number of labels
  * >= 0 (or 1). The box term is smooth L1 over labels > 0.
  * RPN_LOSS: binary cross-entropy of logit pick % logits against label > 0; that anchor's deltas.
- * BOX_LOSS: softmax cross-entropy against the label; that label's deltas. */
+ * BOX_LOSS: softmax cross-entropy against the label; that label's deltas. With
+ * `background_last`, label 0 has the last logit and no deltas, and the others move down by one. */
 enum { MT_LOSS_SCORES, MT_LOSS_LABELS, MT_LOSS_DELTAS, MT_LOSS_PICKS, MT_LOSS_CONTROLS };
 enum { MT_LOSS_OUT_TERMS, MT_LOSS_OUT_GRADIENT };
 typedef struct {
     mt_dtype dtype;
     int logits;
     float beta;
+    bool background_last;
 } mt_loss_attributes;
 
 /* DETECTIONS: scores as for BOX_LOSS, the boxes that they refine, counts, infos -> boxes f32
@@ -247,6 +256,7 @@ typedef struct {
     int classes, limit;
     mt_delta_weights weights;
     float score_threshold, nms_iou, min_side;
+    bool background_last;
 } mt_detect_attributes;
 
 /* ACCUMULATE: gradient f32 [k,r,s,c], row scale? f32 [k], controls (mt_pass_controls, as u8) ->

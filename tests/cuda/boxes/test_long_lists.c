@@ -123,10 +123,11 @@ static void check_detections(bench *b, int images, int boxes, int classes, int l
 {
     pool *p = &b->pool;
     const mt_tensor rows = {MT_F32, images * boxes, 1, 1, 5 * classes};
-    op_case c = {
-        .op = {.kind = MT_OP_DETECTIONS, .detect = {classes, limit, {10, 5}, threshold, 0.5F, 8}},
-        .in = {random_array(p, rows, -3, 3), grid_boxes(p, images, boxes, 700, 200, 1),
-               counts_array(p, images, (int[]){boxes, boxes / 3}), image_infos(p, images)}};
+    op_case c = {.op = {.kind = MT_OP_DETECTIONS,
+                        .detect = {classes, limit, {10, 5}, threshold, 0.5F, 8, false}},
+                 .in = {random_array(p, rows, -3, 3), grid_boxes(p, images, boxes, 700, 200, 1),
+                        counts_array(p, images, (int[]){boxes, boxes / 3}),
+                        image_infos(p, images)}};
     check_against_cpu(b, &c);
     assert_true(c.expected[MT_DETECT_OUT_COUNTS]->v[0] > 0);
 }
@@ -182,7 +183,7 @@ static void box_loss_strides_over_many_rows(void **state)
     enum { ROWS = 4200, CLASSES = 3 };
     const mt_pass_controls controls = {.loss_scale = 1024};
     op_case c = {
-        .op = {.kind = MT_OP_BOX_LOSS, .loss = {MT_F32, CLASSES, 1.0F / 9}},
+        .op = {.kind = MT_OP_BOX_LOSS, .loss = {MT_F32, CLASSES, 1.0F / 9, false}},
         .in = {[MT_LOSS_SCORES] = random_array(p, (mt_tensor){MT_F32, ROWS, 1, 1, 16}, -2, 2),
                [MT_LOSS_LABELS] = random_array(p, mt_list(MT_I32, 1, ROWS, 1), -1, CLASSES - 1),
                [MT_LOSS_DELTAS] = random_array(p, mt_list(MT_F32, 1, ROWS, 4), -2, 2),

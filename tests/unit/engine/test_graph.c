@@ -46,7 +46,7 @@ static void toy_network(mt_graph *g)
         mt_relu(g, mt_add(g, mt_conv(g, &normed, second), mt_max_pool(g, second, 3, 2, 1)));
     const mt_value merged = mt_add(g, mt_upsample(g, small), mt_add(g, second, second));
 
-    const mt_node loss = {.op = {.kind = MT_OP_BOX_LOSS, .loss = {MT_F32, CLASSES, 1}},
+    const mt_node loss = {.op = {.kind = MT_OP_BOX_LOSS, .loss = {MT_F32, CLASSES, 1, false}},
                           .in = {mt_conv(g, &last, mt_max_pool(g, merged, 1, 4, 0)),
                                  mt_graph_external(g, MT_REGION_BATCH, offsetof(toy_batch, labels),
                                                    mt_list(MT_I32, 1, ROWS, 1)),

@@ -108,7 +108,7 @@ static void infer_refuses_lists_that_do_not_fit(void **state)
     assert_refuses(targets, in[MT_TARGETS_BOXES].h, 17);
 
     const mt_tensor scores = f32(36, 1, 1, 15);
-    mt_op loss = {MT_OP_BOX_LOSS, .loss = {MT_F32, 3, 1}, .in = {scores, matches, boxes}};
+    mt_op loss = {MT_OP_BOX_LOSS, .loss = {MT_F32, 3, 1, false}, .in = {scores, matches, boxes}};
     assert_refuses(loss, loss.logits, 4);
     assert_refuses(loss, in[MT_LOSS_SCORES].dtype, MT_BF16);
     loss.kind = MT_OP_RPN_LOSS;
@@ -117,6 +117,7 @@ static void infer_refuses_lists_that_do_not_fit(void **state)
     const mt_op detect = {MT_OP_DETECTIONS, .detect = {.classes = 3, .limit = 5},
                           .in = {scores, boxes, counts, infos}};
     assert_refuses(detect, detect.classes, 4);
+    assert_refuses(detect, in[MT_DETECT_SCORES].c, 11);
     assert_refuses(detect, in[MT_DETECT_BOXES].h, 17);
 }
 
@@ -133,7 +134,7 @@ static void infer_refuses_windows_that_do_not_fit(void **state)
     patches.in[MT_PATCHES_DY] = f32(10, 3, 3, 4);
     assert_refuses(patches, in[MT_PATCHES_LEVELS + 1].h, 8);
 
-    mt_op roi = {MT_OP_ROI_ALIGN, .roi = {7, 2, 4, {fine, coarse}},
+    mt_op roi = {MT_OP_ROI_ALIGN, .roi = {7, 2, 4, {fine, coarse}, false},
                  .in = {f32(2, 5, 1, 4), mt_vector(MT_I32, 2), fine, coarse}};
     assert_refuses(roi, roi.size, MT_MAX_POOL_SIZE + 1);
     assert_refuses(roi, roi.samples, MT_MAX_POOL_SAMPLES + 1);

@@ -25,7 +25,8 @@ static row_loss loss_of_row(const op_case *c, int i)
             sum += exp(row[k]);
             loss.logit_size = fmax(loss.logit_size, fabs(row[k]));
         }
-        loss.classes = log(sum) - row[label];
+        if (rule.background_last) chosen = (label + rule.logits - 1) % rule.logits;
+        loss.classes = log(sum) - row[chosen];
     }
     for (int k = 0; label > 0 && k < 4; k++) {
         const double miss =
@@ -64,7 +65,7 @@ static void solve(pool *p, op_case *c)
         add_term(terms, 1, loss.box / counted);
         terms->error[0] += roundings(1, logits + 6 + 6 * loss.logit_size) / counted;
         terms->error[1] += roundings(10, loss.box) / counted;
-        for (int k = 0; k < 5 * logits; k++) { /* no slope exceeds 1 */
+        for (int k = 0; k < mt_min_int(5 * logits, scores->shape.c); k++) { /* no slope exceeds 1 */
             const double value = slope(c, i, k) / counted;
             const bool unused = value == 0 && k >= logits;
             expect(gradient, offset(gradient, i, 0, 0, k), value,
@@ -84,7 +85,8 @@ static op_case loss_case(bench *b, mt_op_kind kind, setting s)
     pool *p = &b->pool;
     const mt_tensor slots = mt_list(MT_I32, IMAGES, s.capacity, 1);
     const mt_tensor rows = {MT_F32, IMAGES * s.capacity, 1, 1, 5 * s.logits + s.padding};
-    op_case c = {.op = {.kind = kind, .loss = {b->dtype, s.logits, s.beta}}};
+    op_case c = {
+        .op = {.kind = kind, .loss = {.dtype = b->dtype, .logits = s.logits, .beta = s.beta}}};
     array *scores = c.in[MT_LOSS_SCORES] = random_array(p, rows, -0.25, 0.25);
     array *labels = c.in[MT_LOSS_LABELS] = random_array(p, slots, -1, -1);
     array *picks = random_array(p, slots, -1, -1);
@@ -139,6 +141,27 @@ static void box_loss_and_its_gradient_match_the_reference(void **state)
     check_setting(b, MT_OP_BOX_LOSS, (setting){91, 9, 7, {7, 2, 7}, 0.5, 4, 1.0F / 9});
 }
 
+static void box_loss_may_have_the_background_last(void **state)
+{
+    bench *b = begin(state);
+    for (int logits = 2; logits < 50; logits *= 5) {
+        /* The rows end before the background's deltas. */
+        op_case c = loss_case(b, MT_OP_BOX_LOSS, (setting){logits, -4, 9, {9, 0, 4}, 0.5, 4, 0});
+        c.op.loss.background_last = true;
+        solve(&b->pool, &c);
+        check_op(b, &c);
+    }
+}
+
+static void plain_l1_has_no_slope_at_its_target(void **state)
+{
+    bench *b = begin(state);
+    op_case c = loss_case(b, MT_OP_RPN_LOSS, (setting){1, 0, 1, {1, 0, 0}, 1, 4, 0});
+    c.in[MT_LOSS_SCORES]->v[1] = c.in[MT_LOSS_DELTAS]->v[0] = 0;
+    solve(&b->pool, &c);
+    check_op(b, &c);
+}
+
 static void the_loss_scale_multiplies_only_the_gradient(void **state)
 {
     bench *b = begin(state);
@@ -177,6 +200,8 @@ static void losses_report_nan_in_the_term_that_met_it(void **state)
 static const struct CMUnitTest tests[] = {
     typed_op_test(rpn_loss_and_its_gradient_match_the_reference),
     typed_op_test(box_loss_and_its_gradient_match_the_reference),
+    typed_op_test(box_loss_may_have_the_background_last),
+    op_test(plain_l1_has_no_slope_at_its_target),
     typed_op_test(the_loss_scale_multiplies_only_the_gradient),
     typed_op_test(losses_report_nan_in_the_term_that_met_it),
 };

@@ -11,14 +11,18 @@ static void normalize_scales_inside_and_clears_outside(void **state)
     pixels->v[1] = 255 * 256;
     const int channel_counts[] = {3, 4, 8, b->backend->image_channels};
     for (size_t i = 0; i < MT_COUNT(channel_counts); i++) {
-        const mt_normalize_attributes a = {
-            b->dtype, channel_counts[i], {0.485F, 0.456F, 0.406F}, {0.229F, 0.224F, 0.225F}};
+        const mt_normalize_attributes a = {b->dtype,
+                                           channel_counts[i],
+                                           {0.485F, 0.456F, 0.406F},
+                                           {0.229F, 0.224F, 0.225F},
+                                           i % 2 == 1};
         array *y = zeros(&b->pool, (mt_tensor){b->dtype, 3, 13, 37, a.channels});
         for (int n = 0; n < 3; n++)
             for (int row = 0; row < infos[n].height; row++)
                 for (int x = 0; x < infos[n].width; x++)
                     for (int k = 0; k < 3; k++) {
-                        const double unit = pixels->v[offset(pixels, n, row, x, k)] / 256 / 255;
+                        const double unit =
+                            pixels->v[offset(pixels, n, row, x, a.bgr ? 2 - k : k)] / 256 / 255;
                         expect(y, offset(y, n, row, x, k), (unit - a.mean[k]) / a.std[k],
                                roundings(5, (unit + a.mean[k]) / a.std[k]));
                     }

@@ -2,6 +2,8 @@
 #include "geometry.h"
 #include "harness.h"
 
+#include <float.h>
+
 #include <stdlib.h>
 
 enum { IMAGES = 3 };
@@ -264,11 +266,12 @@ static void detect_image(pool *p, op_case *c, int n)
             widest = fmax(widest, fabs(row[k]));
         }
         for (int k = 1; k < rule.classes; k++) {
-            candidate found = {.score = exp(row[k]) / sum, .index = i, .group = k};
+            const int column = k - rule.background_last;
+            candidate found = {.score = exp(row[column]) / sum, .index = i, .group = k};
             found.score_error = roundings(rule.classes + 4 * widest + 6, found.score);
             if (found.score > rule.score_threshold &&
-                place(&found, item(boxes, n, i), &row[rule.classes + 4 * k], rule.weights, infos[n],
-                      rule.min_side))
+                place(&found, item(boxes, n, i), &row[rule.classes + 4 * column], rule.weights,
+                      infos[n], rule.min_side))
                 list[count++] = found;
         }
     }
@@ -285,7 +288,8 @@ static void detect_image(pool *p, op_case *c, int n)
 static op_case detection_case(pool *p, mt_detect_attributes rule, int capacity,
                               const int counts[IMAGES], flavour kind)
 {
-    const mt_tensor rows = {MT_F32, IMAGES * capacity, 1, 1, 5 * rule.classes + rule.classes % 2};
+    const int used = 5 * rule.classes - 4 * rule.background_last;
+    const mt_tensor rows = {MT_F32, IMAGES * capacity, 1, 1, used + rule.classes % 2};
     array *scores = random_scores(p, rows, rule.classes, kind, 2.5);
     /* Probabilities are sure to tie only where the logits are the same and in the same order. */
     for (int i = 1; kind == TIED && i < rows.n; i++)
@@ -310,11 +314,12 @@ static void check_detections(bench *b, flavour kind)
         mt_detect_attributes rule;
         int capacity, counts[IMAGES];
     } cases[] = {
-        {{5, 100, {10, 5}, 0.05F, 0.5F, 0.01F}, 131, {131, 0, 40}},
-        {{2, 7, {10, 5}, 0, 0.25F, 16}, 50, {50, 1, 49}},
-        {{91, 100, {10, 5}, 0.02F, 0.5F, 0.01F}, 33, {20, 33, 3}},
-        {{4, 500, {8, 4}, 0, 0.5F, 0.01F}, 37, {37, 37, 37}}, /* the list cannot fill */
-        {{3, 10, {10, 5}, 1, 0.5F, 0.01F}, 9, {9, 9, 9}},     /* no score is high enough */
+        {{5, 100, {10, 5}, 0.05F, 0.5F, 0.01F, false}, 131, {131, 0, 40}},
+        {{2, 7, {10, 5}, 0, 0.25F, 16, false}, 50, {50, 1, 49}},
+        {{6, 60, {10, 5}, 0.05F, 0.5F, FLT_MIN, true}, 41, {41, 0, 17}},
+        {{91, 100, {10, 5}, 0.02F, 0.5F, 0.01F, false}, 33, {20, 33, 3}},
+        {{4, 500, {8, 4}, 0, 0.5F, 0.01F, false}, 37, {37, 37, 37}}, /* the list cannot fill */
+        {{3, 10, {10, 5}, 1, 0.5F, 0.01F, false}, 9, {9, 9, 9}},     /* no score is high enough */
     };
     for (size_t i = 0; i < MT_COUNT(cases); i++) {
         op_case c =
@@ -354,7 +359,7 @@ static void decoding_caps_growth(void **state)
     }
     check_op(b, &rpn);
 
-    const mt_detect_attributes rule = {2, 1, {10, 5}, 0, 0.5F, 0.01F};
+    const mt_detect_attributes rule = {2, 1, {10, 5}, 0, 0.5F, 0.01F, false};
     op_case head = detection_case(p, rule, 1, (int[]){1, 1, 1}, TIED);
     for (int n = 0; n < IMAGES; n++) {
         double *deltas = item(head.in[MT_DETECT_SCORES], n, 0) + rule.classes + 4;
@@ -369,7 +374,7 @@ static void decoding_caps_growth(void **state)
 static void detections_survive_nan(void **state)
 {
     bench *b = begin(state);
-    const mt_detect_attributes rule = {5, 100, {10, 5}, 0.05F, 0.5F, 0.01F};
+    const mt_detect_attributes rule = {5, 100, {10, 5}, 0.05F, 0.5F, 0.01F, false};
     for (int one_in = 1; one_in < 100; one_in *= 4) {
         op_case c = detection_case(&b->pool, rule, 60, (int[]){60, 60, 9}, SMOOTH);
         spoil_first_image(&b->pool, c.in[MT_DETECT_SCORES], one_in);

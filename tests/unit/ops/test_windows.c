@@ -140,21 +140,34 @@ static void connect_sample(pyramid *w, int level, int n, size_t bin, const doubl
         }
 }
 
+/* An adaptive count is that of fp32, as rounding may carry a bin's size over a whole number. */
+static int samples_per_bin(const mt_roi_attributes *roi, const double *edges, double stride)
+{
+    if (roi->samples != MT_ADAPTIVE_SAMPLES) return roi->samples;
+    const double shift = roi->aligned ? 0.5 : 0;
+    const double length = round_to(MT_F32, round_to(MT_F32, edges[2] / stride - shift) -
+                                               round_to(MT_F32, edges[0] / stride - shift));
+    return (int)ceil(round_to(MT_F32, fmax(length, roi->aligned ? 0 : 1) / roi->size));
+}
+
 static void connect_roi(pyramid *w, const mt_roi_attributes *roi, int n, int window,
                         const double *box)
 {
     const int level = level_of(box, roi->finest_stride, w->levels);
-    const int points = roi->size * roi->samples;
     const double stride = roi->finest_stride << level;
-    const double width = fmax(side(box, 0) / stride, 1), height = fmax(side(box, 1) / stride, 1);
+    const double shift = roi->aligned ? 0.5 : 0, least = roi->aligned ? 0 : 1;
+    const int across = samples_per_bin(roi, box, stride),
+              down = samples_per_bin(roi, box + 1, stride);
+    const double width = fmax(side(box, 0) / stride, least),
+                 height = fmax(side(box, 1) / stride, least);
     const double slack =
-        roundings(6, fmax(fabs(box[0]) / stride + width, fabs(box[1]) / stride + height));
-    for (int r = 0; r < points; r++)
-        for (int s = 0; s < points; s++) {
-            const double at[] = {box[0] / stride + (s + 0.5) * width / points,
-                                 box[1] / stride + (r + 0.5) * height / points};
-            const size_t bin = offset(w->y, window, r / roi->samples, s / roi->samples, 0);
-            connect_sample(w, level, n, bin, at, 1.0 / (roi->samples * roi->samples), slack);
+        roundings(6, shift + fmax(fabs(box[0]) / stride + width, fabs(box[1]) / stride + height));
+    for (int r = 0; r < roi->size * down; r++)
+        for (int s = 0; s < roi->size * across; s++) {
+            const double at[] = {box[0] / stride - shift + (s + 0.5) * width / (roi->size * across),
+                                 box[1] / stride - shift + (r + 0.5) * height / (roi->size * down)};
+            const size_t bin = offset(w->y, window, r / down, s / across, 0);
+            connect_sample(w, level, n, bin, at, 1.0 / (across * down), slack);
         }
 }
 
@@ -225,6 +238,48 @@ static void roi_align_samples_and_its_grad_is_the_adjoint(void **state)
     }
 }
 
+static void roi_align_and_its_grad_may_be_aligned_and_adaptive(void **state)
+{
+    bench *b = begin(state);
+    const mt_tensor finest = {.h = 19, .w = 26, .c = 9};
+    const mt_roi_attributes kinds[] = {
+        {.size = 7, .samples = MT_ADAPTIVE_SAMPLES, .finest_stride = 4, .aligned = true},
+        {.size = 3, .samples = MT_ADAPTIVE_SAMPLES, .finest_stride = 4},
+        {.size = 3, .samples = 2, .finest_stride = 8, .aligned = true}};
+    for (size_t i = 0; i < MT_COUNT(kinds); i++)
+        check_roi_align(b, kinds[i], finest, 3,
+                        scattered_boxes(&b->pool, 11, finest, kinds[i].finest_stride, 3),
+                        (int[]){5, 0, 11});
+}
+
+static array *listed_boxes(pool *p, const double (*corners)[4], int count)
+{
+    array *boxes = zeros(p, mt_list(MT_F32, IMAGES, count, 4));
+    for (size_t i = 0; i < boxes->count; i++)
+        boxes->v[i] = round_to(MT_F32, corners[i / 4 % (size_t)count][i % 4]);
+    return boxes;
+}
+
+static void roi_align_and_its_grad_treat_edges_as_detectron2_does(void **state)
+{
+    bench *b = begin(state);
+    const double corners[][4] = {
+        {0, 0, 604, 12},   /* 22 samples to a bin, over the whole map */
+        {8, 0, 36, 28},    /* one sample to a bin, */
+        {8, 0, 36.25, 28}, /* and two */
+        {-4, -4, 24, 24},  /* the first sample is at -1 exactly, and counts */
+        {-4.25, -4.25, 23.75, 23.75},
+        {20, 4, 21, 5}, /* within one cell */
+        {20, 4, 20, 9}, /* no width, so no samples */
+        {5000, 10, 5050, 60},
+    };
+    enum { COUNT = MT_COUNT(corners) };
+    const mt_roi_attributes roi = {
+        .size = 7, .samples = MT_ADAPTIVE_SAMPLES, .finest_stride = 4, .aligned = true};
+    check_roi_align(b, roi, (mt_tensor){.h = 8, .w = 151, .c = 5}, 2,
+                    listed_boxes(&b->pool, corners, COUNT), (int[]){COUNT, 1, 0});
+}
+
 static void roi_align_and_its_grad_treat_edges_as_torchvision_does(void **state)
 {
     bench *b = begin(state);
@@ -246,9 +301,7 @@ static void roi_align_and_its_grad_treat_edges_as_torchvision_does(void **state)
         {-4000, -4000, 4100, 4100},
     };
     enum { COUNT = MT_COUNT(corners) };
-    array *boxes = zeros(&b->pool, mt_list(MT_F32, IMAGES, COUNT, 4));
-    for (size_t i = 0; i < boxes->count; i++)
-        boxes->v[i] = round_to(MT_F32, corners[i / 4 % COUNT][i % 4]);
+    array *boxes = listed_boxes(&b->pool, corners, COUNT);
     check_roi_align(b, (mt_roi_attributes){.size = 7, .samples = 2, .finest_stride = 4},
                     (mt_tensor){.h = 32, .w = 40, .c = 5}, 4, boxes, (int[]){COUNT, 1, COUNT});
 }
@@ -274,6 +327,8 @@ static const struct CMUnitTest tests[] = {
     typed_op_test(patches_copy_and_their_grad_is_the_adjoint),
     typed_op_test(roi_align_samples_and_its_grad_is_the_adjoint),
     typed_op_test(roi_align_and_its_grad_treat_edges_as_torchvision_does),
+    typed_op_test(roi_align_and_its_grad_may_be_aligned_and_adaptive),
+    typed_op_test(roi_align_and_its_grad_treat_edges_as_detectron2_does),
     typed_op_test(roi_align_and_its_grad_take_boxes_of_many_cells),
     typed_op_test(roi_align_grad_sums_many_boxes_in_one_place),
 };
