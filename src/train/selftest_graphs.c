@@ -14,8 +14,11 @@
 
 /* Each changes mt_selftest_model. */
 static const char frozen_norm[] = "version = 1\n";
-static const char batch_norm[] = "version = 1\n[model]\n norm = batch\n"
+/* Also with those of Detectron2's conventions that take other paths through kernels. */
+static const char batch_norm[] = "version = 1\n[model]\n norm = batch\n channel_order = bgr\n"
+                                 "[rpn]\n anchors = exact\n smooth_l1_beta = 0\n"
                                  "[roi]\n samples = 13\n positive_fraction = 0.25\n"
+                                 " pool_samples = auto\n pool_aligned = true\n background = last\n"
                                  "[data]\n min_size = 61\n max_size = 90\n"
                                  "[train]\n micro_batch = 2\n accumulate = fp32\n";
 static const char full_width[] =
@@ -76,11 +79,9 @@ static mt_status walk_program(walk *w, const mt_program *program, mt_error *err)
 
 static mt_status walk_graphs(walk *w, int index, mt_error *err)
 {
-    /* Outside training a batch norm is folded like a frozen one, so that graph is nothing new. */
-    const int first_use = w->config.model.norm == MT_NORM_BATCH;
     const mt_batch *batches[2] = {0};
     mt_replica_uses uses = {0};
-    for (int training = first_use; training < 2; training++) {
+    for (int training = 0; training < 2; training++) {
         const mt_loader_options loading = {w->store, &w->config, training, .consumers = 1,
                                            .slots = 1};
         MT_TRY(mt_loader_open(&loading, &w->loaders[training], err));
@@ -97,7 +98,7 @@ static mt_status walk_graphs(walk *w, int index, mt_error *err)
         w->model.options.dtype == MT_F16 ? (float)w->config.train.loss_scale : 1);
     MT_TRY(mt_replica_set_controls(replica, &w->controls, err));
 
-    for (int training = first_use; training < 2; training++) {
+    for (int training = 0; training < 2; training++) {
         const mt_program *program;
         MT_TRY(mt_replica_begin(replica, batches[training], training, true, &program, err));
         if (training) MT_TRY(walk_program(w, replica->folds[training], err));
