@@ -71,6 +71,12 @@ const char *mt_store_file_name(const mt_store *store, size_t image)
     return store->strings + store->images[image].file_name;
 }
 
+const char *mt_store_split_of(const mt_store *store, size_t image)
+{
+    const uint32_t own = store->images[image].split;
+    return own ? store->strings + own : store->split;
+}
+
 int mt_compare_ids(const void *a, const void *b)
 {
     const int64_t left = *(const int64_t *)a, right = *(const int64_t *)b;
@@ -157,29 +163,46 @@ static mt_status report_unmatched(const mt_store *store, const class_use *uses,
     return MT_OK;
 }
 
+/* The caller frees `*uses`, which has one for each of the store's classes. */
+static mt_status pair_classes(const mt_store *store, const mt_class *classes, size_t count,
+                              int32_t *store_index, class_use **uses, mt_error *err)
+{
+    const size_t total = store->class_count + count;
+    if (!(*uses = mt_alloc(store->class_count, sizeof **uses, err))) return MT_ERR_MEMORY;
+    named_class *all = mt_alloc(total, sizeof *all, err);
+    if (!all) return MT_ERR_MEMORY;
+    for (size_t i = 0; i < store->object_count; i++)
+        (*uses)[store->objects[i].class_index].objects++;
+    for (size_t i = 0; i < store->class_count; i++)
+        all[i] = (named_class){store->classes[i].name, false, (int32_t)i};
+    for (size_t i = 0; i < count; i++)
+        all[store->class_count + i] = (named_class){classes[i].name, true, (int32_t)i};
+    qsort(all, total, sizeof *all, compare_named);
+    for (size_t start = 0, end = 0; start < total; start = end) {
+        while (end < total && strcmp(all[end].name, all[start].name) == 0)
+            end++;
+        match_group(all + start, end - start, *uses, store_index);
+    }
+    free(all);
+    return MT_OK;
+}
+
+mt_status mt_store_pair_classes(const mt_store *store, const mt_class *classes, size_t count,
+                                int32_t *store_index, mt_error *err)
+{
+    class_use *uses;
+    const mt_status status = pair_classes(store, classes, count, store_index, &uses, err);
+    free(uses);
+    return status;
+}
+
 mt_status mt_store_match_classes(const mt_store *store, const mt_class *classes, size_t count,
                                  int32_t *store_index, const mt_log *log, mt_error *err)
 {
-    const size_t total = store->class_count + count;
-    named_class *all = mt_alloc(total, sizeof *all, err);
-    class_use *uses = mt_alloc(store->class_count, sizeof *uses, err);
-    mt_status status = MT_ERR_MEMORY;
-    if (all && uses) {
-        for (size_t i = 0; i < store->object_count; i++)
-            uses[store->objects[i].class_index].objects++;
-        for (size_t i = 0; i < store->class_count; i++)
-            all[i] = (named_class){store->classes[i].name, false, (int32_t)i};
-        for (size_t i = 0; i < count; i++)
-            all[store->class_count + i] = (named_class){classes[i].name, true, (int32_t)i};
-        qsort(all, total, sizeof *all, compare_named);
-        for (size_t start = 0, end = 0; start < total; start = end) {
-            while (end < total && strcmp(all[end].name, all[start].name) == 0)
-                end++;
-            match_group(all + start, end - start, uses, store_index);
-        }
+    class_use *uses;
+    mt_status status = pair_classes(store, classes, count, store_index, &uses, err);
+    if (status == MT_OK)
         status = report_unmatched(store, uses, count ? classes[0].name : NULL, log, err);
-    }
-    free(all);
     free(uses);
     return status;
 }

@@ -59,6 +59,8 @@ size_t mt_store_bytes(const mt_store *store);
 /* A hash of the classes, image names, sizes and objects; where the files lie does not count. */
 uint64_t mt_store_fingerprint(const mt_store *store);
 const char *mt_store_file_name(const mt_store *store, size_t image);
+/* The image's own split, or else the store's. */
+const char *mt_store_split_of(const mt_store *store, size_t image);
 
 /* For qsort and bsearch over anything that starts with an int64_t id. */
 int mt_compare_ids(const void *a, const void *b);
@@ -66,9 +68,11 @@ int mt_compare_ids(const void *a, const void *b);
 ptrdiff_t mt_store_find_image(const mt_store *store, int64_t id);
 ptrdiff_t mt_store_find_class(const mt_store *store, int64_t id);
 
-/* For each of a model's classes, the index of the store's class of the same name, or -1. Warns of
- * objects whose class the model lacks; it is an input error if the two have objects and classes
- * but share no name. */
+/* For each of `classes`, the index of the store's class of the same name, or -1. */
+mt_status mt_store_pair_classes(const mt_store *store, const mt_class *classes, size_t count,
+                                int32_t *store_index, mt_error *err);
+/* The same for a model's classes. Warns of objects whose class the model lacks; it is an input
+ * error if the two have objects and classes but share no name. */
 mt_status mt_store_match_classes(const mt_store *store, const mt_class *classes, size_t count,
                                  int32_t *store_index, const mt_log *log, mt_error *err);
 

@@ -54,7 +54,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (fuzz_accepted(mt_coco_parse(path.text, &builder, fuzz_log(), &err), &err, path.text) &&
         fuzz_accepted(mt_builder_finish(&builder, "all", NULL, &store, &err), &err, "id")) {
         fuzz_check_store(store);
-        fuzz_accepted(mt_check_training_boxes(store, path.text, fuzz_log(), &err), &err, path.text);
+        mt_problems boxes = {.log = fuzz_log()};
+        mt_check_boxes(store, path.text, &boxes);
+        mt_problems_flush(&boxes, &err);
     }
     mt_store_free(store);
     mt_builder_free(&builder);
