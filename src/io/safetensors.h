@@ -24,6 +24,10 @@ typedef struct mt_safetensors mt_safetensors;
 
 /* Checks the whole header against the file's size; tensor data is read on demand. */
 mt_status mt_safetensors_open(const char *path, mt_safetensors **out, mt_error *err);
+/* A file with no data, from a header that `path` holds in another way. Close it also after a
+ * failure. */
+mt_status mt_safetensors_of_header(const char *path, const char *json, size_t length,
+                                   mt_safetensors **out, mt_error *err);
 /* Accepts NULL. */
 void mt_safetensors_close(mt_safetensors *file);
 

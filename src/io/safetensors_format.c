@@ -53,3 +53,8 @@ const char *mt_sort_names(void *items, size_t count, size_t size)
     }
     return NULL;
 }
+
+const void *mt_find_name(const char *name, const void *items, size_t count, size_t size)
+{
+    return count ? bsearch(&name, items, count, size, mt_compare_names) : NULL;
+}

@@ -18,6 +18,8 @@ mt_status mt_file_tensor_bytes(const mt_file_tensor *tensor, uint64_t *bytes, mt
 int mt_compare_names(const void *a, const void *b);
 /* Sorts such structs and gives a name that is there twice, or NULL. */
 const char *mt_sort_names(void *items, size_t count, size_t size);
+/* Among such structs, once sorted; or NULL. */
+const void *mt_find_name(const char *name, const void *items, size_t count, size_t size);
 
 typedef struct {
     mt_file_tensor tensor;

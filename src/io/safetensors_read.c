@@ -5,11 +5,10 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "math/bf16.h"
+#include "io/array.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -44,16 +43,15 @@ static mt_status read_at(const mt_safetensors *file, uint64_t offset, void *buff
 static const char *other_format(const char *start)
 {
     static const char *const formats[][2] = {
-        {"PK\3\4", "a zip archive, such as a PyTorch .pth file; save its tensors with "
-                   "safetensors.torch.save_file"},
+        {"PK\3\4", "a zip archive, such as a PyTorch .pth file"},
+        {"\x89HDF", "an HDF5 file, as Keras writes"},
         {"version https://git-lfs", "a Git LFS pointer; get the real file with 'git lfs pull'"},
         {"<!doctype", "an HTML page; download the file itself, not the page about it"},
         {"<html", "an HTML page; download the file itself, not the page about it"},
         {"{\"", "JSON text"},
         {"\x1f\x8b", "gzip data; unpack it first"}};
     if (start[0] == '\x80' && start[1] >= 2 && start[1] <= 5)
-        return "a Python pickle, such as a .pkl or an old PyTorch .pth file; save its tensors with "
-               "safetensors.torch.save_file";
+        return "a Python pickle, such as a .pkl or an old PyTorch .pth file";
     start += strspn(start, " \t\r\n");
     for (size_t i = 0; i < MT_COUNT(formats); i++)
         if (strncasecmp(start, formats[i][0], strlen(formats[i][0])) == 0) return formats[i][1];
@@ -116,6 +114,15 @@ mt_status mt_safetensors_open(const char *path, mt_safetensors **out, mt_error *
     return status;
 }
 
+mt_status mt_safetensors_of_header(const char *path, const char *json, size_t length,
+                                   mt_safetensors **out, mt_error *err)
+{
+    if (!(*out = mt_alloc(1, sizeof **out, err))) return MT_ERR_MEMORY;
+    (*out)->fd = -1;
+    MT_TRY(mt_path((*out)->path, err, "%s", path));
+    return mt_safetensors_header_parse(path, json, length, 0, &(*out)->header, err);
+}
+
 void mt_safetensors_close(mt_safetensors *file)
 {
     if (!file) return;
@@ -139,22 +146,18 @@ const mt_file_tensor *mt_safetensors_tensor(const mt_safetensors *file, size_t i
     return &file->header.tensors[index].tensor;
 }
 
-static const void *find_name(const char *name, const void *items, size_t count, size_t size)
-{
-    return count ? bsearch(&name, items, count, size, mt_compare_names) : NULL;
-}
-
 ptrdiff_t mt_safetensors_find(const mt_safetensors *file, const char *name)
 {
     const mt_safetensors_header *h = &file->header;
-    const mt_stored_tensor *found = find_name(name, h->tensors, h->tensor_count, sizeof *found);
+    const mt_stored_tensor *found = mt_find_name(name, h->tensors, h->tensor_count, sizeof *found);
     return found ? found - h->tensors : -1;
 }
 
 const char *mt_safetensors_metadata(const mt_safetensors *file, const char *key)
 {
     const mt_safetensors_header *h = &file->header;
-    const mt_metadata_entry *found = find_name(key, h->metadata, h->metadata_count, sizeof *found);
+    const mt_metadata_entry *found =
+        mt_find_name(key, h->metadata, h->metadata_count, sizeof *found);
     return found ? found->value : NULL;
 }
 
@@ -182,59 +185,19 @@ mt_status mt_safetensors_verify(const mt_safetensors *file, mt_error *err)
         file->path);
 }
 
-static float from_f16(const void *bytes)
-{
-    uint16_t bits;
-    memcpy(&bits, bytes, sizeof bits);
-    const int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    const float magnitude = exponent == 31  ? (fraction ? NAN : INFINITY)
-                            : exponent == 0 ? fraction * 0x1p-24f
-                                            : (1024 + fraction) * 0x1p-25f * (1 << exponent);
-    return bits >> 15 ? -magnitude : magnitude;
-}
-
-static float from_bf16(const void *bytes)
-{
-    uint16_t bits;
-    memcpy(&bits, bytes, sizeof bits);
-    return mt_bf16_to_float(bits);
-}
-
-static float from_f64(const void *bytes)
-{
-    double value;
-    memcpy(&value, bytes, sizeof value);
-    return (float)value;
-}
-
-static mt_status read_converted(const mt_safetensors *file, uint64_t offset, size_t count,
-                                size_t width, float (*convert)(const void *), float *values,
-                                mt_error *err)
-{
-    char chunk[1 << 15];
-    for (size_t done = 0, now; done < count; done += now) {
-        now = count - done < sizeof chunk / width ? count - done : sizeof chunk / width;
-        MT_TRY(read_at(file, offset + done * width, chunk, now * width, err));
-        for (size_t i = 0; i < now; i++)
-            values[done + i] = convert(chunk + i * width);
-    }
-    return MT_OK;
-}
-
 mt_status mt_safetensors_read_floats(const mt_safetensors *file, size_t index, float *values,
                                      mt_error *err)
 {
     const mt_stored_tensor *stored = &file->header.tensors[index];
-    const char *dtype = stored->tensor.dtype;
-    const uint64_t offset = file->data_start + stored->begin;
-    const size_t count = mt_file_tensor_elements(&stored->tensor);
-    if (strcmp(dtype, "F32") == 0) return read_at(file, offset, values, count * 4, err);
-    if (strcmp(dtype, "F16") == 0)
-        return read_converted(file, offset, count, 2, from_f16, values, err);
-    if (strcmp(dtype, "BF16") == 0)
-        return read_converted(file, offset, count, 2, from_bf16, values, err);
-    if (strcmp(dtype, "F64") == 0)
-        return read_converted(file, offset, count, 8, from_f64, values, err);
-    return mt_fail(err, MT_ERR_INPUT, "%s: tensor '%.200s' is %s; expected F32, F16, BF16 or F64",
-                   file->path, stored->tensor.name, dtype);
+    const uint64_t offset = file->data_start + stored->begin, bytes = stored->end - stored->begin;
+    if (strcmp(stored->tensor.dtype, "F32") == 0) return read_at(file, offset, values, bytes, err);
+
+    MT_TRY(mt_check_float_type(file->path, &stored->tensor, err));
+    mt_array array = {.tensor = stored->tensor};
+    mt_array_pack(&array, false);
+    char *data = mt_alloc(bytes, 1, err);
+    const mt_status status = data ? read_at(file, offset, data, bytes, err) : MT_ERR_MEMORY;
+    if (status == MT_OK) mt_array_to_floats(&array, data, values);
+    free(data);
+    return status;
 }

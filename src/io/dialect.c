@@ -1,0 +1,104 @@
+#include "io/dialect.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const mt_dialect *const dialects[] = {&mt_torchvision_dialect, &mt_transformers_dialect};
+
+static bool cut_end(char *text, const char *end)
+{
+    const size_t length = strlen(text), cut = strlen(end);
+    if (length < cut || strcmp(text + length - cut, end) != 0) return false;
+    text[length - cut] = '\0';
+    return true;
+}
+
+static bool try_landmark(mt_tensor_file *file, const mt_dialect *dialect, const char *name,
+                         mt_naming *naming)
+{
+    *naming = (mt_naming){.file = file, .dialect = dialect};
+    snprintf(naming->body_prefix, sizeof naming->body_prefix, "%s", name);
+    if (strstr(name, "optimizer.") || !cut_end(naming->body_prefix, dialect->landmark))
+        return false;
+    memcpy(naming->prefix, naming->body_prefix, sizeof naming->prefix);
+    cut_end(naming->prefix, dialect->body);
+
+    static const char *const heads[] = {"backbone.fpn.inner_blocks.0.0.weight",
+                                        "rpn.head.cls_logits.weight",
+                                        "roi_heads.box_predictor.cls_score.weight"};
+    mt_tensor_origin origin;
+    for (size_t i = 0; i < MT_COUNT(heads); i++)
+        naming->detector |= mt_naming_locate(naming, heads[i], &origin) >= 0;
+    return true;
+}
+
+/* Lower is better: a detector before a backbone, then the weights before their moving average. */
+static size_t rank_of(const mt_naming *naming)
+{
+    const bool average = strcasestr(naming->prefix, "ema") || strcasestr(naming->prefix, "swa");
+    return (size_t)(2 * !naming->detector + average) * MT_TENSOR_NAME_MAX + strlen(naming->prefix);
+}
+
+bool mt_naming_find(mt_tensor_file *file, mt_naming *naming)
+{
+    mt_naming best = {0}, second = {0}, next;
+    for (size_t d = 0; d < MT_COUNT(dialects); d++)
+        for (size_t i = 0; i < mt_tensor_file_count(file); i++) {
+            if (!try_landmark(file, dialects[d], mt_tensor_file_at(file, i)->name, &next)) continue;
+            if (!best.dialect || rank_of(&next) < rank_of(&best)) {
+                second = best;
+                best = next;
+            } else if (!second.dialect) {
+                second = next;
+            }
+        }
+    *naming = best;
+    memcpy(naming->passed_over, second.prefix, sizeof second.prefix);
+    return best.dialect != NULL;
+}
+
+/* Puts `prefix` before the name and looks it up. */
+static ptrdiff_t find_under(const mt_naming *naming, const char *prefix,
+                            char name[MT_TENSOR_NAME_MAX])
+{
+    char full[2 * MT_TENSOR_NAME_MAX];
+    snprintf(full, sizeof full, "%s%s", prefix, name);
+    snprintf(name, MT_TENSOR_NAME_MAX, "%.*s", MT_TENSOR_NAME_MAX - 1, full);
+    return mt_tensor_file_find(naming->file, full);
+}
+
+ptrdiff_t mt_naming_locate(const mt_naming *naming, const char *param, mt_tensor_origin *origin)
+{
+    *origin = (mt_tensor_origin){0};
+    naming->dialect->locate(naming, param, origin);
+    if (!origin->name[0]) return -1;
+    const bool body = strncmp(param, MT_BODY, strlen(MT_BODY)) == 0;
+    return find_under(naming, body ? naming->body_prefix : naming->prefix, origin->name);
+}
+
+bool mt_naming_has(const mt_naming *naming, const char *name)
+{
+    char copy[MT_TENSOR_NAME_MAX];
+    snprintf(copy, sizeof copy, "%s", name);
+    return find_under(naming, naming->prefix, copy) >= 0;
+}
+
+bool mt_resnet_param_of(const char *param, mt_resnet_param *out)
+{
+    if (strncmp(param, MT_BODY, strlen(MT_BODY)) != 0) return false;
+    const char *layer = param + strlen(MT_BODY);
+    *out = (mt_resnet_param){.field = strrchr(param, '.') + 1};
+    if (strncmp(layer, "layer", 5) == 0) {
+        char *end;
+        out->stage = (int)strtol(layer + 5, &end, 10);
+        out->block = (int)strtol(end + 1, &end, 10);
+        layer = end + 1;
+    }
+    /* conv1, bn1, downsample.0 or downsample.1 */
+    const int number = out->field[-2] - '0';
+    const bool shortcut = layer[0] == 'd';
+    out->conv = shortcut ? 0 : number;
+    out->norm = shortcut ? number == 1 : layer[0] == 'b';
+    return true;
+}
