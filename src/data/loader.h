@@ -63,13 +63,16 @@ typedef struct {
 
 typedef struct mt_loader mt_loader;
 
-/* Replaces `auto` in data.min_size, data.pad_to and eval.min_size by values fit for `store`. */
+/* Replaces `auto` in data.min_size, data.pad_to and eval.min_size by values fit for `store`. With
+ * none it does so for evaluation alone, and chooses the largest size that it ever would. */
 mt_status mt_loader_resolve(mt_config *config, const mt_store *store, mt_error *err);
 /* Steps that see every image once; not a whole number in general. */
 double mt_loader_steps_per_epoch(const mt_config *config, const mt_store *store);
 /* No batch has more pixels or truth capacity than this one. */
 mt_batch_shape mt_loader_largest_shape(const mt_config *config, const mt_store *store,
                                        bool training);
+/* No image of any size has more pixels in evaluation than this. */
+mt_batch_shape mt_loader_bounding_shape(const mt_config *config);
 
 mt_status mt_loader_open(const mt_loader_options *options, mt_loader **out, mt_error *err);
 /* Blocks for the consumer's next batch, lent until released; NULL after evaluation's last, and

@@ -67,14 +67,14 @@ mt_status mt_loader_resolve(mt_config *config, const mt_store *store, mt_error *
 {
     mt_data_config *data = &config->data;
     if (data->min_size.count == 0) {
-        if (store->image_count == 0)
+        if (store && store->image_count == 0)
             return mt_fail(err, MT_ERR_INPUT,
                            "data.min_size is auto, but the split \"%s\" has no images",
                            store->split);
-        const int side = clamp(clamped_median_short_side(store), 1, data->max_size);
-        data->min_size = (mt_number_list){1, {side}};
+        const int side = store ? clamped_median_short_side(store) : AUTO_SIZE_HIGH;
+        data->min_size = (mt_number_list){1, {clamp(side, 1, data->max_size)}};
     }
-    if (data->pad_to == MT_AUTO) {
+    if (store && data->pad_to == MT_AUTO) {
         data->pad_to = AUTO_PAD_LOW;
         while (data->pad_to < AUTO_PAD_HIGH && !gives_few_shapes(config, store, data->pad_to))
             data->pad_to *= 2;
@@ -113,4 +113,12 @@ mt_batch_shape mt_loader_largest_shape(const mt_config *config, const mt_store *
     }
     return (mt_batch_shape){images, largest.height, largest.width,
                             training ? mt_truth_capacity(store) : 0};
+}
+
+mt_batch_shape mt_loader_bounding_shape(const mt_config *config)
+{
+    const int longest = config->data.max_size;
+    const mt_size size = mt_size_padded(
+        (mt_size){longest, clamp(config->eval.min_size, 1, longest)}, MT_EVALUATION_PAD);
+    return (mt_batch_shape){1, size.height, size.width, 0};
 }

@@ -50,6 +50,7 @@ typedef struct {
 
     /* A file holds these only when they are not zero. */
     size_t image_count, object_count; /* of the training split, to say how other data differs */
+    double threshold;                 /* the score with the best F1 in the validation behind `ap` */
     uint64_t validation;              /* the fingerprint of the split behind `ap` or `patience` */
     mt_patience patience;
     int64_t nonfinite_steps;

@@ -64,6 +64,7 @@ mt_status mt_checkpoint_describe(const mt_checkpoint_info *info, mt_text *metada
     append_classes(metadata, info);
     end_string(metadata);
     if (!isnan(info->ap)) add_number(metadata, "mtrain.ap", info->ap);
+    if (info->threshold > 0) add_number(metadata, "mtrain.threshold", info->threshold);
 
     add_unless_zero(metadata, "mtrain.images", info->image_count);
     add_unless_zero(metadata, "mtrain.objects", info->object_count);
@@ -208,10 +209,19 @@ static mt_status read_list(const mt_safetensors *file, const char *key,
     return status;
 }
 
+static mt_status read_threshold(const mt_safetensors *file, double *threshold, mt_error *err)
+{
+    MT_TRY(read_optional_number(file, "mtrain.threshold", threshold, err));
+    if (*threshold >= 0 && *threshold <= 1) return MT_OK;
+    return mt_fail(err, MT_ERR_INPUT, "%s: metadata mtrain.threshold: %g is not from 0 to 1",
+                   mt_safetensors_path(file), *threshold);
+}
+
 static mt_status read_optional(const mt_safetensors *file, mt_checkpoint_info *info, mt_error *err)
 {
     uint64_t images = 0, objects = 0, evaluations = 0, without_gain = 0, nonfinite_steps = 0;
     MT_TRY(read_optional_number(file, "mtrain.ap", &info->ap, err));
+    MT_TRY(read_threshold(file, &info->threshold, err));
     MT_TRY(read_optional_count(file, "mtrain.images", &images, err));
     MT_TRY(read_optional_count(file, "mtrain.objects", &objects, err));
     MT_TRY(read_optional_number(file, "mtrain.patience_best", &info->patience.best, err));

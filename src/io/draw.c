@@ -15,7 +15,7 @@ mt_colour mt_class_colour(size_t class_index)
     /* Hues a golden angle apart never repeat; every few classes the shade changes too. */
     static const struct {
         double saturation, value;
-    } shades[] = {{0.85, 1}, {0.95, 0.7}, {0.45, 1}};
+    } shades[] = {{0.8, 0.95}, {0.95, 0.65}, {0.4, 1}};
     const size_t shade = class_index / 5 % MT_COUNT(shades);
     const double hue = 6 * fmod(0.58 + 0.3819660113 * (double)class_index, 1);
     uint8_t channels[3];
@@ -106,8 +106,9 @@ static rectangle place_label(const mt_image *picture, rectangle frame, const mt_
                              const rectangle *taken, size_t count)
 {
     const int lefts[] = {frame.left, frame.right - text->width};
-    const int tops[] = {frame.top - text->height, frame.top, frame.bottom,
-                        frame.bottom - text->height};
+    const bool roomy = frame.bottom - frame.top > 4 * text->height; /* else it hides the object */
+    const int tops[] = {frame.top - text->height, roomy ? frame.top : frame.bottom,
+                        roomy ? frame.bottom : frame.top, frame.bottom - text->height};
     rectangle best = {0};
     int64_t least = INT64_MAX;
     for (size_t i = 0; i < MT_COUNT(lefts) * MT_COUNT(tops) && least > 0; i++) {
@@ -179,7 +180,7 @@ mt_status mt_draw_boxes(mt_image *picture, const mt_drawn_box *boxes, size_t cou
     if (!font || count == 0) return MT_OK;
 
     mt_typesetter *typesetter;
-    const int size = mt_max_int(SMALLEST_TEXT, (int)(8 + extent / 75));
+    const int size = mt_max_int(SMALLEST_TEXT, (int)(8.5 + extent / 64));
     MT_TRY(mt_typesetter_open(font, size, &typesetter, err));
     const mt_status status = draw_labels(picture, boxes, count, typesetter, err);
     mt_typesetter_close(typesetter);

@@ -89,6 +89,8 @@ static mt_status submit(const mt_trainer *t, mt_error *err)
         info.skipped_images = t->skips.images;
         info.skipped_image_count = t->skips.count;
     }
+    if (t->saving == MT_SAVE_BEST && !isnan(t->validation.metrics.threshold))
+        info.threshold = t->validation.metrics.threshold;
     if (t->saving == MT_SAVE_BEST || info.patience.evaluations)
         info.validation = t->val_fingerprint;
     /* A step that was skipped has been counted. */

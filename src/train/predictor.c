@@ -1,0 +1,345 @@
+#include "train/predictor.h"
+
+#include "base/activity.h"
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/poll.h"
+#include "data/dataset.h"
+#include "train/threshold.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static mt_status read_data(mt_predictor *p, const char *split, mt_error *err)
+{
+    const mt_session *session = p->session;
+    const mt_data_config *data = &session->config.data;
+    if (!p->job.data && (!data->path[0] || p->trained.classes))
+        return split ? mt_fail(err, MT_ERR_INPUT, "--split needs --data") : MT_OK;
+    const mt_trained_on model = {p->trained.checkpoint.data, p->trained.checkpoint.validation};
+    MT_TRY(mt_dataset_read_evaluation(data, split ? split : data->val_split, model, session->log,
+                                      session->stop, &p->data, err));
+    mt_session_describe_split(session, "data", p->data);
+    return MT_OK;
+}
+
+mt_status mt_predictor_create(const mt_job *job, const char *split, double threshold,
+                              mt_predictor **out, mt_error *err)
+{
+    mt_predictor *p = *out = mt_alloc(1, sizeof *p, err);
+    if (!p) return MT_ERR_MEMORY;
+    *p = (mt_predictor){.job = *job,
+                        .calls = 1,
+                        .lock = PTHREAD_MUTEX_INITIALIZER,
+                        .changed = PTHREAD_COND_INITIALIZER};
+    mt_init_timed_condition(&p->queued);
+    if (job->ranks)
+        return mt_fail(err, MT_ERR_INPUT, "prediction runs in one process, not in ranks");
+
+    MT_TRY(mt_session_create(&p->job, &p->session, err));
+    p->board = mt_activity_board();
+    MT_TRY(mt_trained_open(&p->trained, p->session, err));
+    MT_TRY(read_data(p, split, err));
+    MT_TRY(mt_loader_resolve(&p->session->config, p->data, err));
+    return mt_threshold_choose(threshold, &p->trained, p->session, &p->threshold, err);
+}
+
+/* The workers' side. */
+
+static void fail(mt_predictor *p, const mt_error *err)
+{
+    pthread_mutex_lock(&p->lock);
+    if (p->failure.status == MT_OK) p->failure = *err;
+    pthread_cond_broadcast(&p->queued);
+    pthread_cond_broadcast(&p->changed);
+    pthread_mutex_unlock(&p->lock);
+}
+
+static mt_lane *first_in_queue(const mt_predictor *p)
+{
+    mt_lane *first = NULL;
+    for (mt_lane *lane = p->lanes; lane < p->lanes + p->lane_count; lane++)
+        if (lane->state == MT_LANE_QUEUED && (!first || lane->ticket < first->ticket)) first = lane;
+    return first;
+}
+
+/* How often an idle predictor must show the watchdog that it is well. */
+static double idle_period(const mt_watchdog_config *limits)
+{
+    const double report = limits->report_after, end = limits->exit_after;
+    return fmin(report > 0 ? report : 60, end > 0 ? end : 60) / 8;
+}
+
+/* NULL once the predictor closes or has failed. */
+static mt_lane *next_lane(mt_predictor *p)
+{
+    mt_lane *lane = NULL;
+    pthread_mutex_lock(&p->lock);
+    while (!p->closing && p->failure.status == MT_OK && !(lane = first_in_queue(p))) {
+        if (p->calls == 0) mt_activity_advance();
+        mt_activity_wait("an image");
+        const struct timespec deadline = mt_deadline(idle_period(&p->session->config.watchdog));
+        pthread_cond_timedwait(&p->queued, &p->lock, &deadline);
+    }
+    if (lane) lane->state = MT_LANE_RUNNING;
+    pthread_mutex_unlock(&p->lock);
+    mt_activity_phase(lane ? "predict" : NULL);
+    return lane;
+}
+
+static void set_state(mt_predictor *p, mt_lane *lane, unsigned state)
+{
+    pthread_mutex_lock(&p->lock);
+    lane->state = state;
+    pthread_cond_broadcast(&p->changed);
+    pthread_mutex_unlock(&p->lock);
+}
+
+static mt_status announce_ready(void *predictor, mt_error *err)
+{
+    (void)err;
+    mt_predictor *p = predictor;
+    mt_snapshot_free(&p->session->start);
+    mt_session_describe_devices(p->session);
+    pthread_mutex_lock(&p->lock);
+    p->ready = true;
+    pthread_cond_broadcast(&p->changed);
+    pthread_mutex_unlock(&p->lock);
+    return MT_OK;
+}
+
+/* After a failure, `*held` is a lane whose memory the device may still be using. */
+static mt_status serve(mt_predictor *p, mt_team *team, int member, mt_replica *replica,
+                       mt_lane **held, mt_error *err)
+{
+    const mt_replica_uses uses = {.evaluation = p->largest};
+    MT_TRY(mt_session_start_replica(p->session, team, member, uses, 0, replica, err));
+    MT_TRY(mt_team_meet(team, announce_ready, p, err));
+    while ((*held = next_lane(p))) {
+        mt_lane *lane = *held;
+        if (!mt_stop_asked(p->session->stop)) {
+            MT_TRY(mt_detect(replica, &lane->batch, lane->found, err));
+            lane->served = true;
+        }
+        set_state(p, lane, MT_LANE_TAKEN);
+    }
+    return MT_OK;
+}
+
+static mt_status worker_main(mt_team *team, int member, void *predictor, mt_error *err)
+{
+    mt_predictor *p = predictor;
+    mt_replica replica = {0};
+    mt_lane *held = NULL;
+    const mt_status status = serve(p, team, member, &replica, &held, err);
+    if (status != MT_OK) {
+        mt_job_fail(&p->job, team, err);
+        fail(p, err);
+    }
+    mt_replica_drain(&replica);
+    if (held) set_state(p, held, MT_LANE_TAKEN);
+    mt_team_leave(team, status, err);
+    mt_replica_close(&replica);
+    return status;
+}
+
+static void *host_main(void *predictor)
+{
+    mt_predictor *p = predictor;
+    mt_activity_join(p->board, "predictor");
+    mt_error err;
+    if (mt_team_run(p->session->devices.count, worker_main, p, &err) != MT_OK) fail(p, &err);
+    mt_activity_leave();
+    return NULL;
+}
+
+/* The callers' side. */
+
+/* Enough for every device to have an image while others are decoded and drawn. */
+static mt_status open_lanes(mt_predictor *p, mt_error *err)
+{
+    const mt_devices *devices = &p->session->devices;
+    const int count = devices->count + mt_max_int(devices->count, devices->loader_threads);
+    if (!(p->lanes = mt_alloc((size_t)count, sizeof *p->lanes, err))) return MT_ERR_MEMORY;
+    p->lane_count = count;
+    for (mt_lane *lane = p->lanes; lane < p->lanes + count; lane++) {
+        void *block;
+        MT_TRY(mt_session_allocate_host(p->session, mt_batch_layout_of(p->largest).bytes, &block,
+                                        err));
+        lane->block = block;
+        MT_TRY(mt_found_allocate(p->session, &lane->found, err));
+    }
+    return MT_OK;
+}
+
+static void wait_for_change(mt_predictor *p, const char *whom)
+{
+    mt_activity_wait("%s", whom);
+    pthread_cond_wait(&p->changed, &p->lock);
+    mt_activity_woken();
+}
+
+static mt_status unlock_with_failure(mt_predictor *p, mt_error *err)
+{
+    const mt_status status = p->failure.status;
+    if (status != MT_OK) *err = p->failure;
+    pthread_mutex_unlock(&p->lock);
+    return status;
+}
+
+mt_status mt_predictor_start(mt_predictor *p, int useful, mt_batch_shape largest, mt_error *err)
+{
+    mt_session *session = p->session;
+    p->largest = largest;
+    MT_TRY(mt_devices_choose(&session->devices, &p->job, &session->config, useful, err));
+    MT_TRY(mt_trained_load(&p->trained, session, p->data, err));
+    MT_TRY(open_lanes(p, err));
+    const int cause = pthread_create(&p->host, NULL, host_main, p);
+    if (cause != 0)
+        return mt_fail(err, MT_ERR_MEMORY, "cannot start the predictor's thread: %s",
+                       mt_reason(cause).text);
+    p->hosting = true;
+
+    pthread_mutex_lock(&p->lock);
+    while (!p->ready && p->failure.status == MT_OK)
+        wait_for_change(p, "the devices to start");
+    return unlock_with_failure(p, err);
+}
+
+void mt_predictor_free(mt_predictor *p)
+{
+    if (!p) return;
+    pthread_mutex_lock(&p->lock);
+    p->closing = true;
+    pthread_cond_broadcast(&p->queued);
+    pthread_mutex_unlock(&p->lock);
+    mt_activity_wait("the devices to close");
+    if (p->hosting) pthread_join(p->host, NULL);
+    mt_activity_woken();
+
+    for (int i = 0; i < p->lane_count; i++) {
+        mt_workspace_free(&p->lanes[i].workspace);
+        mt_session_release_host(p->session, p->lanes[i].block);
+        mt_found_release(p->session, p->lanes[i].found);
+    }
+    free(p->lanes);
+    mt_trained_close(&p->trained);
+    mt_store_free(p->data);
+    mt_session_free(p->session);
+    pthread_cond_destroy(&p->queued);
+    pthread_cond_destroy(&p->changed);
+    pthread_mutex_destroy(&p->lock);
+    free(p);
+}
+
+mt_lane *mt_predictor_take_lane(mt_predictor *p)
+{
+    pthread_mutex_lock(&p->lock);
+    for (;;) {
+        for (mt_lane *lane = p->lanes; lane < p->lanes + p->lane_count; lane++)
+            if (lane->state == MT_LANE_FREE) {
+                lane->state = MT_LANE_TAKEN;
+                pthread_mutex_unlock(&p->lock);
+                return lane;
+            }
+        wait_for_change(p, "another call to end");
+    }
+}
+
+void mt_predictor_leave_lane(mt_predictor *p, mt_lane *lane)
+{
+    set_state(p, lane, MT_LANE_FREE);
+}
+
+mt_status mt_predictor_measure(const char *path, mt_size *size, mt_error *err)
+{
+    mt_image_header header;
+    mt_activity_item(path);
+    MT_TRY(mt_image_probe(path, &header, err));
+    const bool turned = mt_image_orientation_for(&header, header.height, header.width) != 0;
+    *size =
+        turned ? (mt_size){header.height, header.width} : (mt_size){header.width, header.height};
+    return MT_OK;
+}
+
+/* As in evaluation. */
+static mt_transform transform_for(const mt_predictor *p, mt_size size)
+{
+    mt_image_record image = {.width = size.width, .height = size.height};
+    const mt_store alone = {.images = &image, .image_count = 1};
+    return mt_evaluation_sample(&alone, &p->session->config, 0).transform;
+}
+
+mt_batch_shape mt_predictor_shape(const mt_predictor *p, mt_size size)
+{
+    const mt_size padded = mt_size_padded(transform_for(p, size).size, MT_EVALUATION_PAD);
+    return (mt_batch_shape){1, padded.height, padded.width, 0};
+}
+
+mt_status mt_predictor_load(const mt_predictor *p, mt_lane *lane, const char *path, mt_size size,
+                            mt_error *err)
+{
+    mt_workspace *workspace = &lane->workspace;
+    mt_activity_phase("read image");
+    mt_activity_item(path);
+    MT_TRY(mt_image_read(path, &workspace->file, &lane->file, err));
+    const mt_size at_least =
+        p->session->config.data.scaled_jpeg ? transform_for(p, size).size : size;
+    return mt_image_load(path, lane->file, size, at_least, &workspace->image, &workspace->spare,
+                         err);
+}
+
+static mt_status fill_batch(const mt_predictor *p, mt_lane *lane, mt_size size, mt_error *err)
+{
+    const mt_transform transform = transform_for(p, size);
+    const mt_batch_shape shape = mt_predictor_shape(p, size);
+    const mt_batch_layout at = mt_batch_layout_of(shape);
+    if (at.bytes > mt_batch_layout_of(p->largest).bytes)
+        return mt_fail(err, MT_ERR_INTERNAL, "there is no room for an image of %dx%d", size.width,
+                       size.height);
+    char *block = memset(lane->block, 0, at.bytes);
+    *(mt_image_info *)(block + at.infos) =
+        (mt_image_info){transform.size.height, transform.size.width, size.height, size.width, 0};
+    lane->batch = (mt_batch){.shape = shape, .block = block};
+    return mt_resize(&lane->workspace.resizer, &lane->workspace.image, &transform,
+                     (uint16_t *)(block + at.pixels), (size_t)shape.width * 3, err);
+}
+
+static mt_status queue_and_wait(mt_predictor *p, mt_lane *lane, mt_error *err)
+{
+    pthread_mutex_lock(&p->lock);
+    lane->served = false;
+    lane->state = MT_LANE_QUEUED;
+    lane->ticket = p->tickets++;
+    pthread_cond_signal(&p->queued);
+    while (lane->state == MT_LANE_RUNNING ||
+           (lane->state == MT_LANE_QUEUED && p->failure.status == MT_OK))
+        wait_for_change(p, "a device");
+    lane->state = MT_LANE_TAKEN;
+    MT_TRY(unlock_with_failure(p, err));
+    return lane->served ? MT_OK : mt_fail(err, MT_STOPPED, "stopped");
+}
+
+mt_status mt_predictor_detect(mt_predictor *p, mt_lane *lane, mt_size size,
+                              mt_prediction *prediction, mt_error *err)
+{
+    mt_activity_phase("resize image");
+    MT_TRY(fill_batch(p, lane, size, err));
+    MT_TRY(queue_and_wait(p, lane, err));
+
+    const mt_found found = lane->found;
+    size_t count = 0;
+    while (count < (size_t)*found.count && found.scores[count] >= p->threshold)
+        count++;
+    mt_detected_object *objects = mt_alloc(count, sizeof *objects, err);
+    if (!objects) return MT_ERR_MEMORY;
+    for (size_t i = 0; i < count; i++) {
+        const mt_box box = found.boxes[i];
+        const int index = found.labels[i] - 1;
+        const mt_class *named = &p->trained.classes[index];
+        objects[i] = (mt_detected_object){box.x1,          box.y1, box.x2,    box.y2,
+                                          found.scores[i], index,  named->id, named->name};
+    }
+    *prediction = (mt_prediction){size.width, size.height, count, objects};
+    return MT_OK;
+}
