@@ -209,17 +209,12 @@ mt_status mt_config_assign(mt_config *config, const char *assignment, mt_error *
 mt_status mt_config_set_data(mt_config *config, const char *first, const char *const *more,
                              mt_error *err);
 
-/* Whether the user set "section.key", in a file of their own or by a flag. */
-bool mt_config_is_chosen(const mt_config *config, const char *key);
 /* Sets a key as the weights in `file` need it. A value that the user chose stays, with a warning if
  * it is another. */
 mt_status mt_config_adopt(mt_config *config, const char *key, const char *value, const char *file,
                           const mt_log *log, mt_error *err);
-/* The same for every convention, from the config that `file` was trained with. Conventions are the
- * keys that decide what weights mean, and on which torchvision and Detectron2 differ. */
-mt_status mt_config_adopt_conventions(mt_config *config, const mt_config *trained, const char *file,
-                                      const mt_log *log, mt_error *err);
-/* Appends "key = value; ..." for the conventions that are not torchvision's, if any. */
+/* Appends "key = value; ..." for the conventions that are not torchvision's, if any. These are the
+ * keys that decide what weights mean, and on which libraries differ. */
 void mt_config_list_conventions(const mt_config *config, mt_text *out);
 
 /* Checks the rules that span several keys. Call it after the last change. */

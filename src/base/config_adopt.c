@@ -12,13 +12,6 @@ static bool same_value(const mt_config_key *key, const mt_config *a, const mt_co
     return memcmp((const char *)a + key->offset, (const char *)b + key->offset, key->size) == 0;
 }
 
-bool mt_config_is_chosen(const mt_config *config, const char *key)
-{
-    const mt_config_key *found;
-    mt_error ignored;
-    return mt_key_find(key, &found, &ignored) == MT_OK && config->chosen[found - mt_config_keys];
-}
-
 static mt_status adopt(mt_config *config, const mt_config_key *key, const mt_config *needed,
                        const char *file, const mt_log *log, mt_error *err)
 {
@@ -50,15 +43,6 @@ mt_status mt_config_adopt(mt_config *config, const char *key, const char *value,
     if (status == MT_OK) status = adopt(config, found, needed, file, log, err);
     free(needed);
     return status;
-}
-
-mt_status mt_config_adopt_conventions(mt_config *config, const mt_config *trained, const char *file,
-                                      const mt_log *log, mt_error *err)
-{
-    for (const mt_config_key *key = mt_config_keys; key < mt_config_keys + mt_config_key_count;
-         key++)
-        if (key->convention) MT_TRY(adopt(config, key, trained, file, log, err));
-    return MT_OK;
 }
 
 void mt_config_list_conventions(const mt_config *config, mt_text *out)

@@ -4,7 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const mt_dialect *const dialects[] = {&mt_torchvision_dialect, &mt_transformers_dialect};
+static const mt_dialect *const dialects[] = {&mt_torchvision_dialect, &mt_transformers_dialect,
+                                             &mt_detectron2_dialect, &mt_caffe2_dialect};
 
 static bool cut_end(char *text, const char *end)
 {

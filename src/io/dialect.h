@@ -40,6 +40,7 @@ typedef struct {
 } mt_dialect;
 
 extern const mt_dialect mt_torchvision_dialect, mt_transformers_dialect;
+extern const mt_dialect mt_detectron2_dialect, mt_caffe2_dialect;
 
 /* A file whose dialect is known. */
 struct mt_naming {

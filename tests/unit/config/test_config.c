@@ -268,6 +268,54 @@ static void changes_are_listed_until_one_is_refused(void **state)
     mt_text_free(&lines);
 }
 
+static void note_line(void *lines, mt_log_level level, const char *line)
+{
+    (void)level;
+    mt_text_printf(lines, "%s\n", line);
+}
+
+static void weights_decide_what_the_user_has_not(void **state)
+{
+    (void)state;
+    mt_error err;
+    mt_text said = {0};
+    const mt_log log = {.message = note_line, .user = &said};
+    mt_config c = defaults();
+    assert_ok(mt_config_load(&c, "demo.ini", &err));
+    assert_ok(mt_config_parse(&c, "a.ini", "[roi]\nbackground = first\npool_samples = auto", &err));
+    assert_ok(mt_config_assign(&c, "model.pixel_std=2,2,2", &err));
+    static const char *const asked[][2] = {
+        {"model.channel_order", "bgr"}, {"model.width", "64"},        {"model.width", "32"},
+        {"roi.background", "last"},     {"roi.pool_samples", "auto"}, {"model.pixel_std", "1 1 1"}};
+    for (size_t i = 0; i < MT_COUNT(asked); i++)
+        assert_ok(mt_config_adopt(&c, asked[i][0], asked[i][1], "w.pkl", &log, &err));
+    assert_int_equal(c.model.width, 32);
+    assert_string_equal(mt_config_origin(&c, "model.width"), "w.pkl");
+    mt_config_list_conventions(&c, &said);
+    assert_string_equal(
+        mt_text_string(&said),
+        "roi.background = first (a.ini:2) is kept, though w.pkl suggests last\n"
+        "model.pixel_std = 2, 2, 2 (--set) is kept, though w.pkl suggests 1, 1, 1\n"
+        "model.channel_order = bgr; model.pixel_std = 2, 2, 2; roi.pool_samples = auto");
+    assert_fails(mt_config_adopt(&c, "model.width", "12", "w.pkl", &log, &err), MT_ERR_INPUT,
+                 "w.pkl: model.width = 12");
+    mt_text_free(&said);
+}
+
+/* Checkpoints from before these keys existed were trained with these very floats. */
+static void defaults_are_torchvisions_to_the_bit(void **state)
+{
+    (void)state;
+    const mt_config c = sample();
+    const float mean[] = {0.485F, 0.456F, 0.406F}, std[] = {0.229F, 0.224F, 0.225F};
+    for (int i = 0; i < 3; i++) {
+        assert_true((float)(c.model.pixel_mean.values[i] / 255) == mean[i]);
+        assert_true((float)(c.model.pixel_std.values[i] / 255) == std[i]);
+    }
+    assert_true((float)c.rpn.smooth_l1_beta == 1.0F / 9 && (float)c.rpn.min_side == 1e-3F);
+    assert_true((float)c.roi.smooth_l1_beta == 1.0F / 9 && (float)c.roi.min_side == 1e-2F);
+}
+
 static void manual_lists_the_keys_and_valid_defaults(void **state)
 {
     (void)state;
@@ -310,6 +358,8 @@ int main(void)
         cmocka_unit_test(bad_lines_are_located),
         cmocka_unit_test(rules_between_keys_name_both_origins),
         cmocka_unit_test(changes_are_listed_until_one_is_refused),
+        cmocka_unit_test(weights_decide_what_the_user_has_not),
+        cmocka_unit_test(defaults_are_torchvisions_to_the_bit),
         cmocka_unit_test(manual_lists_the_keys_and_valid_defaults),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

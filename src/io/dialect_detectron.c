@@ -1,0 +1,328 @@
+/* The names and conventions of Detectron2, and of Detectron, which ran on Caffe2. Neither stores
+ * its config with the weights, so the conventions are those of Detectron2's published configs. */
+#include "io/dialect.h"
+
+#include "ops/op.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#define DETECTRON2_BODY "backbone.bottom_up."
+
+/* The layers after the pyramid. */
+typedef struct {
+    const char *ours, *detectron2, *caffe2;
+} head_layer;
+
+static const head_layer head_layers[] = {
+    {"rpn.head.conv.0.0.", "proposal_generator.rpn_head.conv", "conv_rpn_fpn2"},
+    {"rpn.head.cls_logits.", "proposal_generator.rpn_head.objectness_logits",
+     "rpn_cls_logits_fpn2"},
+    {"rpn.head.bbox_pred.", "proposal_generator.rpn_head.anchor_deltas", "rpn_bbox_pred_fpn2"},
+    {"roi_heads.box_head.fc6.", "roi_heads.box_head.fc1", "fc6"},
+    {"roi_heads.box_head.fc7.", "roi_heads.box_head.fc2", "fc7"},
+    {"roi_heads.box_predictor.cls_score.", "roi_heads.box_predictor.cls_score", "cls_score"},
+    {"roi_heads.box_predictor.bbox_pred.", "roi_heads.box_predictor.bbox_pred", "bbox_pred"}};
+
+static const char *after(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0 ? text + strlen(start) : NULL;
+}
+
+static const head_layer *head_layer_of(const char *param)
+{
+    for (size_t i = 0; i < MT_COUNT(head_layers); i++)
+        if (after(param, head_layers[i].ours)) return &head_layers[i];
+    return NULL;
+}
+
+/* The stage, from 2 to 5, that a layer of the pyramid belongs to; or 0. */
+static int pyramid_stage_of(const char *param, bool *lateral)
+{
+    const char *inner = after(param, "backbone.fpn.inner_blocks.");
+    const char *level = inner ? inner : after(param, "backbone.fpn.layer_blocks.");
+    *lateral = inner != NULL;
+    return level ? *level - '0' + 2 : 0;
+}
+
+static bool any_name_holds(const mt_naming *naming, const char *part)
+{
+    for (size_t i = 0; i < mt_tensor_file_count(naming->file); i++)
+        if (strstr(mt_tensor_file_at(naming->file, i)->name, part)) return true;
+    return false;
+}
+
+/* A model that mtrain does not have, and a part of a name that gives it away. */
+typedef struct {
+    const char *mark, *model;
+} other_model;
+
+static const char *find_other_model(const mt_naming *naming, const other_model *models)
+{
+    for (; models->mark; models++)
+        if (any_name_holds(naming, models->mark)) return models->model;
+    return NULL;
+}
+
+static const char group_norm[] = "a ResNet with group norm";
+static const char no_pyramid[] = "a detector without a feature pyramid (C4 or DC5)";
+
+/* How MSRA's ResNets, which both libraries start from, were trained. */
+static const char msra_pixels[] = "pixel_mean = 103.53, 116.28, 123.675\npixel_std = 1, 1, 1\n";
+static const char msra_body[] = "channel_order = bgr\nstride_in_1x1 = true\n";
+
+static const char either_detector[] =
+    "[data]\nresize = antialias\n"
+    "[rpn]\nanchors = exact\npost_nms_train = 1000\nmin_side = 0\n"
+    "[roi]\nmin_side = 0\n";
+
+/* Detectron2 */
+
+static void locate_in_detectron2(const mt_naming *naming, const char *param,
+                                 mt_tensor_origin *origin)
+{
+    (void)naming;
+    static const char *const convs[] = {"shortcut", "conv1", "conv2", "conv3"};
+    char *name = origin->name;
+    const size_t size = sizeof origin->name;
+    const char *field = strrchr(param, '.') + 1;
+    const head_layer *head = head_layer_of(param);
+    bool lateral;
+    const int stage = pyramid_stage_of(param, &lateral);
+    mt_resnet_param p;
+    if (head)
+        snprintf(name, size, "%s.%s", head->detectron2, field);
+    else if (stage)
+        snprintf(name, size, "backbone.fpn_%s%d.%s", lateral ? "lateral" : "output", stage, field);
+    else if (!mt_resnet_param_of(param, &p))
+        return;
+    else if (p.stage == 0)
+        snprintf(name, size, "stem.conv1.%s%s", p.norm ? "norm." : "", field);
+    else
+        snprintf(name, size, "res%d.%d.%s.%s%s", p.stage + 1, p.block, convs[p.conv],
+                 p.norm ? "norm." : "", field);
+}
+
+static bool is_spare_in_detectron2(const char *name)
+{
+    return strstr(name, "anchor_generator.cell_anchors.") || strstr(name, "pixel_mean") ||
+           strstr(name, "pixel_std");
+}
+
+static const char *unsupported_in_detectron2(const mt_naming *naming)
+{
+    static const other_model models[] = {
+        {"backbone.res2.", no_pyramid},
+        {"head.cls_subnet.", "a RetinaNet or an FCOS"},
+        {"roi_heads.box_head.0.", "a Cascade R-CNN"},
+        {".conv2_offset.", "a ResNet with deformable convolutions"},
+        {"backbone.fpn_lateral2.norm.", "a detector with norms in its pyramid"},
+        {"roi_heads.box_head.conv1.", "a detector with convolutions in its box head"},
+        {"rpn_head.conv.conv0.", "a detector with several convolutions in its RPN"},
+        {0}};
+    const char *model = find_other_model(naming, models);
+    return model || any_name_holds(naming, "stem.conv1.norm.running_var") ? model : group_norm;
+}
+
+/* Older versions saved some of their config as tensors. `*count` is 0 if this file has none of that
+ * name. */
+static mt_status read_setting(const mt_naming *naming, const char *name, float *values,
+                              size_t capacity, size_t *count, mt_error *err)
+{
+    char full[2 * MT_TENSOR_NAME_MAX];
+    snprintf(full, sizeof full, "%s%s", naming->prefix, name);
+    const ptrdiff_t index = mt_tensor_file_find(naming->file, full);
+    *count =
+        index < 0 ? 0 : mt_file_tensor_elements(mt_tensor_file_at(naming->file, (size_t)index));
+    if (*count > capacity)
+        return mt_fail(err, MT_ERR_INPUT, "%s: tensor %s has %zu elements; the limit is %zu",
+                       mt_tensor_file_path(naming->file), full, *count, capacity);
+    return *count ? mt_tensor_file_read(naming->file, (size_t)index, values, err) : MT_OK;
+}
+
+/* As they were typed before they became floats. */
+static void write_numbers(mt_text *ini, const char *key, const float *values, size_t count)
+{
+    mt_text_printf(ini, "%s = ", key);
+    for (size_t i = 0; i < count; i++) {
+        const double scale = values[i] < 10 ? 1e5 : 1e3;
+        mt_text_json_number(ini, round(values[i] * scale) / scale);
+        mt_text_printf(ini, i + 1 < count ? ", " : "\n");
+    }
+}
+
+static mt_status describe_backbone(const mt_naming *naming, mt_text *ini, mt_error *err)
+{
+    float mean[3] = {0}, std[3] = {0};
+    size_t means, stds;
+    MT_TRY(read_setting(naming, "pixel_mean", mean, MT_COUNT(mean), &means, err));
+    MT_TRY(read_setting(naming, "pixel_std", std, MT_COUNT(std), &stds, err));
+    /* Of ImageNet's colours, red is the strongest. RGB means a ResNet from torchvision. */
+    mt_text_printf(ini, "[model]\n%s",
+                   mean[0] > mean[2] ? "channel_order = rgb\nstride_in_1x1 = false\n" : msra_body);
+    if (means && stds) {
+        write_numbers(ini, "pixel_mean", mean, means);
+        write_numbers(ini, "pixel_std", std, stds);
+    } else {
+        mt_text_printf(ini, "%s", msra_pixels);
+    }
+    return MT_OK;
+}
+
+static bool are_near(float a, float b)
+{
+    return fabsf(a - b) <= 1e-4F * b;
+}
+
+static mt_status describe_anchors(const mt_naming *naming, mt_text *ini, mt_error *err)
+{
+    float sizes[MT_MAX_LEVELS], ratios[MT_MAX_ANCHORS];
+    size_t anchors = 0;
+    for (int l = 0; l < MT_MAX_LEVELS; l++) {
+        char name[MT_TENSOR_NAME_MAX];
+        snprintf(name, sizeof name, "proposal_generator.anchor_generator.cell_anchors.%d", l);
+        float corners[4 * MT_MAX_ANCHORS];
+        size_t count;
+        MT_TRY(read_setting(naming, name, corners, MT_COUNT(corners), &count, err));
+        if (l == 0 && count == 0) return MT_OK;
+        if (l == 0) anchors = count / 4;
+
+        bool fits = anchors > 0 && count == 4 * anchors;
+        for (size_t a = 0; a < anchors && fits; a++) {
+            const float *box = corners + 4 * a, width = box[2] - box[0], height = box[3] - box[1];
+            if (a == 0) sizes[l] = sqrtf(width * height);
+            if (l == 0) ratios[a] = height / width;
+            fits = are_near(sqrtf(width * height), sizes[l]) && are_near(height / width, ratios[a]);
+        }
+        if (!fits)
+            return mt_fail(
+                err, MT_ERR_INPUT,
+                "%s: tensor %s: anchors must have one size on each of %d levels, and the "
+                "same ratios on all",
+                mt_tensor_file_path(naming->file), name, MT_MAX_LEVELS);
+    }
+    mt_text_printf(ini, "[rpn]\n");
+    write_numbers(ini, "sizes", sizes, MT_MAX_LEVELS);
+    write_numbers(ini, "ratios", ratios, anchors);
+    return MT_OK;
+}
+
+static mt_status detectron2_conventions(const mt_naming *naming, mt_text *ini, mt_error *err)
+{
+    /* A bare backbone has these names only if it was converted from torchvision's. */
+    if (!strstr(naming->body_prefix, "bottom_up.")) return MT_OK;
+    MT_TRY(describe_backbone(naming, ini, err));
+    if (!naming->detector) return MT_OK;
+    mt_text_printf(ini,
+                   "%s[rpn]\nsmooth_l1_beta = 0\n"
+                   "[roi]\npool_samples = auto\npool_aligned = true\nbackground = last\n"
+                   "smooth_l1_beta = 0\n",
+                   either_detector);
+    return describe_anchors(naming, ini, err);
+}
+
+const mt_dialect mt_detectron2_dialect = {.name = "Detectron2",
+                                          .landmark = "res2.0.conv1.weight",
+                                          .body = DETECTRON2_BODY,
+                                          .stages = "res",
+                                          .locate = locate_in_detectron2,
+                                          .is_spare = is_spare_in_detectron2,
+                                          .conventions = detectron2_conventions,
+                                          .unsupported = unsupported_in_detectron2};
+
+/* Caffe2 */
+
+static void locate_caffe2_body(const mt_naming *naming, mt_resnet_param p, mt_tensor_origin *origin)
+{
+    static const char *const branches[] = {"1", "2a", "2b", "2c"};
+    static const struct {
+        const char *ours, *spellings[2];
+        bool statistic;
+        float neutral;
+    } fields[] = {{"weight", {"s", "gamma"}, false, 1},
+                  {"bias", {"b", "beta"}, false, 0},
+                  {"running_mean", {"rm", "running_mean"}, true, 0},
+                  {"running_var", {"riv", "running_var"}, true, 1}};
+    char layer[64];
+    if (p.stage == 0)
+        snprintf(layer, sizeof layer, "%sconv1", p.norm ? "res_" : "");
+    else
+        snprintf(layer, sizeof layer, "res%d_%d_branch%s", p.stage + 1, p.block, branches[p.conv]);
+    snprintf(origin->name, sizeof origin->name, "%s_w", layer);
+
+    for (size_t i = 0; p.norm && i < MT_COUNT(fields); i++) {
+        if (strcmp(p.field, fields[i].ours) != 0) continue;
+        snprintf(origin->name, sizeof origin->name, "%s_bn_%s", layer, fields[i].spellings[1]);
+        if (!mt_naming_has(naming, origin->name))
+            snprintf(origin->name, sizeof origin->name, "%s_bn_%s", layer, fields[i].spellings[0]);
+        /* An AffineChannel has the statistics folded into its scale and bias. */
+        origin->optional = fields[i].statistic;
+        origin->fallback = fields[i].neutral;
+    }
+}
+
+/* The pyramid's layers are named after the blocks that they read. */
+static int last_block(const mt_naming *naming, int stage)
+{
+    for (int block = 0;; block++) {
+        char name[64];
+        snprintf(name, sizeof name, "res%d_%d_branch2a_w", stage, block + 1);
+        if (!mt_naming_has(naming, name)) return block;
+    }
+}
+
+static void locate_in_caffe2(const mt_naming *naming, const char *param, mt_tensor_origin *origin)
+{
+    const char field = strrchr(param, '.')[1]; /* w or b */
+    const head_layer *head = head_layer_of(param);
+    bool lateral;
+    const int stage = pyramid_stage_of(param, &lateral);
+    mt_resnet_param p;
+    if (head)
+        snprintf(origin->name, sizeof origin->name, "%s_%c", head->caffe2, field);
+    else if (stage)
+        snprintf(origin->name, sizeof origin->name, "fpn_%sres%d_%d_sum%s_%c",
+                 lateral ? "inner_" : "", stage, last_block(naming, stage),
+                 lateral && stage < 5 ? "_lateral" : "", field);
+    else if (mt_resnet_param_of(param, &p))
+        locate_caffe2_body(naming, p, origin);
+}
+
+/* Some files have a bias for each convolution of the body, which neither library reads. */
+static bool is_spare_in_caffe2(const char *name)
+{
+    const char *dot = strrchr(name, '.'), *blob = dot ? dot + 1 : name;
+    const char *field = strrchr(blob, '_');
+    const bool in_body = after(blob, "conv1_") || strstr(blob, "_branch");
+    return field && (strcmp(field, "_momentum") == 0 ||
+                     (strcmp(field, "_b") == 0 && in_body && !strstr(blob, "_bn_")));
+}
+
+static const char *unsupported_in_caffe2(const mt_naming *naming)
+{
+    static const other_model models[] = {
+        {"conv1_gn_s", group_norm},
+        {"conv_rpn_w", no_pyramid},
+        {"retnet_", "a RetinaNet"},
+        {"head_conv1_w", "a detector with convolutions in its box head"},
+        {0}};
+    return find_other_model(naming, models);
+}
+
+static mt_status caffe2_conventions(const mt_naming *naming, mt_text *ini, mt_error *err)
+{
+    (void)err;
+    mt_text_printf(ini, "[model]\n%s%s", msra_body, msra_pixels);
+    if (naming->detector) mt_text_printf(ini, "%s[roi]\nsmooth_l1_beta = 1\n", either_detector);
+    return MT_OK;
+}
+
+const mt_dialect mt_caffe2_dialect = {.name = "Detectron",
+                                      .landmark = "res2_0_branch2a_w",
+                                      .body = "",
+                                      .stages = "res",
+                                      .locate = locate_in_caffe2,
+                                      .is_spare = is_spare_in_caffe2,
+                                      .conventions = caffe2_conventions,
+                                      .unsupported = unsupported_in_caffe2};
