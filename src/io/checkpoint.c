@@ -1,5 +1,6 @@
 #include "io/checkpoint.h"
 
+#include "base/activity.h"
 #include "base/memory.h"
 
 #include <stdio.h>
@@ -66,28 +67,13 @@ static mt_status export_entry(void *entries, size_t index, void *bytes, mt_error
     return MT_OK;
 }
 
-static mt_metadata_entry *list_metadata(const mt_text *metadata, size_t *count, mt_error *err)
-{
-    size_t strings = 0;
-    for (size_t i = 0; i < metadata->length; i++)
-        strings += metadata->data[i] == '\0';
-    *count = strings / 2;
-    mt_metadata_entry *list = mt_alloc(*count, sizeof *list, err);
-    const char *next = metadata->data;
-    for (size_t i = 0; list && i < *count; i++) {
-        list[i] = (mt_metadata_entry){next, next + strlen(next) + 1};
-        next = list[i].value + strlen(list[i].value) + 1;
-    }
-    return list;
-}
-
 mt_status mt_checkpoint_write(mt_writer *writer, const mt_text *metadata, const mt_params *params,
                               const mt_snapshot *snapshot, mt_error *err)
 {
     size_t count, pair_count;
     entry *entries = list_entries(params, snapshot, &count, err);
     mt_file_tensor *tensors = mt_alloc(count, sizeof *tensors, err);
-    mt_metadata_entry *pairs = list_metadata(metadata, &pair_count, err);
+    mt_metadata_entry *pairs = mt_metadata_list(metadata, &pair_count, err);
     mt_status status = MT_ERR_MEMORY;
     if (entries && tensors && pairs) {
         for (size_t i = 0; i < count; i++)
@@ -102,6 +88,23 @@ mt_status mt_checkpoint_write(mt_writer *writer, const mt_text *metadata, const 
     return status;
 }
 
+static mt_status read_entry(const mt_safetensors *file, const entry *e, mt_error *err)
+{
+    const char *path = mt_safetensors_path(file);
+    mt_activity_item(path);
+    const ptrdiff_t index = mt_safetensors_find(file, e->name);
+    const mt_file_tensor wanted = mt_param_in_file(e->param, e->name);
+    MT_TRY(mt_check_tensor(path, index < 0 ? NULL : mt_safetensors_tensor(file, (size_t)index),
+                           wanted, err));
+    float *values = mt_alloc(mt_elements(e->param->tensor), sizeof *values, err);
+    if (!values) return MT_ERR_MEMORY;
+    mt_status status = mt_safetensors_read_floats(file, (size_t)index, values, err);
+    if (status == MT_OK) status = mt_check_finite(path, &wanted, values, err);
+    if (status == MT_OK) mt_param_import(e->param, values, e->flat);
+    free(values);
+    return status;
+}
+
 mt_status mt_checkpoint_read(const mt_safetensors *file, const mt_params *params,
                              const mt_snapshot *snapshot, mt_error *err)
 {
@@ -109,7 +112,7 @@ mt_status mt_checkpoint_read(const mt_safetensors *file, const mt_params *params
     entry *entries = list_entries(params, snapshot, &count, err);
     mt_status status = entries ? MT_OK : MT_ERR_MEMORY;
     for (size_t i = 0; i < count && status == MT_OK; i++)
-        status = mt_param_import(entries[i].param, file, entries[i].name, entries[i].flat, err);
+        status = read_entry(file, &entries[i], err);
     free(entries);
     return status;
 }

@@ -28,9 +28,8 @@ static bool try_landmark(mt_tensor_file *file, const mt_dialect *dialect, const 
     static const char *const heads[] = {"backbone.fpn.inner_blocks.0.0.weight",
                                         "rpn.head.cls_logits.weight",
                                         "roi_heads.box_predictor.cls_score.weight"};
-    mt_tensor_origin origin;
     for (size_t i = 0; i < MT_COUNT(heads); i++)
-        naming->detector |= mt_naming_locate(naming, heads[i], &origin) >= 0;
+        naming->detector |= mt_naming_tensor(naming, heads[i]) != NULL;
     return true;
 }
 
@@ -43,7 +42,7 @@ static size_t rank_of(const mt_naming *naming)
 
 bool mt_naming_find(mt_tensor_file *file, mt_naming *naming)
 {
-    mt_naming best = {0}, second = {0}, next;
+    mt_naming best = {.file = file}, second = {0}, next;
     for (size_t d = 0; d < MT_COUNT(dialects); d++)
         for (size_t i = 0; i < mt_tensor_file_count(file); i++) {
             if (!try_landmark(file, dialects[d], mt_tensor_file_at(file, i)->name, &next)) continue;
@@ -76,6 +75,13 @@ ptrdiff_t mt_naming_locate(const mt_naming *naming, const char *param, mt_tensor
     if (!origin->name[0]) return -1;
     const bool body = strncmp(param, MT_BODY, strlen(MT_BODY)) == 0;
     return find_under(naming, body ? naming->body_prefix : naming->prefix, origin->name);
+}
+
+const mt_file_tensor *mt_naming_tensor(const mt_naming *naming, const char *param)
+{
+    mt_tensor_origin origin;
+    const ptrdiff_t index = mt_naming_locate(naming, param, &origin);
+    return index < 0 ? NULL : mt_tensor_file_at(naming->file, (size_t)index);
 }
 
 bool mt_naming_has(const mt_naming *naming, const char *name)

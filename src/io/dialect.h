@@ -52,10 +52,12 @@ struct mt_naming {
     bool detector;                        /* it has more than a backbone */
 };
 
-/* False if the file is in no dialect. */
+/* False if the file is in no dialect; the naming then has only its file. */
 bool mt_naming_find(mt_tensor_file *file, mt_naming *naming);
 /* The index of the tensor for one of our parameters, or -1. `origin` gets its full name. */
 ptrdiff_t mt_naming_locate(const mt_naming *naming, const char *param, mt_tensor_origin *origin);
+/* That tensor, or NULL. */
+const mt_file_tensor *mt_naming_tensor(const mt_naming *naming, const char *param);
 /* Whether the file has a tensor of that name after `prefix`. */
 bool mt_naming_has(const mt_naming *naming, const char *name);
 

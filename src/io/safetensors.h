@@ -5,6 +5,7 @@
 #define MT_IO_SAFETENSORS_H
 
 #include "base/file.h"
+#include "base/text.h"
 
 #include <stddef.h>
 #include <stdint.h>
@@ -49,6 +50,10 @@ mt_status mt_safetensors_verify(const mt_safetensors *file, mt_error *err);
 typedef struct {
     const char *key, *value;
 } mt_metadata_entry;
+
+/* Points into keys and values that come in turn, each ended by a NUL. For free(); NULL on failure.
+ */
+mt_metadata_entry *mt_metadata_list(const mt_text *metadata, size_t *count, mt_error *err);
 
 /* Puts the data of tensor `index` in `bytes`, which has just the room for it. */
 typedef mt_status (*mt_tensor_source)(void *context, size_t index, void *bytes, mt_error *err);

@@ -37,6 +37,9 @@ typedef struct {
 mt_status mt_safetensors_header_parse(const char *path, const char *json, size_t length,
                                       uint64_t data_bytes, mt_safetensors_header *header,
                                       mt_error *err);
+/* Fills the empty `json`, which is the caller's to free also after a failure. */
+mt_status mt_safetensors_header_write(const mt_safetensors_contents *contents, mt_text *json,
+                                      mt_error *err);
 void mt_safetensors_header_free(mt_safetensors_header *header);
 
 #endif

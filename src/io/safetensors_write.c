@@ -7,6 +7,22 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
+
+mt_metadata_entry *mt_metadata_list(const mt_text *metadata, size_t *count, mt_error *err)
+{
+    size_t strings = 0;
+    for (size_t i = 0; i < metadata->length; i++)
+        strings += metadata->data[i] == '\0';
+    *count = strings / 2;
+    mt_metadata_entry *list = mt_alloc(*count, sizeof *list, err);
+    const char *next = metadata->data;
+    for (size_t i = 0; list && i < *count; i++) {
+        list[i] = (mt_metadata_entry){next, next + strlen(next) + 1};
+        next = list[i].value + strlen(list[i].value) + 1;
+    }
+    return list;
+}
 
 /* A repeated name would make a file that no reader accepts. */
 static mt_status check_names(const mt_safetensors_contents *c, bool summed, mt_error *err)
@@ -65,6 +81,12 @@ static mt_status build_header(const mt_safetensors_contents *c, bool summed, mt_
         return mt_fail(err, MT_ERR_INPUT, "the header is over the limit of %s",
                        mt_bytes(MT_SAFETENSORS_MAX_HEADER).text);
     return mt_text_check(json, err);
+}
+
+mt_status mt_safetensors_header_write(const mt_safetensors_contents *contents, mt_text *json,
+                                      mt_error *err)
+{
+    return build_header(contents, false, json, &(uint64_t){0}, err);
 }
 
 static mt_status write_data(mt_writer *writer, const char *data, size_t size, uint32_t *sum,

@@ -10,20 +10,13 @@
 /* The parameter as an F32 tensor of a file. */
 mt_file_tensor mt_param_in_file(const mt_param *param, const char *name);
 void mt_param_export(const mt_param *param, const float *flat, float *in_file_order);
-/* Reads the tensor called `name`, which must be there, of the right shape and finite. */
-mt_status mt_param_import(const mt_param *param, const mt_safetensors *file, const char *name,
-                          float *flat, mt_error *err);
+void mt_param_import(const mt_param *param, const float *in_file_order, float *flat);
 
-typedef struct {
-    bool whole;    /* every parameter must come from the file */
-    uint64_t seed; /* for those that do not */
-    const mt_log *log;
-} mt_load_options;
-
-/* Fills every parameter from a detector or a bare backbone under any prefix, or with `file` NULL
- * from the seed alone. Reports what was loaded, left out and newly initialised. A backbone that
- * does not fit is an input error; a head that does not is made anew. */
-mt_status mt_weights_load(const mt_params *params, const mt_safetensors *file,
-                          const mt_load_options *options, float *flat, mt_error *err);
+bool mt_same_shape(const mt_file_tensor *a, const mt_file_tensor *b);
+/* Fails unless `found`, which may be NULL, is there and has the shape that is wanted. */
+mt_status mt_check_tensor(const char *path, const mt_file_tensor *found, mt_file_tensor wanted,
+                          mt_error *err);
+mt_status mt_check_finite(const char *path, const mt_file_tensor *tensor, const float *values,
+                          mt_error *err);
 
 #endif

@@ -60,6 +60,18 @@ static mt_status check_agreement(const evaluation *e, mt_error *err)
     return mt_check_agreement(session, &facts, err);
 }
 
+static mt_status match_classes(evaluation *e, mt_error *err)
+{
+    const mt_trained *trained = &e->trained;
+    if (trained->guessed && trained->source == MT_NAMES_ARE_NUMBERS)
+        return mt_fail(err, MT_ERR_INPUT,
+                       "%s: it has %zu classes and no names for them, but split %s has %zu",
+                       mt_tensor_file_path(trained->file), trained->class_count, e->store->split,
+                       e->store->class_count);
+    return mt_validation_create(&e->validation, e->session, e->store, trained->classes,
+                                trained->class_count, err);
+}
+
 static mt_status evaluate(evaluation *e, mt_error *err)
 {
     const mt_evaluate_options *options = e->options;
@@ -71,15 +83,15 @@ static mt_status evaluate(evaluation *e, mt_error *err)
     const char *results = session->leader ? options->results : NULL;
     if (results) MT_TRY(mt_check_writable(results, err));
 
-    MT_TRY(mt_dataset_read(&config->data, MT_SPLIT_EVAL,
-                           options->split ? options->split : config->data.val_split, session->log,
-                           session->stop, &e->store, err));
+    const mt_trained_on trained_on = {e->trained.checkpoint.data, e->trained.checkpoint.validation};
+    MT_TRY(mt_dataset_read_evaluation(&config->data,
+                                      options->split ? options->split : config->data.val_split,
+                                      trained_on, session->log, session->stop, &e->store, err));
     MT_TRY(mt_loader_resolve(config, e->store, err));
     mt_session_describe_split(session, "data", e->store);
 
     MT_TRY(mt_trained_load(&e->trained, session, e->store, err));
-    if (mt_validation_create(&e->validation, session, e->store, e->trained.classes,
-                             e->trained.class_count, err)) {
+    if (match_classes(e, err) != MT_OK) {
         if (!config->data.path[0]) mt_error_prefix(err, "no --data was given");
         return err->status;
     }

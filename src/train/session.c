@@ -114,29 +114,21 @@ void mt_job_fail(const mt_job *job, mt_team *team, const mt_error *err)
     mt_ranks_abort(job->ranks, err);
 }
 
-mt_status mt_session_open_weights(const mt_session *session, const char *source,
-                                  mt_safetensors **file, mt_error *err)
+mt_status mt_session_open_weights(const mt_session *session, const char *source, mt_import *import,
+                                  mt_error *err)
 {
-    *file = NULL;
     if (strcmp(source, "none") == 0) return MT_OK;
     const bool from_hub = strncmp(source, "hf:", 3) == 0;
     char path[MT_PATH_MAX];
     if (from_hub) MT_TRY(mt_hub_fetch(source + 3, session->log, session->stop, path, err));
-    MT_TRY(mt_safetensors_open(from_hub ? path : source, file, err));
-    const mt_status status = mt_safetensors_verify(*file, err);
-    if (status != MT_OK) {
-        mt_safetensors_close(*file);
-        *file = NULL;
-    }
-    return status;
+    return mt_import_open(import, from_hub ? path : source, session->stop, err);
 }
 
 mt_status mt_session_build_model(mt_session *session, size_t classes, int moments, mt_error *err)
 {
-    enum { MOST_CLASSES = 50000 };
-    if (classes < 1 || classes > MOST_CLASSES)
+    if (classes < 1 || classes > MT_MAX_MODEL_CLASSES)
         return mt_fail(err, MT_ERR_INPUT, "%s: there are %zu classes; a model takes 1 to %d",
-                       session->config.data.path, classes, MOST_CLASSES);
+                       session->config.data.path, classes, MT_MAX_MODEL_CLASSES);
     MT_TRY(mt_model_create(&session->model, &session->config, (int)classes,
                            session->devices.backend->image_channels, err));
     return mt_snapshot_allocate(&session->start, &session->model.params, moments, err);
@@ -213,9 +205,9 @@ static mt_status introduce(mt_session *session, int member, mt_device *device, m
     return device->backend->free_memory(device, &me->free_bytes, err);
 }
 
-mt_status mt_session_start_replica(mt_session *session, mt_team *team, int member,
-                                   mt_replica_uses uses, size_t extra_bytes, mt_replica *replica,
-                                   mt_error *err)
+mt_status mt_session_plan_replica(mt_session *session, mt_team *team, int member,
+                                  mt_replica_uses uses, size_t extra_bytes, mt_replica *replica,
+                                  mt_error *err)
 {
     const mt_device_options *device = &session->devices.options[member];
     mt_activity_rename("%s %d", mt_devices_are_gpus(&session->devices) ? "gpu" : "cpu",
@@ -226,7 +218,14 @@ mt_status mt_session_start_replica(mt_session *session, mt_team *team, int membe
     session->own_workers[member].activation_bytes = replica->arena_bytes;
     MT_TRY(introduce(session, member, replica->device, err));
     if (member == 0) session->team = team;
-    MT_TRY(mt_team_meet(team, gather_workers, session, err));
+    return mt_team_meet(team, gather_workers, session, err);
+}
+
+mt_status mt_session_start_replica(mt_session *session, mt_team *team, int member,
+                                   mt_replica_uses uses, size_t extra_bytes, mt_replica *replica,
+                                   mt_error *err)
+{
+    MT_TRY(mt_session_plan_replica(session, team, member, uses, extra_bytes, replica, err));
     mt_activity_phase("load");
     return mt_replica_load(replica, session->start.weights, err);
 }

@@ -9,7 +9,7 @@
 #include "base/team.h"
 #include "base/watchdog.h"
 #include "data/loader.h"
-#include "io/checkpoint.h"
+#include "io/import.h"
 #include "train/devices.h"
 #include "train/replica.h"
 
@@ -54,9 +54,9 @@ mt_status mt_session_check(const mt_session *session, mt_error *err);
 /* Tells the other ranks, the watchdog and `team`, if not NULL, that the job has failed. */
 void mt_job_fail(const mt_job *job, mt_team *team, const mt_error *err);
 
-/* Opens a file or "hf:OWNER/NAME"; NULL for "none". */
-mt_status mt_session_open_weights(const mt_session *session, const char *source,
-                                  mt_safetensors **file, mt_error *err);
+/* Opens a file or "hf:OWNER/NAME". For "none" it leaves the zeroed import as it is. */
+mt_status mt_session_open_weights(const mt_session *session, const char *source, mt_import *import,
+                                  mt_error *err);
 /* Builds the model and makes room for `start`. Devices must have been chosen. */
 mt_status mt_session_build_model(mt_session *session, size_t classes, int moments, mt_error *err);
 
@@ -66,8 +66,12 @@ mt_status mt_session_share_start(mt_session *session, mt_error *err);
 mt_status mt_session_cache_images(mt_session *session, const mt_store *store, const mt_store *other,
                                   mt_error *err);
 
-/* For every worker of the job at once. Opens this worker's replica and, if the plans of all fit in
- * their devices' free memory with `extra_bytes` beside, loads it with `start`. */
+/* For every worker of the job at once. Opens this worker's replica, and fails unless the plans of
+ * all fit in their devices' free memory with `extra_bytes` beside. */
+mt_status mt_session_plan_replica(mt_session *session, mt_team *team, int member,
+                                  mt_replica_uses uses, size_t extra_bytes, mt_replica *replica,
+                                  mt_error *err);
+/* The same, and loads it with `start`. */
 mt_status mt_session_start_replica(mt_session *session, mt_team *team, int member,
                                    mt_replica_uses uses, size_t extra_bytes, mt_replica *replica,
                                    mt_error *err);

@@ -2,6 +2,7 @@
  * so the other ranks need not see its files. */
 #include "base/activity.h"
 #include "base/log.h"
+#include "train/agreement.h"
 #include "train/loss_scale.h"
 #include "train/trainer.h"
 
@@ -39,23 +40,18 @@ static mt_status keep_earlier_best(mt_trainer *t, mt_error *err)
     return status;
 }
 
-static mt_status read_initial_weights(mt_trainer *t, mt_error *err)
+static mt_status read_initial_weights(mt_trainer *t, mt_import *initial, mt_error *err)
 {
     mt_session *session = t->session;
     const mt_config *config = &session->config;
-    const mt_load_options options = {.seed = config->train.seed, .log = session->log};
-    mt_safetensors *file;
+    const mt_load_options options = {t->train_store, config->train.seed, session->log};
     t->state = (mt_run_state){.loss_scale = mt_loss_scale_start(&config->train), .best = NAN};
     if (t->options->resume && mt_is_file(t->folder.best)) MT_TRY(keep_earlier_best(t, err));
-    MT_TRY(mt_session_open_weights(session, config->model.weights, &file, err));
-    if (!file && (config->model.freeze > 0 || config->model.norm == MT_NORM_FROZEN))
+    if (!initial->file && (config->model.freeze > 0 || config->model.norm == MT_NORM_FROZEN))
         mt_warn(session->log,
                 "with no initial weights the frozen layers stay random; to train from "
                 "scratch, set model.freeze = 0 and model.norm = batch");
-    const mt_status status =
-        mt_weights_load(&session->model.params, file, &options, session->start.weights, err);
-    mt_safetensors_close(file);
-    return status;
+    return mt_import_load(initial, &session->model.params, &options, session->start.weights, err);
 }
 
 static mt_status read_checkpoint(mt_trainer *t, const mt_resume *resume, mt_error *err)
@@ -113,14 +109,51 @@ static mt_status share_residuals(mt_trainer *t, mt_error *err)
     return mt_residuals_move(t, false, err);
 }
 
+/* A resumed run takes from its checkpoint what it first took from its initial weights, which may be
+ * gone by now. */
+static mt_status configure_model(mt_trainer *t, const mt_resume *resume, mt_import *initial,
+                                 mt_error *err)
+{
+    mt_session *session = t->session;
+    mt_config *config = &session->config;
+    if (t->resuming)
+        return mt_inherit_config(config, resume->config, mt_safetensors_path(resume->file), NULL,
+                                 err);
+    MT_TRY(mt_session_open_weights(session, config->model.weights, initial, err));
+    return initial->file ? mt_import_configure(initial, config, session->log, err) : MT_OK;
+}
+
+static mt_status share_model_config(mt_session *session, mt_error *err)
+{
+    mt_text ini = {0};
+    mt_config_write(&session->config, MT_CONFIG_MODEL, &ini);
+    mt_status status = mt_share_text(session->ranks, &ini, err);
+    if (status == MT_OK && !session->leader)
+        status = mt_config_parse(&session->config, "rank 0", mt_text_string(&ini), err);
+    mt_text_free(&ini);
+    return status;
+}
+
+static mt_status read_model(mt_trainer *t, const mt_resume *resume, mt_import *initial,
+                            mt_error *err)
+{
+    mt_session *session = t->session;
+    if (session->leader) MT_TRY(configure_model(t, resume, initial, err));
+    MT_TRY(share_model_config(session, err));
+    MT_TRY(mt_session_build_model(session, t->train_store->class_count,
+                                  t->resuming ? mt_moment_count(&session->config.train) : 0, err));
+    if (!session->leader) return MT_OK;
+    return t->resuming ? read_checkpoint(t, resume, err) : read_initial_weights(t, initial, err);
+}
+
 mt_status mt_start_run(mt_trainer *t, const mt_resume *resume, mt_error *err)
 {
     mt_session *session = t->session;
     mt_activity_phase("read weights");
-    MT_TRY(mt_session_build_model(session, t->train_store->class_count,
-                                  t->resuming ? mt_moment_count(&session->config.train) : 0, err));
-    if (session->leader)
-        MT_TRY(t->resuming ? read_checkpoint(t, resume, err) : read_initial_weights(t, err));
+    mt_import initial = {0};
+    const mt_status status = read_model(t, resume, &initial, err);
+    mt_import_close(&initial);
+    MT_TRY(status);
     MT_TRY(mt_ranks_copy(session->ranks, 0, MT_ALL_RANKS, &t->state, sizeof t->state, err));
     MT_TRY(mt_session_share_start(session, err));
     MT_TRY(share_skipped_images(t, &resume->info, err));

@@ -1,5 +1,9 @@
 #include "train/trained.h"
 
+#include "base/log.h"
+
+#include <inttypes.h>
+
 /* The size that a checkpoint was evaluated at holds until the job asks for another. */
 static mt_status apply_job(mt_session *session, mt_error *err)
 {
@@ -16,45 +20,67 @@ static mt_status apply_job(mt_session *session, mt_error *err)
 }
 
 /* A checkpoint's own config comes first, so that --cfg and --set can change parts of it. */
+static mt_status configure_from_checkpoint(const mt_trained *trained, mt_session *session,
+                                           mt_error *err)
+{
+    mt_config *config = &session->config;
+    MT_TRY(mt_checkpoint_read_config(mt_tensor_file_metadata(trained->file), &trained->checkpoint,
+                                     config, err));
+    /* These describe the machine that trained it, not this one. */
+    config->train.threads = 1;
+    if (config->train.precision != MT_PRECISION_FP32) config->train.precision = MT_PRECISION_AUTO;
+    return apply_job(session, err);
+}
+
+static void describe_foreign(const mt_trained *trained, const mt_session *session)
+{
+    const mt_architecture *a = &trained->architecture;
+    mt_info(session->log,
+            "model    Faster R-CNN in %s's names: %s of width %" PRId64 ", %" PRId64
+            " FPN channels, %" PRId64 " anchors a cell, %" PRId64 " head channels, %" PRId64
+            " classes",
+            trained->naming.dialect->name, a->backbone, a->width, a->fpn_channels, a->anchors,
+            a->head_channels, a->classes);
+    if (!session->job->config)
+        mt_info(session->log,
+                "         if it was not trained with the usual anchors and image sizes, set "
+                "rpn.sizes, rpn.ratios, data.min_size and data.max_size");
+}
+
 mt_status mt_trained_open(mt_trained *trained, mt_session *session, mt_error *err)
 {
-    const mt_job *job = session->job;
-    mt_config *config = &session->config;
-    if (job->weights) MT_TRY(mt_session_open_weights(session, job->weights, &trained->file, err));
+    const char *source = session->job->weights;
+    if (source) MT_TRY(mt_session_open_weights(session, source, trained, err));
     if (!trained->file) return mt_fail(err, MT_ERR_INPUT, "--weights must name a trained model");
-
-    if (mt_is_checkpoint(trained->file)) {
-        MT_TRY(mt_checkpoint_read_info(trained->file, &trained->checkpoint, err));
-        MT_TRY(mt_checkpoint_read_config(trained->file, &trained->checkpoint, config, err));
-        trained->classes = trained->checkpoint.classes;
-        trained->class_count = trained->checkpoint.class_count;
-        /* These describe the machine that trained it, not this one. */
-        config->train.threads = 1;
-        if (config->train.precision != MT_PRECISION_FP32)
-            config->train.precision = MT_PRECISION_AUTO;
-    } else if (!job->config) {
-        return mt_fail(err, MT_ERR_INPUT,
-                       "%s: not an mtrain checkpoint, so --cfg must describe its model",
-                       job->weights);
-    }
-    return apply_job(session, err);
+    if (!trained->architecture.classes)
+        return mt_fail(
+            err, MT_ERR_INPUT,
+            "%s: it holds %s, so it detects nothing; give it as --weights to mtrain train", source,
+            trained->naming.detector ? "a detector without its last layers" : "only a backbone");
+    if (trained->checkpoint.config) return configure_from_checkpoint(trained, session, err);
+    describe_foreign(trained, session);
+    MT_TRY(mt_session_configure(session, err));
+    return mt_import_configure(trained, &session->config, session->log, err);
 }
 
 mt_status mt_trained_load(mt_trained *trained, mt_session *session, const mt_store *data,
                           mt_error *err)
 {
-    if (!trained->classes && data) {
-        trained->classes = data->classes;
-        trained->class_count = data->class_count;
-    }
-    const mt_load_options whole = {.whole = true, .log = session->log};
+    static const char *const sources[] = {[MT_NAMES_OF_COCO] = "COCO's",
+                                          [MT_NAMES_IN_ORDER] = "the data's, in order",
+                                          [MT_NAMES_BY_ID] = "the data's, with ids for labels",
+                                          [MT_NAMES_ARE_NUMBERS] = "numbers from 1"};
+    MT_TRY(mt_import_name_classes(trained, data, err));
     MT_TRY(mt_session_build_model(session, trained->class_count, 0, err));
-    return mt_weights_load(&session->model.params, trained->file, &whole, session->start.weights,
-                           err);
+    MT_TRY(mt_import_load(trained, &session->model.params, &(mt_load_options){.log = session->log},
+                          session->start.weights, err));
+    if (trained->guessed)
+        mt_info(session->log, "         it names no classes, so they are taken to be %s",
+                sources[trained->source]);
+    return MT_OK;
 }
 
 void mt_trained_close(mt_trained *trained)
 {
-    mt_checkpoint_free_info(&trained->checkpoint);
-    mt_safetensors_close(trained->file);
+    mt_import_close(trained);
 }

@@ -6,12 +6,8 @@
 
 #include "train/session.h"
 
-typedef struct {
-    mt_safetensors *file;
-    mt_checkpoint_info checkpoint; /* zeroed unless the file is one of ours */
-    const mt_class *classes;       /* label k is classes[k - 1]; known once loaded */
-    size_t class_count;
-} mt_trained;
+/* Its classes are known once it is loaded. */
+typedef mt_import mt_trained;
 
 /* Opens the weights and configures the session: from them, then from the job. */
 mt_status mt_trained_open(mt_trained *trained, mt_session *session, mt_error *err);

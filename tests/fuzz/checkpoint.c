@@ -1,4 +1,4 @@
-/* The input as a file of a run's folder: weights, a checkpoint, residuals or metrics.jsonl. */
+/* The input as a file of a run's folder: a checkpoint, residuals or metrics.jsonl. */
 #include "fuzz.h"
 
 #include "io/metrics_file.h"
@@ -55,21 +55,6 @@ static void read_residuals(const mt_safetensors *file, const char *path)
                   path);
 }
 
-static void load_weights(const mt_safetensors *file, const char *path)
-{
-    const mt_tensor pair = {.n = 1, .h = 1, .w = 1, .c = 2};
-    mt_param list[] = {
-        {"backbone.body.layer1.0.conv1.weight", pair, .file_rank = 4, .backbone = true},
-        {"rpn.head.conv.0.0.bias", pair, .file_rank = 1, .offset = 2}};
-    const mt_params params = {.params = list, .param_count = MT_COUNT(list)};
-    float flat[4] = {NAN, NAN, NAN, NAN};
-    mt_error err;
-    const mt_load_options options = {.log = fuzz_log()};
-    if (!fuzz_accepted(mt_weights_load(&params, file, &options, flat, &err), &err, path)) return;
-    for (size_t i = 0; i < MT_COUNT(flat); i++)
-        expect(isfinite(flat[i]));
-}
-
 /* Resuming leaves whole lines from the start of the file. */
 static void resume_metrics(const uint8_t *data, size_t size)
 {
@@ -98,7 +83,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     read_tensors(file, size);
     read_metadata(file, path.text);
     read_residuals(file, path.text);
-    load_weights(file, path.text);
     mt_safetensors_close(file);
     return 0;
 }

@@ -4,14 +4,19 @@
 
 #include <stdlib.h>
 
-static mt_status load_weights(mt_session *session, mt_error *err)
+static mt_status load_model(mt_session *session, const mt_store *store, mt_error *err)
 {
-    const mt_load_options options = {.seed = session->config.train.seed};
-    mt_safetensors *file;
-    MT_TRY(mt_session_open_weights(session, session->config.model.weights, &file, err));
-    const mt_status status =
-        mt_weights_load(&session->model.params, file, &options, session->start.weights, err);
-    mt_safetensors_close(file);
+    const mt_load_options options = {.data = store, .seed = session->config.train.seed};
+    mt_import import = {0};
+    mt_status status =
+        mt_session_open_weights(session, session->config.model.weights, &import, err);
+    if (status == MT_OK && import.file)
+        status = mt_import_configure(&import, &session->config, NULL, err);
+    if (status == MT_OK) status = mt_session_build_model(session, store->class_count, 0, err);
+    if (status == MT_OK)
+        status =
+            mt_import_load(&import, &session->model.params, &options, session->start.weights, err);
+    mt_import_close(&import);
     return status;
 }
 
@@ -30,8 +35,7 @@ mt_status first_batch_open(first_batch *f, char **arguments, bool training, mt_e
     MT_TRY(mt_dataset_read(&config->data, MT_SPLIT_TRAIN, config->data.train_split, NULL,
                            (mt_stop){0}, &f->store, err));
     MT_TRY(mt_loader_resolve(config, f->store, err));
-    MT_TRY(mt_session_build_model(session, f->store->class_count, 0, err));
-    MT_TRY(load_weights(session, err));
+    MT_TRY(load_model(session, f->store, err));
 
     const mt_loader_options loading = mt_session_loader(session, f->store, training, 1);
     MT_TRY(mt_loader_open(&loading, &f->loader, err));

@@ -1,0 +1,54 @@
+/* import.h: weights from any file that mtrain reads, with what is known of their model.
+ * Ownership: a zeroed mt_import is no file. Close it also after a failure.
+ * Threads: one thread. */
+#ifndef MT_IO_IMPORT_H
+#define MT_IO_IMPORT_H
+
+#include "io/architecture.h"
+#include "io/checkpoint.h"
+#include "io/class_names.h"
+
+enum { MT_MAX_MODEL_CLASSES = 50000 };
+
+typedef struct {
+    mt_tensor_file *file;
+    mt_naming naming;
+    mt_architecture architecture;
+    mt_checkpoint_info checkpoint; /* zeroed unless mtrain wrote the file */
+
+    /* After mt_import_name_classes. Label k is classes[k - 1]. */
+    const mt_class *classes;
+    size_t class_count;
+    mt_class *guessed;      /* the same, if the file names none; else NULL */
+    mt_names_source source; /* of those */
+} mt_import;
+
+/* Fails unless the file holds a backbone or a detector of a kind that mtrain has. */
+mt_status mt_import_open(mt_import *import, const char *path, mt_stop stop, mt_error *err);
+void mt_import_close(mt_import *import);
+
+/* Sets the keys that decide what the weights compute, but for those that the user chose, and says
+ * what changed. */
+mt_status mt_import_configure(const mt_import *import, mt_config *config, const mt_log *log,
+                              mt_error *err);
+/* The same from the config that the weights in `path` were trained with. */
+mt_status mt_inherit_config(mt_config *config, const mt_config *trained, const char *path,
+                            const mt_log *log, mt_error *err);
+
+/* `data` may be NULL; if not, it must outlive the classes. */
+mt_status mt_import_name_classes(mt_import *import, const mt_store *data, mt_error *err);
+
+typedef struct {
+    /* Of a training run. With NULL, the file must hold the whole model, and no other. */
+    const mt_store *data;
+    uint64_t seed; /* for the parameters that the file does not give */
+    const mt_log *log;
+} mt_load_options;
+
+/* import_load.c. Fills every parameter, and reports what was loaded, left out and newly
+ * initialised. A backbone that does not fit is an input error. For training, a head that does not
+ * is made anew, and a class keeps its rows of the last layers if it has the same name. */
+mt_status mt_import_load(mt_import *import, const mt_params *params, const mt_load_options *options,
+                         float *flat, mt_error *err);
+
+#endif
