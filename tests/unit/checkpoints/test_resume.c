@@ -94,6 +94,20 @@ static void every_field_is_read_back_also_from_the_stored_sample(void **state)
     mt_text_free(&metadata);
 }
 
+static void the_threshold_is_optional(void **state)
+{
+    (void)state;
+    mt_error err;
+    const char *const samples[] = {SAMPLE("checkpoint-v1-summed"),
+                                   SAMPLE("checkpoint-v1-threshold")};
+    for (size_t i = 0; i < MT_COUNT(samples); i++) {
+        mt_resume resume = {0};
+        assert_ok(mt_resume_open(&resume, samples[i], &err));
+        assert_true(resume.info.threshold == (i ? 0.7 : 0));
+        mt_resume_close(&resume);
+    }
+}
+
 static void no_flipped_bit_goes_unseen(void **state)
 {
     (void)state;
@@ -308,6 +322,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(every_field_is_read_back_also_from_the_stored_sample),
+        cmocka_unit_test(the_threshold_is_optional),
         scratch_test(no_flipped_bit_goes_unseen),
         scratch_test(damaged_checkpoints_are_set_aside_and_later_files_dropped),
         scratch_test(a_missing_last_falls_back_and_nothing_but_damage_fails),
