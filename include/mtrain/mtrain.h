@@ -100,6 +100,8 @@ typedef struct {
     const char *results; /* a COCO results file */
     int max_detections;  /* per image and class; by default 100 */
     mt_log log;
+    const char *const *more_truth; /* further data sets to join to `truth`, ended by NULL */
+    const char *const *overrides;  /* as in mt_job; data.* keys decide what is held out */
 } mt_score_options;
 
 mt_status mt_score(const mt_score_options *options, mt_metrics *metrics, mt_error *err);

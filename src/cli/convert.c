@@ -1,24 +1,29 @@
 #include "cli/command.h"
+#include "mtrain/data.h"
 
 static const cli_option options[] = {
     {"--data", "PATH", CLI_REQUIRED_LIST, CLI_FIELD(data),
      .help = "a data set's folder or file; repeat to join several"},
-    {"--out", "FILE", CLI_REQUIRED_TEXT, CLI_FIELD(out), .help = "the file to write"},
+    {"--split", "NAME", CLI_TEXT, CLI_FIELD(split), .help = "only this split (default: all)"},
+    {"--out", "FILE", CLI_REQUIRED_TEXT, CLI_FIELD(out), .help = "the .json file to write"},
+    {"--set", "KEY=VALUE", CLI_TEXT_LIST, CLI_FIELD(overrides),
+     .help = "choose what is held out, as data.split_seed=1"},
     {0},
 };
 
 static mt_status run(const cli_arguments *arguments, cli_session *session, mt_error *err)
 {
-    (void)arguments;
-    (void)session;
-    return mt_fail(err, MT_ERR_INTERNAL, "this command is not built yet");
+    const mt_convert_options convert = {
+        .job = cli_job(arguments, session), .split = arguments->split, .out = arguments->out};
+    return mt_convert(&convert, err);
 }
 
 const cli_command cli_convert_command = {
     .name = "convert",
     .summary = "Write a data set as COCO JSON",
-    .usage = "convert --data PATH [--split NAME] --out FILE",
+    .usage = "convert --data PATH [--split NAME] --out FILE [OPTION]...",
     .example = "convert --data my-data --out all.json",
     .options = (const cli_option *const[]){options, NULL},
+    .stops_itself = true,
     .run = run,
 };

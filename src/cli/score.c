@@ -4,14 +4,16 @@
 #include <string.h>
 
 static const cli_option options[] = {
-    {"--truth", "PATH", CLI_REQUIRED_TEXT, CLI_FIELD(truth),
-     .help = "a COCO annotation file or a data set's folder"},
+    {"--truth", "PATH", CLI_REQUIRED_LIST, CLI_FIELD(data),
+     .help = "a data set's folder or file; repeat to join several"},
     {"--results", "FILE", CLI_REQUIRED_TEXT, CLI_FIELD(results), .help = "a COCO results file"},
     {"--split", "NAME", CLI_TEXT, CLI_FIELD(split),
-     .help = "that folder's split (default: val, else test)"},
+     .help = "its split (default: val, else test, else all)"},
     {"--metric", "NAME", CLI_TEXT, CLI_FIELD(metric), .help = "bbox (the default)"},
     {"--max-detections", "N", CLI_COUNT, CLI_FIELD(max_detections),
      .help = "how many count per image and class (default: 100)", .most = 1000000},
+    {"--set", "KEY=VALUE", CLI_TEXT_LIST, CLI_FIELD(overrides),
+     .help = "choose what is held out, as data.split_seed=1"},
     {0},
 };
 
@@ -20,7 +22,9 @@ static mt_status run(const cli_arguments *arguments, cli_session *session, mt_er
     if (arguments->metric && strcmp(arguments->metric, "bbox") != 0)
         return mt_fail(err, MT_ERR_INPUT, "--metric must be bbox, not '%s'", arguments->metric);
     const mt_score_options score = {
-        .truth = arguments->truth,
+        .truth = arguments->data.items[0],
+        .more_truth = arguments->data.items + 1,
+        .overrides = arguments->overrides.items,
         .split = arguments->split,
         .results = arguments->results,
         .max_detections = arguments->max_detections,

@@ -69,12 +69,6 @@ static mt_status read_split(mt_pieces *pieces, mt_split_role role, const char *n
     return MT_OK;
 }
 
-static void announce_hold_outs(const mt_pieces *pieces)
-{
-    for (int i = 0; i < pieces->source_count; i++)
-        mt_source_announce(&pieces->sources[i]);
-}
-
 static mt_status conclude(mt_pieces *pieces, mt_status status, mt_store **out, mt_error *err)
 {
     status = mt_pieces_close(pieces, status, err);
@@ -95,7 +89,7 @@ static mt_status read_one(const mt_data_config *data, mt_split_role role, const 
     mt_status status = mt_pieces_open(&pieces, err);
     if (status == MT_OK)
         status = read_split(&pieces, role, name ? name : "", labels_only, out, err);
-    if (status == MT_OK) announce_hold_outs(&pieces);
+    if (status == MT_OK) mt_pieces_announce(&pieces);
     return conclude(&pieces, status, out, err);
 }
 
@@ -118,7 +112,7 @@ mt_status mt_dataset_read_training(const mt_data_config *data, const mt_log *log
         status = mt_pieces_open(&pieces, err);
         if (status == MT_OK)
             status = read_split(&pieces, MT_SPLIT_TRAIN, data->train_split, false, train, err);
-        if (status == MT_OK) announce_hold_outs(&pieces);
+        if (status == MT_OK) mt_pieces_announce(&pieces);
         if (status == MT_OK && val)
             status = read_split(&pieces, MT_SPLIT_VAL, data->val_split, false, val, err);
     } else {
@@ -182,7 +176,7 @@ static mt_status choose_for_model(mt_pieces *pieces, mt_trained_on model, mt_spl
     const mt_log *log = pieces->problems.log;
     if (own) {
         *role = MT_SPLIT_VAL;
-        announce_hold_outs(pieces);
+        mt_pieces_announce(pieces);
         mt_info(log, "The model was trained on this data, so it is measured on its validation "
                      "images; to score its results, add --split val");
     } else {

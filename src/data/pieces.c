@@ -28,6 +28,12 @@ mt_status mt_pieces_open(mt_pieces *pieces, mt_error *err)
     return MT_OK;
 }
 
+void mt_pieces_announce(const mt_pieces *pieces)
+{
+    for (int i = 0; i < pieces->source_count; i++)
+        mt_source_announce(&pieces->sources[i]);
+}
+
 void mt_pieces_clear(mt_pieces *pieces)
 {
     while (pieces->count)
@@ -206,10 +212,8 @@ mt_status mt_pieces_add_all(mt_pieces *pieces, bool as_trained, mt_error *err)
         MT_TRY(mt_pieces_add(pieces, MT_SPLIT_VAL, pieces->data->val_split, err));
     }
     pieces->problems.unused_split = true;
-    for (int i = 0; i < pieces->source_count; i++) {
-        mt_source_announce(&pieces->sources[i]);
+    for (int i = 0; i < pieces->source_count; i++)
         MT_TRY(add_other_splits(pieces, &pieces->sources[i], err));
-    }
     pieces->problems.unused_split = false;
     for (size_t i = 0; as_trained && pieces->source_count > 1 && i < pieces->count; i++)
         MT_TRY(give_usual_name(&pieces->items[i], err));

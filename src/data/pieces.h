@@ -9,7 +9,7 @@
 #include "data/source.h"
 #include "data/store_check.h"
 
-/* Bits, so that several can be asked for. */
+/* What a piece was read for. Bits, so that several can be asked for. */
 typedef enum {
     MT_USE_TRAINING = 1,
     MT_USE_VALIDATION = 2,
@@ -48,6 +48,8 @@ mt_status mt_pieces_add(mt_pieces *pieces, mt_split_role role, const char *name,
  * comes once. With `as_trained`, the first are what a run would use, with what it holds out, and
  * joined data sets call their splits alike. */
 mt_status mt_pieces_add_all(mt_pieces *pieces, bool as_trained, mt_error *err);
+/* Logs what has been held out of each data set. */
+void mt_pieces_announce(const mt_pieces *pieces);
 /* Frees the pieces, and keeps the data sets open. */
 void mt_pieces_clear(mt_pieces *pieces);
 

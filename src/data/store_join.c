@@ -96,9 +96,17 @@ static mt_status add_store(mt_builder *builder, const mt_store *store, const cha
     if (!places) return MT_ERR_MEMORY;
     mt_status status =
         mt_store_pair_classes(&builder->store, store->classes, store->class_count, places, err);
+    const mt_store *all = &builder->store;
+    const size_t known = all->class_count;
     for (size_t i = 0; i < store->class_count && status == MT_OK; i++) {
         if (places[i] >= 0) continue;
-        places[i] = (int32_t)builder->store.class_count;
+        /* Namesakes pair off in order of id, so only those of the first store can stay apart. */
+        size_t place = known ? known : all->class_count;
+        while (place < all->class_count &&
+               strcmp(all->classes[place].name, store->classes[i].name) != 0)
+            place++;
+        places[i] = (int32_t)place;
+        if (place < all->class_count) continue;
         status = mt_builder_add_class(builder, store->classes[i].id, store->classes[i].name, err);
     }
     for (size_t i = 0; i < store->image_count && status == MT_OK; i++) {

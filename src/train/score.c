@@ -1,6 +1,7 @@
 #include "mtrain/mtrain.h"
 
 #include "base/log.h"
+#include "base/memory.h"
 #include "base/team.h"
 #include "data/dataset.h"
 #include "eval/results.h"
@@ -19,6 +20,24 @@ static void warn_of_annotation_zero(const mt_store *truth, const char *path, con
         }
 }
 
+static mt_status read_truth(const mt_score_options *options, mt_store **truth, mt_error *err)
+{
+    mt_config *config = mt_alloc(1, sizeof *config, err);
+    if (!config) return MT_ERR_MEMORY;
+    mt_config_defaults(config);
+    mt_status status = MT_OK;
+    for (const char *const *next = options->overrides; next && *next && status == MT_OK; next++)
+        status = mt_config_assign(config, *next, err);
+    if (status == MT_OK)
+        status = mt_config_set_data(config, options->truth, options->more_truth, err);
+    if (status == MT_OK)
+        status = mt_dataset_read_labels(&config->data,
+                                        options->split ? options->split : config->data.val_split,
+                                        &options->log, (mt_stop){0}, truth, err);
+    free(config);
+    return status;
+}
+
 mt_status mt_score(const mt_score_options *options, mt_metrics *metrics, mt_error *err)
 {
     *metrics = (mt_metrics){0};
@@ -30,8 +49,7 @@ mt_status mt_score(const mt_score_options *options, mt_metrics *metrics, mt_erro
 
     const mt_log *log = &options->log;
     mt_store *truth;
-    MT_TRY(mt_dataset_read_truth(options->truth, options->split ? options->split : "", log, &truth,
-                                 err));
+    MT_TRY(read_truth(options, &truth, err));
     warn_of_annotation_zero(truth, options->truth, log);
     mt_detection *detections;
     size_t count;

@@ -1,0 +1,137 @@
+/* mt_check_data: reads all of a data set as a run would, and goes on past what would stop the run.
+ */
+#include "train/check.h"
+
+#include "base/memory.h"
+#include "data/store_join.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The loader cannot plan for an image of unknown size. `*out` is NULL if no other is left. */
+static mt_status join_sized(const mt_checker *c, mt_use use, mt_store **out, mt_error *err)
+{
+    mt_store *all;
+    MT_TRY(mt_pieces_join(&c->pieces, use, &all, err));
+    if (!all) return MT_OK;
+    bool *sized = mt_alloc(all->image_count, sizeof *sized, err), any = false;
+    mt_status status = sized ? MT_OK : MT_ERR_MEMORY;
+    for (size_t i = 0; sized && i < all->image_count; i++)
+        any |= sized[i] = all->images[i].width && all->images[i].height;
+    if (any) status = mt_store_select(all, sized, true, all->split, c->pieces.stop, out, err);
+    free(sized);
+    mt_store_free(all);
+    return status;
+}
+
+static mt_status check_validation_classes(mt_checker *c, mt_error *err)
+{
+    static const mt_problem_kind kind = {"no_shared_class",
+                                         "validation splits with none of training's classes"};
+    int32_t *matches = mt_alloc(c->train->class_count, sizeof *matches, err);
+    if (!matches) return MT_ERR_MEMORY;
+    const mt_status status = mt_store_match_classes(c->val, c->train->classes,
+                                                    c->train->class_count, matches, NULL, err);
+    free(matches);
+    return mt_problem_survive(&c->pieces.problems, &kind, status, err);
+}
+
+static mt_status check_run(mt_checker *c, const mt_check_options *options, mt_error *err)
+{
+    mt_config *config = &c->session->config;
+    MT_TRY(join_sized(c, MT_USE_TRAINING, &c->train, err));
+    if (!c->train) return MT_OK;
+    if (config->eval.every.unit != MT_SPAN_NEVER)
+        MT_TRY(join_sized(c, MT_USE_VALIDATION, &c->val, err));
+    if (c->val) MT_TRY(check_validation_classes(c, err));
+    MT_TRY(mt_loader_resolve(config, c->train, err));
+    MT_TRY(mt_check_anchors(c, err));
+    if (options->out) MT_TRY(mt_draw_samples(c, options->out, err));
+    return options->job.config && c->train->class_count ? mt_check_memory(c, err) : MT_OK;
+}
+
+/* Moves the problems to the result, in their order but with the grave ones first. */
+static mt_status give_verdict(mt_checker *c, mt_error *err)
+{
+    mt_problems *problems = &c->pieces.problems;
+    MT_TRY(mt_problems_check(problems, err));
+    size_t grave = 0;
+    for (size_t i = 0; i < problems->count; i++) {
+        mt_problem *problem = &problems->items[i];
+        if (strcmp(problem->kind, mt_damaged_image.name) == 0 &&
+            problem->count <= (size_t)c->session->config.data.skip_unreadable)
+            problem->stops_training = false;
+        if (!problem->stops_training) continue;
+        const mt_problem moved = *problem;
+        memmove(problems->items + grave + 1, problems->items + grave, (i - grave) * sizeof moved);
+        problems->items[grave++] = moved;
+    }
+    c->result->can_train = grave == 0;
+    c->result->problems = problems->items;
+    c->result->problem_count = problems->count;
+    *problems = (mt_problems){0};
+    return MT_OK;
+}
+
+static mt_status prepare_folder(const char *folder, mt_error *err)
+{
+    char first[MT_PATH_MAX];
+    if (mt_make_folders(folder, err) != MT_OK) return err->status = MT_ERR_INPUT;
+    MT_TRY(mt_path(first, err, "%s/sample", folder));
+    return mt_check_writable(first, err);
+}
+
+static mt_status check(mt_checker *c, const mt_check_options *options, mt_error *err)
+{
+    MT_TRY(mt_session_create(&options->job, &c->session, err));
+    mt_session *session = c->session;
+    mt_config *config = &session->config;
+    MT_TRY(mt_session_configure(session, err));
+    if (options->job.config)
+        MT_TRY(mt_devices_choose(&session->devices, &options->job, config,
+                                 config->train.batch / config->train.micro_batch, err));
+    else if (options->job.gpus || options->job.cpus)
+        return mt_fail(err, MT_ERR_INPUT, "devices are only planned for with --cfg FILE");
+
+    if (options->out) MT_TRY(prepare_folder(options->out, err));
+
+    c->pieces = (mt_pieces){.data = &config->data,
+                            .stop = session->stop,
+                            .problems = {.log = session->log, .collecting = true}};
+    MT_TRY(mt_pieces_open(&c->pieces, err));
+    MT_TRY(mt_pieces_add_all(&c->pieces, true, err));
+    mt_pieces_announce(&c->pieces);
+    MT_TRY(mt_check_pictures(c, err));
+    mt_activity_phase("checking labels");
+    MT_TRY(mt_pieces_check_boxes(&c->pieces, MT_USE_ANY, err));
+    MT_TRY(mt_check_labels(c, err));
+    MT_TRY(check_run(c, options, err));
+    return give_verdict(c, err);
+}
+
+mt_status mt_check_data(const mt_check_options *options, mt_check_result *result, mt_error *err)
+{
+    *result = (mt_check_result){0};
+    mt_checker checker = {.result = result};
+    const mt_status status = mt_pieces_close(&checker.pieces, check(&checker, options, err), err);
+    mt_store_free(checker.train);
+    mt_store_free(checker.val);
+    mt_session_free(checker.session);
+    if (status != MT_OK) mt_check_result_free(result);
+    return status;
+}
+
+void mt_check_result_free(mt_check_result *result)
+{
+    for (size_t i = 0; i < result->split_count; i++)
+        free(result->splits[i].name);
+    for (size_t i = 0; i < result->class_count; i++) {
+        free(result->classes[i].name);
+        free(result->classes[i].objects);
+    }
+    mt_problems_free(&(mt_problems){.items = result->problems, .count = result->problem_count});
+    free(result->splits);
+    free(result->classes);
+    free(result->devices);
+    *result = (mt_check_result){0};
+}

@@ -1,0 +1,30 @@
+/* check.h: the parts of mt_check_data.
+ * Ownership: mt_check_data owns the checker and all in it, but for the result, which is its
+ * caller's. Threads: the caller's; some parts use more inside the call. */
+#ifndef MT_TRAIN_CHECK_H
+#define MT_TRAIN_CHECK_H
+
+#include "data/pieces.h"
+#include "train/session.h"
+
+typedef struct {
+    mt_session *session;
+    mt_pieces pieces;
+    /* As a run would have them, but for images of unknown size. Either may be NULL. */
+    mt_store *train, *val;
+    mt_check_result *result;
+} mt_checker;
+
+/* Decodes every image, and notes those that come twice. */
+mt_status mt_check_pictures(mt_checker *checker, mt_error *err);
+/* Fills the result's splits and classes, and notes what is odd about classes and repeated boxes. */
+mt_status mt_check_labels(mt_checker *checker, mt_error *err);
+
+/* The rest need `train`, and a config resolved for it. */
+mt_status mt_check_anchors(mt_checker *checker, mt_error *err);
+/* Also needs the session's devices. */
+mt_status mt_check_memory(mt_checker *checker, mt_error *err);
+/* Refuses a folder that holds images of the data set. */
+mt_status mt_draw_samples(mt_checker *checker, const char *folder, mt_error *err);
+
+#endif

@@ -1,0 +1,55 @@
+/* Plans a run on its devices, and takes none of the memory. */
+#include "train/check.h"
+
+#include "base/memory.h"
+#include "comm/exchange.h"
+#include "train/optimizer.h"
+
+#include <stdio.h>
+
+static const mt_problem_kind no_memory = {"cannot_plan", "runs that the devices cannot hold"};
+
+/* What a training worker does first, in a job of one process. */
+static mt_status plan_replica(mt_team *team, int member, void *context, mt_error *err)
+{
+    const mt_checker *c = context;
+    mt_session *session = c->session;
+    const mt_config *config = &session->config;
+    const mt_model *model = &session->model;
+    const int contributors = mt_min_int(session->devices.count, model->options.passes);
+    const mt_exchange exchange = {
+        .contributors = contributors,
+        .buckets = mt_buckets_of(model->options.sum_dtype, model->params.trainable_length,
+                                 model->params.statistics_length,
+                                 (size_t)(config->train.bucket_mb * 1e6), contributors)};
+    mt_replica_uses uses = {0};
+    if (member < contributors) uses.training = mt_loader_largest_shape(config, c->train, true);
+    if (c->val) uses.evaluation = mt_loader_largest_shape(config, c->val, false);
+    const size_t beside = mt_optimizer_bytes(&config->train, &exchange.buckets, member) +
+                          mt_exchange_staging_bytes(&exchange, session->devices.backend);
+    mt_replica replica = {0};
+    const mt_status status =
+        mt_session_start_replica(session, team, member, uses, beside, &replica, err);
+    mt_replica_close(&replica);
+    return status;
+}
+
+mt_status mt_check_memory(mt_checker *checker, mt_error *err)
+{
+    mt_session *session = checker->session;
+    mt_check_result *result = checker->result;
+    const int count = session->devices.count;
+    mt_status status = mt_session_build_model(session, checker->train->class_count, 0, err);
+    if (status == MT_OK) status = mt_team_run(count, plan_replica, checker, err);
+    session->team = NULL;
+    MT_TRY(mt_problem_survive(&checker->pieces.problems, &no_memory, status, err));
+    if (!session->workers) return MT_OK;
+    if (!(result->devices = mt_alloc((size_t)count, sizeof *result->devices, err)))
+        return MT_ERR_MEMORY;
+    for (const mt_worker_info *w = session->workers; w < session->workers + count; w++) {
+        mt_device_memory *device = &result->devices[result->device_count++];
+        *device = (mt_device_memory){"", w->model_bytes, w->activation_bytes, w->free_bytes};
+        snprintf(device->name, sizeof device->name, "%s", w->name);
+    }
+    return MT_OK;
+}
