@@ -72,9 +72,9 @@ static mt_status add_records(mt_predict_plan *plan, const mt_store *store, size_
     return MT_OK;
 }
 
-static bool has_classes_of(const mt_trained *model, const mt_store *store)
+static bool has_classes_of(const mt_checkpoint_info *model, const mt_store *store)
 {
-    bool same = model->classes && model->class_count == store->class_count;
+    bool same = model->class_count == store->class_count;
     for (size_t i = 0; same && i < store->class_count; i++)
         same = strcmp(model->classes[i].name, store->classes[i].name) == 0;
     return same;
@@ -83,7 +83,7 @@ static bool has_classes_of(const mt_trained *model, const mt_store *store)
 static mt_status add_builtin(mt_predict_plan *plan, const mt_predictor *p, mt_error *err)
 {
     MT_TRY(mt_builtin_store(&p->session->config.data, "val", &plan->builtin, err));
-    if (!has_classes_of(&p->trained, plan->builtin))
+    if (!has_classes_of(&p->trained.checkpoint, plan->builtin))
         return mt_fail(err, MT_ERR_INPUT,
                        "name some images (files, folders or patterns), or --data");
     mt_info(p->session->log, "No images were named, so these are from the built-in validation set");

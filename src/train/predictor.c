@@ -14,7 +14,7 @@ static mt_status read_data(mt_predictor *p, const char *split, mt_error *err)
 {
     const mt_session *session = p->session;
     const mt_data_config *data = &session->config.data;
-    if (!p->job.data && (!data->path[0] || p->trained.classes))
+    if (!p->job.data && (!data->path[0] || p->trained.checkpoint.classes))
         return split ? mt_fail(err, MT_ERR_INPUT, "--split needs --data") : MT_OK;
     const mt_trained_on model = {p->trained.checkpoint.data, p->trained.checkpoint.validation};
     MT_TRY(mt_dataset_read_evaluation(data, split ? split : data->val_split, model, session->log,
