@@ -1,3 +1,4 @@
+#include "mtrain/export.h"
 #include "cli/command.h"
 
 static const cli_option options[] = {
@@ -5,22 +6,58 @@ static const cli_option options[] = {
      .help = "a checkpoint, or another library's weights"},
     {"--out", "FILE", CLI_REQUIRED_TEXT, CLI_FIELD(out), .help = ".onnx, .pth or .safetensors"},
     {"--threshold", "SCORE", CLI_FRACTION, CLI_FIELD(threshold),
-     .help = "the lowest score to keep"},
+     .help = "the lowest score that ONNX gives (default: as eval)"},
+    {"--data", "PATH", CLI_TEXT_LIST, CLI_FIELD(data),
+     .help = "a data set, for weights that name no classes"},
+    {"--cfg", "FILE", CLI_TEXT, CLI_FIELD(config), .help = "a config, for weights that carry none"},
+    {"--set", "KEY=VALUE", CLI_TEXT_LIST, CLI_FIELD(overrides),
+     .help = "override a key, as eval.min_size=640; repeatable"},
     {0},
 };
 
+static void report_json(const mt_export_summary *summary, const char *path, mt_text *out)
+{
+    cli_json_text(out, "{\"out\":", path);
+    cli_json_text(out, ",\"format\":", summary->format);
+    mt_text_printf(out, ",\"classes\":%zu,\"threshold\":", summary->classes);
+    mt_text_json_number(out, summary->threshold);
+    cli_json_text(out, ",\"python\":", summary->python ? summary->python : "");
+    mt_text_printf(out, "}\n");
+}
+
+/* For a state dict the whole is Python, so that it can be saved and run. */
+static void report(const mt_export_summary *summary, const char *path, mt_text *out)
+{
+    mt_text_printf(out, "%sWrote ", summary->python ? "# " : "");
+    mt_text_printable(out, path);
+    if (summary->python)
+        mt_text_printf(out, ". To load it:\n%s", summary->python);
+    else
+        mt_text_printf(out,
+                       ": from image (uint8 RGB, height x width x 3) to boxes, scores, labels\n");
+}
+
 static mt_status run(const cli_arguments *arguments, cli_session *session, mt_error *err)
 {
-    (void)arguments;
-    (void)session;
-    return mt_fail(err, MT_ERR_INTERNAL, "this command is not built yet");
+    const cli_fraction threshold = arguments->threshold;
+    const mt_export_options request = {
+        .job = cli_job(arguments, session),
+        .out = arguments->out,
+        .threshold = threshold.given && threshold.value == 0 ? MT_KEEP_ALL : threshold.value,
+    };
+    mt_export_summary summary;
+    MT_TRY(mt_export(&request, &summary, err));
+    (arguments->json ? report_json : report)(&summary, arguments->out, &session->output);
+    mt_export_summary_free(&summary);
+    return MT_OK;
 }
 
 const cli_command cli_export_command = {
     .name = "export",
     .summary = "Write a model for ONNX Runtime or torchvision",
-    .usage = "export --weights W --out FILE",
+    .usage = "export --weights W --out FILE [OPTION]...",
     .example = "export --weights best.safetensors --out model.onnx",
-    .options = (const cli_option *const[]){options, NULL},
+    .options = (const cli_option *const[]){options, cli_output_options, NULL},
+    .stops_itself = true,
     .run = run,
 };
