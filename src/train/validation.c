@@ -149,7 +149,8 @@ static mt_status collect(const mt_validation *v, mt_detection **all, size_t *cou
 static mt_status measure(mt_validation *v, mt_error *err)
 {
     /* Its warnings are about the split, so once is enough. */
-    const mt_coco_options options = {.threads = mt_core_count(),
+    const mt_coco_options options = {.max_detections = v->session->config.eval.max_detections,
+                                     .threads = mt_core_count(),
                                      .log = v->runs++ ? NULL : v->session->log,
                                      .analysis = v->analysed ? &v->analysis : NULL};
     mt_detection *all = NULL;

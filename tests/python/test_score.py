@@ -209,3 +209,11 @@ def test_class_names_stay_text(score):
         assert row.startswith(text)
         widths.add(columns + len(row) - len(text))
     assert len(widths) == 1
+
+
+def test_the_best_threshold_is_printed(score):
+    truth = make_truth([placed([0, 0, 9, 9]), placed([20, 20, 9, 9])])
+    results = [placed([0, 0, 9, 9], score=0.8), placed([50, 50, 9, 9], score=0.4)]
+    line = "Best F1 at IoU 0.5: 0.667 (precision 1.000, recall 0.500), with scores from 0.6"
+    assert line in score(truth, results).stdout.splitlines()
+    assert "Best F1" not in score(truth, []).stdout
