@@ -6,8 +6,17 @@
 #include "base/text.h"
 
 #include <stdint.h>
+#include <time.h>
 
 typedef struct mt_metrics_file mt_metrics_file;
+
+/* For a line's `unix_seconds`. */
+static inline double mt_unix_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
 
 /* Drops the lines of steps after `step`, and says whether the rest end with an evaluation of that
  * step. Close it also after a failure. */

@@ -1,6 +1,7 @@
 #include "io/run_folder.h"
 
 #include "base/log.h"
+#include "io/events.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -11,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 mt_status mt_run_folder_name(mt_run_folder *run, const char *path, mt_error *err)
@@ -21,6 +23,7 @@ mt_status mt_run_folder_name(mt_run_folder *run, const char *path, mt_error *err
     MT_TRY(mt_path(run->path, err, "%s", path));
     MT_TRY(mt_path(run->config, err, "%s/config.ini", path));
     MT_TRY(mt_path(run->metrics, err, "%s/metrics.jsonl", path));
+    MT_TRY(mt_path(run->report, err, "%s/report.html", path));
     MT_TRY(mt_path(run->last, err, "%s/last.safetensors", path));
     MT_TRY(mt_path(run->best, err, "%s/best.safetensors", path));
     return mt_path(run->failed, err, "%s/failed.safetensors", path);
@@ -62,8 +65,9 @@ static mt_status remove_if_partial(const mt_run_folder *run, const char *name, v
 {
     (void)context, (void)err;
     static const char *const patterns[] = {
-        "last.safetensors.*.partial", "best.safetensors.*.partial", "failed.safetensors.*.partial",
-        "residuals-*.safetensors.*.partial", "config.ini.*.partial"};
+        "last.safetensors.*.partial",   "best.safetensors.*.partial",
+        "failed.safetensors.*.partial", "residuals-*.safetensors.*.partial",
+        "config.ini.*.partial",         "report.html.*.partial"};
     for (size_t i = 0; i < MT_COUNT(patterns); i++)
         if (fnmatch(patterns[i], name, 0) == 0) unlinkat(run->lock, name, 0);
     return MT_OK;
@@ -152,7 +156,8 @@ static mt_status remove_if_outside(const mt_run_folder *run, const char *name, v
 
 const char *mt_run_folder_occupant(mt_run_folder *run)
 {
-    const char *const files[] = {run->last, run->best, run->metrics, run->config, run->failed};
+    const char *const files[] = {run->last,   run->best,   run->metrics,
+                                 run->config, run->failed, run->report};
     for (size_t i = 0; i < MT_COUNT(files); i++)
         if (access(files[i], F_OK) == 0) return files[i];
     mt_error err;
@@ -183,11 +188,29 @@ static mt_status rewind_checkpoints(const mt_run_folder *run, int64_t step, mt_e
     return system_failure(run->last, "write", err);
 }
 
+/* TensorBoard's Python reader never gets past a file that vanishes while it reads it. So events are
+ * emptied first, and removed at the next start. One that stays is no reason not to train. */
+static mt_status retire_if_events(const mt_run_folder *run, const char *name, void *context,
+                                  mt_error *err)
+{
+    (void)context;
+    char path[MT_PATH_MAX];
+    struct stat info;
+    if (fnmatch(MT_EVENTS_PATTERN, name, 0) != 0) return MT_OK;
+    MT_TRY(mt_path(path, err, "%s/%s", run->path, name));
+    if (lstat(path, &info) != 0 || !S_ISREG(info.st_mode) || !info.st_size ||
+        truncate(path, 0) != 0)
+        unlink(path);
+    return MT_OK;
+}
+
 mt_status mt_run_folder_begin(mt_run_folder *run, const mt_text *config, int64_t step,
                               bool *evaluated, mt_error *err)
 {
     MT_TRY(mt_text_check(config, err));
     MT_TRY(step ? rewind_checkpoints(run, step, err) : clear_checkpoints(run, err));
+    MT_TRY(visit_names(run, retire_if_events, NULL, err));
+    if (!run->keep_report) unlink(run->report);
     run->last_step = step;
     /* This also syncs the folder, so the metrics are not cut before the checkpoints are gone. */
     MT_TRY(mt_write_file(run->config, config->data, config->length, err));

@@ -11,10 +11,11 @@
 typedef struct {
     char path[MT_PATH_MAX], config[MT_PATH_MAX], metrics[MT_PATH_MAX];
     char last[MT_PATH_MAX], best[MT_PATH_MAX], failed[MT_PATH_MAX];
-    char occupant[MT_PATH_MAX];
-    /* The caller sets these two before the run begins. */
+    char report[MT_PATH_MAX], occupant[MT_PATH_MAX];
+    /* The caller sets these three before the run begins. */
     const mt_log *log;
-    bool keep_best; /* also at step 0 */
+    bool keep_best;   /* also at step 0 */
+    bool keep_report; /* for a browser that shows it, as a new one will take its place */
 
     int lock;
     mt_metrics_file *lines;
@@ -39,8 +40,9 @@ mt_status mt_run_folder_step_before(const mt_run_folder *run, int64_t limit, int
                                     mt_error *err);
 
 /* Makes the folder that of a run at `step`: writes the config, and drops the metrics and the
- * checkpoints of later steps. The best weights and the failed state stay, unless `step` is 0. Says
- * whether the metrics end with an evaluation of that step. */
+ * checkpoints of later steps, and the report and events, which are made from the metrics. The best
+ * weights and the failed state stay, unless `step` is 0. Says whether the metrics end with an
+ * evaluation of that step. */
 mt_status mt_run_folder_begin(mt_run_folder *run, const mt_text *config, int64_t step,
                               bool *evaluated, mt_error *err);
 

@@ -1,4 +1,5 @@
-/* What the user is told of a run: the summary, progress and the lines of metrics.jsonl. */
+/* What the user is told of a run: the summary, progress, the lines of metrics.jsonl, and what the
+ * reporter needs beside them. */
 #include "base/clock.h"
 #include "base/log.h"
 #include "train/trainer.h"
@@ -24,10 +25,21 @@ static mt_status begin_folder(mt_trainer *t, bool *evaluated, mt_error *err)
 {
     mt_text config = {0};
     mt_config_write(&t->session->config, MT_CONFIG_ALL, &config);
+    const bool html = t->session->config.report.html;
+    t->folder.keep_report = html && t->resuming;
     const mt_status status =
         mt_run_folder_begin(&t->folder, &config, t->state.step, evaluated, err);
     mt_text_free(&config);
-    return status;
+    MT_TRY(status);
+    t->reporter = mt_reporter_open(&(mt_reporter_options){.session = t->session,
+                                                          .folder = &t->folder,
+                                                          .train = t->train_store,
+                                                          .val = t->val_store,
+                                                          .schedule = &t->schedule,
+                                                          .first_step = t->state.step});
+    t->validation.analysed = t->reporter && html;
+    if (t->reporter && html) mt_info(t->session->log, "report   %s", t->folder.report);
+    return MT_OK;
 }
 
 mt_status mt_journal_begin(mt_trainer *t, mt_error *err)
@@ -55,7 +67,7 @@ static void begin_line(const mt_trainer *t, mt_text *line)
 
 static mt_status end_line(const mt_trainer *t, mt_text *line, mt_error *err)
 {
-    mt_text_printf(line, "}\n");
+    mt_text_printf(line, ",\"unix_seconds\":%.3f}\n", mt_unix_seconds());
     const mt_status status = mt_run_folder_log(&t->folder, line, err);
     mt_text_free(line);
     return status;
@@ -143,6 +155,7 @@ mt_status mt_journal_step(mt_trainer *t, double rate, double gradient_norm, mt_e
     t->recent_seconds += weight * (seconds - t->recent_seconds);
     report_progress(t);
     watch_pace(t);
+    mt_reporter_step(t->reporter, t->paces, t->stepping_seconds);
     if (t->options->on_step)
         t->options->on_step(t->options->job.log.user,
                             &(mt_step){t->state.step, t->schedule.steps,
@@ -151,11 +164,10 @@ mt_status mt_journal_step(mt_trainer *t, double rate, double gradient_norm, mt_e
     return end_line(t, &line, err);
 }
 
-mt_status mt_journal_validation(mt_trainer *t, mt_error *err)
+static mt_status log_validation(mt_trainer *t, mt_error *err)
 {
     const mt_metrics *metrics = &t->validation.metrics;
     const double *stats = metrics->stats;
-    if (!t->session->leader || t->logged_evaluation_step == t->state.step) return MT_OK;
     t->logged_evaluation_step = t->state.step;
     mt_info(t->session->log, "step %" PRId64 ": AP %.3f, AP50 %.3f on %s%s", t->state.step,
             stats[MT_STAT_AP], stats[MT_STAT_AP50], t->val_store->split,
@@ -174,6 +186,14 @@ mt_status mt_journal_validation(mt_trainer *t, mt_error *err)
     add_field(&line, "precision", metrics->precision);
     add_field(&line, "recall", metrics->recall);
     return end_line(t, &line, err);
+}
+
+mt_status mt_journal_validation(mt_trainer *t, mt_error *err)
+{
+    if (!t->session->leader) return MT_OK;
+    if (t->logged_evaluation_step != t->state.step) MT_TRY(log_validation(t, err));
+    mt_reporter_evaluation(t->reporter, t->state.step, &t->validation);
+    return MT_OK;
 }
 
 void mt_journal_end(const mt_trainer *t)

@@ -105,16 +105,15 @@ static mt_status read_data(mt_trainer *t, mt_error *err)
     const mt_data_config *data = &config->data;
     if (!data->path[0])
         mt_info(session->log, "No --data was given; training on the built-in set of shapes.");
-    MT_TRY(mt_dataset_read(data, MT_SPLIT_TRAIN, data->train_split, session->log, session->stop,
-                           &t->train_store, err));
+    const bool evaluates = config->eval.every.unit != MT_SPAN_NEVER;
+    MT_TRY(mt_dataset_read_training(data, session->log, session->stop, &t->train_store,
+                                    evaluates ? &t->val_store : NULL, err));
     t->fingerprint = mt_store_fingerprint(t->train_store);
     MT_TRY(mt_loader_resolve(config, t->train_store, err));
     mt_session_describe_split(session, "train", t->train_store);
     t->schedule = mt_schedule_of(&config->train, mt_loader_steps_per_epoch(config, t->train_store));
-    if (config->eval.every.unit == MT_SPAN_NEVER) return MT_OK;
+    if (!evaluates) return MT_OK;
 
-    MT_TRY(mt_dataset_read(data, MT_SPLIT_VAL, data->val_split, session->log, session->stop,
-                           &t->val_store, err));
     if (!t->val_store) {
         mt_warn(session->log,
                 "%s has no validation split, so nothing is evaluated (data.val_split)", data->path);
@@ -271,6 +270,7 @@ mt_status mt_train(const mt_train_options *options, mt_metrics *metrics, mt_erro
     }
 
     mt_activity_phase("close");
+    mt_reporter_close(t.reporter, status == MT_OK ? NULL : err);
     mt_loader_close(t.loader);
     mt_validation_free(&t.validation);
     mt_crew_free(&t);

@@ -13,6 +13,7 @@
 #include "device/profile.h"
 #include "train/optimizer.h"
 #include "train/pace.h"
+#include "train/reporter.h"
 #include "train/resume.h"
 #include "train/saver.h"
 #include "train/schedule.h"
@@ -77,6 +78,7 @@ struct mt_trainer {
     mt_schedule schedule;
     mt_run_folder folder; /* open only in the leader, like the saver */
     mt_saver *saver;
+    mt_reporter *reporter; /* or NULL */
     mt_loader *loader;
     int most_held; /* batches per worker */
     mt_links links;

@@ -227,7 +227,7 @@ def test_a_run_outlasts_a_full_disk(mtrain, tmp_path):
         process.terminate()
         log += process.stderr.read()
         assert process.wait() == 128 + signal.SIGTERM
-    assert log.count("cannot write") == 2
+    assert log.count(".safetensors: cannot write") == log.count(".jsonl: cannot write") == 1
     assert_saved_where_it_stopped(tmp_path)
 
 

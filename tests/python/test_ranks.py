@@ -106,7 +106,11 @@ def test_ranks_give_the_bytes_of_threads(threads, tmp_path, transport, cpus):
     assert digest(tmp_path) == digest(threads)
     assert digest(tmp_path, "best") == digest(threads, "best")
     assert results(tmp_path) == results(threads)
-    assert sorted(os.listdir(tmp_path)) == sorted(os.listdir(threads))
+    ours, theirs = (
+        sorted(name.split(".tfevents.")[0] for name in os.listdir(out))
+        for out in (tmp_path, threads)
+    )
+    assert ours == theirs
     summary = rf"^ranks +{len(cpus)} with {sum(cpus)} devices .* through {transport}$"
     assert len(re.findall(summary, log, re.MULTILINE)) == 1
 

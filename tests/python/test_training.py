@@ -106,11 +106,14 @@ def test_stopping_and_resuming_on_other_counts_changes_nothing(mtrain, finished,
     assert digest(broken) == digest(whole)
     assert digest(broken, "best") == digest(whole, "best")
     assert runs.untimed(broken) == runs.untimed(whole)
-    assert sorted(re.sub(r"\d+", "N", path.name) for path in broken.iterdir()) == [
+    files = [path for path in broken.iterdir() if path.stat().st_size]
+    assert sorted(re.sub(r"\d+", "N", path.name) for path in files) == [
         "best.safetensors",
         "config.ini",
+        "events.out.tfevents.N.N.mtrain",
         "last.safetensors",
         "metrics.jsonl",
+        "report.html",
         "step-N.safetensors",
     ]
 

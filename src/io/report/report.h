@@ -1,0 +1,64 @@
+/* report.h: a run as one HTML page that needs no other file, no network and no script.
+ * Its size does not grow with the steps, the images or the classes.
+ * Ownership: inputs are borrowed for the call. All is appended to the caller's text; check that
+ *   with mt_text_check.
+ * Threads: no shared state. */
+#ifndef MT_IO_REPORT_REPORT_H
+#define MT_IO_REPORT_REPORT_H
+
+#include "base/config.h"
+#include "eval/analysis.h"
+#include "io/report/history.h"
+#include "mtrain/metrics.h"
+
+typedef struct {
+    int64_t step;
+    const mt_store *store;
+    mt_class_metrics *classes; /* their names are not used */
+    mt_analysis analysis;
+} mt_report_evaluation;
+
+typedef struct {
+    const char *name, *description;
+    int64_t images;
+    double busy_seconds;
+} mt_report_device;
+
+typedef struct {
+    const char *folder;
+    const mt_config *config;
+    int64_t steps; /* planned */
+    double steps_per_epoch;
+    bool evaluates;
+    const mt_history *history;
+
+    bool ended;
+    mt_error ending;
+    int refresh_seconds; /* until it has ended */
+
+    /* These cover the steps after `first_step`. */
+    const mt_report_device *devices;
+    int device_count;
+    int64_t first_step;
+    double stepping_seconds;
+
+    /* The parts that seldom change, as the functions below write them. Either may be empty. */
+    mt_text evaluation, setup;
+} mt_report;
+
+void mt_report_page(const mt_report *report, mt_text *out);
+
+/* Three parts of an evaluation. */
+void mt_report_classes(const mt_report_evaluation *evaluation, mt_text *out);
+void mt_report_confusions(const mt_report_evaluation *evaluation, mt_text *out);
+/* Reads the image files, and passes over any that it cannot. */
+void mt_report_pictures(const mt_report_evaluation *evaluation, mt_text *out);
+
+/* The data and the config. `val` may be NULL. */
+void mt_report_setup(const mt_config *config, const mt_store *train, const mt_store *val,
+                     mt_text *out);
+
+/* style.c, for page.c. */
+void mt_report_style(mt_text *out);
+
+#endif

@@ -1,0 +1,282 @@
+#include "train/reporter.h"
+
+#include "base/activity.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "io/events.h"
+#include "io/report/report.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* In seconds. The page is rewritten less often as the run grows old. */
+enum { TICK = 5, LONGEST_PAGE_PERIOD = 60 };
+/* However often the run evaluates, the thread rests this many times as long as it has worked. */
+enum { REST_FACTOR = 20 };
+
+typedef struct {
+    mt_work work[MT_MAX_DEVICES];
+    double stepping_seconds;
+    mt_report_evaluation evaluation; /* if it has a store */
+    bool ended;
+    mt_error ending;
+} news;
+
+struct mt_reporter {
+    mt_reporter_options options;
+    mt_board *board;
+    pthread_t thread;
+
+    pthread_mutex_t lock; /* guards the next four */
+    pthread_cond_t changed;
+    news latest;
+    uint64_t asked, served; /* updates that are wanted at once */
+    bool closing;
+
+    /* The thread's own. */
+    mt_report report;
+    mt_history history;
+    mt_report_device devices[MT_MAX_DEVICES];
+    mt_report_evaluation unwritten;
+    mt_events events;
+    double began, page_due;
+    atomic_bool warned_of_page, warned_of_events;
+};
+
+static void warn_once(const mt_reporter *r, atomic_bool *warned, const char *what,
+                      const mt_error *err)
+{
+    if (!atomic_exchange(warned, true))
+        mt_warn(r->options.session->log, "%s; the run goes on, but %s may be out of date",
+                err->message, what);
+}
+
+static void free_evaluation(mt_report_evaluation *evaluation)
+{
+    free(evaluation->classes);
+    mt_analysis_free(&evaluation->analysis);
+    *evaluation = (mt_report_evaluation){0};
+}
+
+/* Puts `made` in the place of `part`, if it is whole. */
+static mt_status replace_part(mt_text *part, mt_text made, mt_error *err)
+{
+    const mt_status status = mt_text_check(&made, err);
+    mt_text_free(status == MT_OK ? part : &made);
+    if (status == MT_OK) *part = made;
+    return status;
+}
+
+static mt_status renew_parts(mt_reporter *r, mt_error *err)
+{
+    if (!r->report.setup.length) {
+        mt_text setup = {0};
+        mt_report_setup(r->report.config, r->options.train, r->options.val, &setup);
+        MT_TRY(replace_part(&r->report.setup, setup, err));
+    }
+    if (!r->unwritten.store) return MT_OK;
+    mt_text evaluation = {0};
+    mt_report_classes(&r->unwritten, &evaluation);
+    mt_report_confusions(&r->unwritten, &evaluation);
+    mt_report_pictures(&r->unwritten, &evaluation);
+    MT_TRY(replace_part(&r->report.evaluation, evaluation, err));
+    free_evaluation(&r->unwritten);
+    return MT_OK;
+}
+
+static mt_status write_page(mt_reporter *r, mt_error *err)
+{
+    const double now = mt_seconds();
+    r->report.refresh_seconds = (int)fmin(fmax((now - r->began) / 30, TICK), LONGEST_PAGE_PERIOD);
+    r->page_due = now + r->report.refresh_seconds;
+    MT_TRY(mt_history_update(&r->history, r->options.folder->metrics, err));
+    MT_TRY(renew_parts(r, err));
+    mt_text page = {0};
+    mt_report_page(&r->report, &page);
+    mt_status status = mt_text_check(&page, err);
+    if (status == MT_OK)
+        status = mt_write_file(r->options.folder->report, page.data, page.length, err);
+    mt_text_free(&page);
+    return status;
+}
+
+static void write_files(mt_reporter *r, bool urgent)
+{
+    const mt_report_config *wanted = &r->report.config->report;
+    mt_error err;
+    if (wanted->html && (urgent || mt_seconds() >= r->page_due) && write_page(r, &err) != MT_OK)
+        warn_once(r, &r->warned_of_page, "the report", &err);
+    if (wanted->tensorboard && mt_events_update(&r->events, &err) != MT_OK)
+        warn_once(r, &r->warned_of_events, "the TensorBoard events", &err);
+}
+
+/* With the lock held. Says whether there is an evaluation among them. */
+static bool take_news(mt_reporter *r)
+{
+    news *latest = &r->latest;
+    for (int i = 0; i < r->report.device_count; i++) {
+        r->devices[i].images = latest->work[i].images;
+        r->devices[i].busy_seconds = latest->work[i].busy_seconds;
+    }
+    r->report.stepping_seconds = latest->stepping_seconds;
+    r->report.ended = latest->ended;
+    r->report.ending = latest->ending;
+    if (!latest->evaluation.store) return false;
+    free_evaluation(&r->unwritten);
+    r->unwritten = latest->evaluation;
+    latest->evaluation = (mt_report_evaluation){0};
+    return true;
+}
+
+static void wait_for_work(mt_reporter *r, double rested, double due)
+{
+    while (r->served == r->asked) {
+        const double until = r->latest.evaluation.store ? fmin(rested, due) : due;
+        const struct timespec deadline = mt_timespec(until);
+        if (mt_seconds() >= until) return;
+        pthread_cond_timedwait(&r->changed, &r->lock, &deadline);
+    }
+}
+
+/* It is off the board until the end: its ticks would pass for progress, and hide a stall. */
+static void *reporter_main(void *argument)
+{
+    mt_reporter *r = argument;
+    double rested = 0, due = r->options.first_step ? 0 : mt_seconds() + TICK;
+    pthread_mutex_lock(&r->lock);
+    for (bool last = false; !last;) {
+        wait_for_work(r, rested, due);
+        const uint64_t asked = r->asked;
+        const bool urgent = take_news(r) || asked > r->served;
+        last = r->closing;
+        pthread_mutex_unlock(&r->lock);
+
+        if (last) mt_activity_join(r->board, "reporter");
+        mt_activity_phase("report");
+        const double start = mt_seconds();
+        write_files(r, urgent);
+        const double end = mt_seconds();
+        rested = end + REST_FACTOR * (end - start);
+        due = fmax(end + TICK, fmin(rested, end + LONGEST_PAGE_PERIOD));
+
+        pthread_mutex_lock(&r->lock);
+        r->served = asked;
+        pthread_cond_broadcast(&r->changed);
+    }
+    pthread_mutex_unlock(&r->lock);
+    mt_activity_leave();
+    return NULL;
+}
+
+/* With the lock held. */
+static void announce_end(mt_reporter *r, const mt_error *ending)
+{
+    r->latest.ended = true;
+    r->latest.ending = ending ? *ending : (mt_error){0};
+    r->asked++;
+    pthread_cond_broadcast(&r->changed);
+}
+
+static void destroy(mt_reporter *r)
+{
+    if (!r) return;
+    free_evaluation(&r->latest.evaluation);
+    free_evaluation(&r->unwritten);
+    mt_text_free(&r->report.evaluation);
+    mt_text_free(&r->report.setup);
+    pthread_cond_destroy(&r->changed);
+    pthread_mutex_destroy(&r->lock);
+    free(r);
+}
+
+static mt_status start(mt_reporter *r, const mt_reporter_options *options, mt_error *err)
+{
+    const mt_session *session = options->session;
+    pthread_mutex_init(&r->lock, NULL);
+    mt_init_timed_condition(&r->changed);
+    r->options = *options;
+    r->board = mt_activity_board();
+    r->began = mt_seconds();
+    r->history.term_names = session->model.loss_names;
+    r->history.term_count = session->model.loss_count;
+    for (int i = 0; i < session->devices.total; i++)
+        r->devices[i] = (mt_report_device){.name = session->workers[i].name,
+                                           .description = session->workers[i].description};
+    r->report = (mt_report){.folder = options->folder->path,
+                            .config = &session->config,
+                            .steps = options->schedule->steps,
+                            .steps_per_epoch = options->schedule->steps_per_epoch,
+                            .evaluates = options->val != NULL,
+                            .history = &r->history,
+                            .devices = r->devices,
+                            .device_count = session->devices.total,
+                            .first_step = options->first_step};
+    MT_TRY(mt_events_name(&r->events, options->folder->path, options->folder->metrics,
+                          session->config.train.batch, err));
+    /* A new run has its files before its first step. A resumed one may have much to read. */
+    if (!options->first_step) write_files(r, true);
+    const int cause = pthread_create(&r->thread, NULL, reporter_main, r);
+    if (cause == 0) return MT_OK;
+    unlink(options->folder->report); /* it would say "running" for ever */
+    return mt_fail(err, MT_ERR_MEMORY, "cannot start the thread that reports: %s",
+                   mt_reason(cause).text);
+}
+
+mt_reporter *mt_reporter_open(const mt_reporter_options *options)
+{
+    const mt_session *session = options->session;
+    if (!session->config.report.html && !session->config.report.tensorboard) return NULL;
+    mt_error err;
+    mt_reporter *r = mt_alloc(1, sizeof *r, &err);
+    if (r && start(r, options, &err) == MT_OK) {
+        return r;
+    }
+    mt_warn(session->log, "%s; the run goes on without a report", err.message);
+    destroy(r);
+    return NULL;
+}
+
+void mt_reporter_close(mt_reporter *r, const mt_error *ending)
+{
+    if (!r) return;
+    pthread_mutex_lock(&r->lock);
+    r->closing = true;
+    announce_end(r, ending);
+    pthread_mutex_unlock(&r->lock);
+    mt_activity_wait("reporter");
+    pthread_join(r->thread, NULL);
+    mt_activity_woken();
+    destroy(r);
+}
+
+void mt_reporter_step(mt_reporter *r, const mt_pace *paces, double stepping_seconds)
+{
+    if (!r) return;
+    pthread_mutex_lock(&r->lock);
+    for (int i = 0; i < r->options.session->devices.total; i++)
+        r->latest.work[i] = paces[i].total;
+    r->latest.stepping_seconds = stepping_seconds;
+    r->latest.ended = false; /* a job's `give_up` need not end the process */
+    pthread_mutex_unlock(&r->lock);
+}
+
+void mt_reporter_evaluation(mt_reporter *r, int64_t step, mt_validation *v)
+{
+    if (!r || !v->analysed) return;
+    mt_error err;
+    mt_class_metrics *classes = mt_alloc(v->metrics.class_count, sizeof *classes, &err);
+    if (!classes) {
+        warn_once(r, &r->warned_of_page, "the report", &err);
+        return;
+    }
+    memcpy(classes, v->metrics.classes, v->metrics.class_count * sizeof *classes);
+    pthread_mutex_lock(&r->lock);
+    free_evaluation(&r->latest.evaluation);
+    r->latest.evaluation = (mt_report_evaluation){step, v->store, classes, v->analysis};
+    v->analysis = (mt_analysis){0};
+    pthread_cond_broadcast(&r->changed);
+    pthread_mutex_unlock(&r->lock);
+}

@@ -1,0 +1,34 @@
+/* reporter.h: keeps a run's report.html and its TensorBoard events up to date, on a thread of its
+ * own. It reads the steps from metrics.jsonl, so a resumed run shows them all.
+ * Nothing here fails: each file's first failure is a warning, and later updates try again.
+ * Ownership: all that the options point to outlives the reporter.
+ * Threads: one caller at a time. Every call accepts a NULL reporter. */
+#ifndef MT_TRAIN_REPORTER_H
+#define MT_TRAIN_REPORTER_H
+
+#include "io/run_folder.h"
+#include "train/pace.h"
+#include "train/schedule.h"
+#include "train/validation.h"
+
+typedef struct mt_reporter mt_reporter;
+
+typedef struct {
+    const mt_session *session;   /* whose replicas have started */
+    const mt_run_folder *folder; /* which has begun */
+    const mt_store *train, *val;
+    const mt_schedule *schedule;
+    int64_t first_step;
+} mt_reporter_options;
+
+/* NULL if the config wants neither file, or after a warning. */
+mt_reporter *mt_reporter_open(const mt_reporter_options *options);
+/* Writes both files a last time. `ending` is NULL if the run succeeded. */
+void mt_reporter_close(mt_reporter *reporter, const mt_error *ending);
+
+/* These two only hand over, and never wait for a write. */
+void mt_reporter_step(mt_reporter *reporter, const mt_pace *paces, double stepping_seconds);
+/* Takes the validation's analysis. */
+void mt_reporter_evaluation(mt_reporter *reporter, int64_t step, mt_validation *validation);
+
+#endif

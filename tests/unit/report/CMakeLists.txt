@@ -1,0 +1,1 @@
+mtrain_unit_tests(mt_io)
