@@ -38,6 +38,7 @@ struct mt_format {
 };
 
 extern const mt_format mt_coco_format, mt_voc_format;
+extern const mt_format mt_csv_format, mt_cvat_format, mt_wider_format;
 
 mt_status mt_layout_add(mt_layout *layout, const mt_format *format, const char *name,
                         const char *labels, const char *list, mt_error *err);

@@ -179,12 +179,17 @@ static bool swaps_axes(int orientation)
     return orientation >= 5;
 }
 
+mt_size mt_image_upright_size(const mt_image_header *header)
+{
+    return swaps_axes(header->orientation) ? (mt_size){header->height, header->width}
+                                           : (mt_size){header->width, header->height};
+}
+
 int mt_image_orientation_for(const mt_image_header *header, int width, int height)
 {
-    const bool as_stored = header->width == width && header->height == height;
-    const bool as_swapped = header->width == height && header->height == width;
-    if (swaps_axes(header->orientation) ? as_swapped : as_stored) return header->orientation;
-    return as_stored ? 1 : 0;
+    const mt_size upright = mt_image_upright_size(header);
+    if (upright.width == width && upright.height == height) return header->orientation;
+    return header->width == width && header->height == height ? 1 : 0;
 }
 
 /* `to` already has the upright size. */

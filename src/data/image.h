@@ -52,6 +52,8 @@ mt_status mt_image_check(const char *path, mt_image_header *header, mt_error *er
 mt_status mt_image_decode(const char *path, mt_image_header *header, mt_image *image,
                           mt_error *err);
 
+/* The size after turning as the file's orientation says. */
+mt_size mt_image_upright_size(const mt_image_header *header);
 /* The orientation that gives an image annotated as `width` by `height`: the file's own if its
  * upright size is that, else 1 if its stored size is, else 0. */
 int mt_image_orientation_for(const mt_image_header *header, int width, int height);

@@ -7,7 +7,8 @@
 #include <unistd.h>
 
 /* Where a folder holds several formats, the first wins. */
-static const mt_format *const formats[] = {&mt_coco_format, &mt_voc_format};
+static const mt_format *const formats[] = {&mt_coco_format, &mt_cvat_format, &mt_voc_format,
+                                           &mt_wider_format, &mt_csv_format};
 
 enum { SEARCH_DEPTH = 3 }; /* as in download/VOCtrainval/VOCdevkit/VOC2007 */
 

@@ -30,8 +30,7 @@ static void check_decoding(const char *path, mt_encoded file, const mt_image_hea
     const bool passed = fuzz_accepted(mt_image_check(path, &checked, &err), &err, path);
     expect(!passed || memcmp(&checked, header, sizeof checked) == 0);
 
-    const mt_size full = header->orientation > 4 ? (mt_size){header->height, header->width}
-                                                 : (mt_size){header->width, header->height};
+    const mt_size full = mt_image_upright_size(header);
     mt_image image = {0}, spare = {0};
     if (fuzz_accepted(mt_image_load(path, file, full, full, &image, &spare, &err), &err, path))
         expect(passed && image.width == full.width && image.height == full.height);

@@ -1,0 +1,35 @@
+/* csv_columns.h: what the columns of a table of boxes hold, judged by their names.
+ * Threads: no shared state. */
+#ifndef MT_DATA_CSV_COLUMNS_H
+#define MT_DATA_CSV_COLUMNS_H
+
+#include "data/csv.h"
+#include "data/names.h"
+
+typedef enum {
+    MT_CSV_CORNERS,
+    MT_CSV_CORNER_AND_SIZE,
+    MT_CSV_CENTRE_AND_SIZE,
+    MT_CSV_FOUR_POINTS,
+    MT_CSV_REGIONS /* Label Studio's JSON, in any cell */
+} mt_csv_form;
+
+/* A column that the table lacks is MT_CSV_NO_COLUMN. */
+typedef struct {
+    mt_csv_form form;
+    bool form_is_assumed;  /* the names would fit another */
+    bool may_be_percent;   /* the names are Label Studio's */
+    int box[8], box_count; /* one column holds a list of four */
+    int image, class_name, split, crowd, angle;
+    int size[2]; /* of the image, unless the values show that it is the box's */
+} mt_csv_columns;
+
+/* Whether the row is meant as the header of such a table, even if mt_csv_assign refuses it. */
+bool mt_csv_is_header(const mt_names *row);
+/* The message leaves out the place. */
+mt_status mt_csv_assign(const mt_names *header, mt_csv_columns *columns, mt_error *err);
+
+/* The header, with commas, of the tool whose files have none and have rows like this; or NULL. */
+const char *mt_csv_implied_header(const mt_csv *row);
+
+#endif
