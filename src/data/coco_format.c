@@ -83,17 +83,38 @@ static mt_status find_splits(const char *path, mt_stop stop, mt_layout *layout, 
     return MT_OK;
 }
 
+/* A folder that the file names comes before the usual ones. */
+static mt_status locate_images(const char *labels, char *named, mt_stop stop, mt_store *store,
+                               mt_error *err)
+{
+    if (!*named) return mt_locate_images(store, labels, stop, err);
+    char parent[MT_PATH_MAX], first[MT_PATH_MAX];
+    mt_path_parent(parent, labels);
+    MT_TRY(*mt_forward_slashes(named) == '/' ? mt_path(first, err, "%s", named)
+                                             : mt_path(first, err, "%s/%s", parent, named));
+    mt_finder finder = {.stop = stop};
+    mt_names folders = {0};
+    mt_status status = mt_names_add(&folders, first, strlen(first), err);
+    if (status == MT_OK) status = mt_image_folders(&finder, parent, store->split, &folders, err);
+    mt_finder_free(&finder);
+    if (status == MT_OK) status = mt_locate_images_in(store, &folders, stop, err);
+    mt_names_free(&folders);
+    return status;
+}
+
 static mt_status read_split(const mt_split *split, mt_problems *problems, mt_stop stop,
                             mt_store **out, mt_error *err)
 {
     mt_builder builder = {.stop = stop, .problems = problems, .source = split->labels};
-    mt_status status = mt_coco_parse(split->labels, &builder, problems->log, err);
+    char image_folder[MT_PATH_MAX];
+    mt_status status = mt_coco_parse(split->labels, &builder, image_folder, err);
     if (status == MT_OK) {
         status = mt_builder_finish(&builder, split->name, NULL, out, err);
+        if (status == MT_OK) status = locate_images(split->labels, image_folder, stop, *out, err);
         if (status == MT_ERR_INPUT) mt_error_prefix(err, "%s", split->labels);
     }
     mt_builder_free(&builder);
-    return status == MT_OK ? mt_locate_images(*out, split->labels, stop, err) : status;
+    return status;
 }
 
 const mt_format mt_coco_format = {

@@ -4,15 +4,23 @@
 #include "base/hash.h"
 #include "base/memory.h"
 #include "base/poll.h"
+#include "data/coco_polygons.h"
 #include "data/names.h"
-#include "data/tally.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* Depths of events in {"images": [{"id": 1, "bbox": [0]}]}. */
-enum { AT_ROOT, AT_SECTION, AT_RECORD, AT_FIELD, AT_BOX_NUMBER };
+enum { AT_ROOT, AT_SECTION, AT_RECORD, AT_FIELD, AT_ITEM };
+
+static const mt_problem_kind repeated_id = {
+    "repeated_annotation_id", "annotations that repeat an id, each kept on its own image"};
+static const mt_problem_kind text_id = {"text_image_id",
+                                        "image ids that are text, replaced by numbers"};
+static const mt_problem_kind short_polygon = {"short_polygon",
+                                              "polygons of fewer than three points, left out"};
 
 typedef enum { IMAGES, ANNOTATIONS, CATEGORIES, SECTION_COUNT } section_id;
 typedef enum {
@@ -26,28 +34,32 @@ typedef enum {
     WIDTH,
     HEIGHT,
     NAME,
+    SEGMENTATION,
+    SPLIT,
     FIELD_COUNT
 } field_id;
 
 #define BIT(index) (1U << (index))
 
-static const char *const field_names[FIELD_COUNT] = {"id",     "image_id", "category_id", "bbox",
-                                                     "area",   "iscrowd",  "file_name",   "width",
-                                                     "height", "name"};
+static const char *const field_names[FIELD_COUNT] = {"id",     "image_id", "category_id",  "bbox",
+                                                     "area",   "iscrowd",  "file_name",    "width",
+                                                     "height", "name",     "segmentation", "split"};
 
 static const struct {
     const char *name;
     unsigned required, optional;
-} sections[SECTION_COUNT] = {{"images", BIT(ID), BIT(FILE_NAME) | BIT(WIDTH) | BIT(HEIGHT)},
-                             {"annotations", BIT(IMAGE_ID) | BIT(CATEGORY_ID) | BIT(BBOX),
-                              BIT(ID) | BIT(AREA) | BIT(ISCROWD)},
-                             {"categories", BIT(ID), BIT(NAME)}};
+} sections[SECTION_COUNT] = {
+    {"images", BIT(ID), BIT(FILE_NAME) | BIT(WIDTH) | BIT(HEIGHT) | BIT(SPLIT)},
+    {"annotations", BIT(IMAGE_ID) | BIT(CATEGORY_ID) | BIT(BBOX),
+     BIT(ID) | BIT(AREA) | BIT(ISCROWD) | BIT(SEGMENTATION)},
+    {"categories", BIT(ID), BIT(NAME)}};
 
 typedef struct {
     unsigned fields; /* those seen */
     int64_t numbers[FIELD_COUNT];
     mt_object object;
-    size_t box_numbers;
+    size_t box_numbers, polygon_numbers;
+    bool has_polygon, bad;
 } coco_record;
 
 typedef struct {
@@ -61,7 +73,10 @@ typedef struct {
     char text[MT_PATH_MAX]; /* the record's file_name or name */
     uint64_t *annotation_ids;
     size_t id_count, id_capacity;
-    mt_tally text_ids;
+    char split[MT_PATH_MAX];
+    char *image_folder;
+    bool at_image_folder; /* the next event is its value */
+    mt_coco_boxless boxless;
 } coco_parser;
 
 bool mt_coco_image_id(const mt_json_event *event, int64_t *id)
@@ -82,15 +97,20 @@ static mt_status bad_value(const coco_parser *p, const mt_json_event *event, con
                    event->text);
 }
 
+static bool copy_text(const mt_json_event *event, char text[MT_PATH_MAX])
+{
+    if (event->length >= MT_PATH_MAX || memchr(event->text, 0, event->length)) return false;
+    memcpy(text, event->text, event->length);
+    text[event->length] = '\0';
+    return true;
+}
+
 static mt_status take_text(coco_parser *p, const mt_json_event *event, mt_error *err)
 {
     if (event->kind != MT_JSON_STRING && event->kind != MT_JSON_NUMBER)
         return bad_value(p, event, "a string", err);
-    if (event->length >= sizeof p->text || memchr(event->text, 0, event->length))
-        return bad_value(p, event, "text of at most 4095 bytes", err);
-    memcpy(p->text, event->text, event->length);
-    p->text[event->length] = '\0';
-    return MT_OK;
+    return copy_text(event, p->text) ? MT_OK
+                                     : bad_value(p, event, "text of at most 4095 bytes", err);
 }
 
 static mt_status take_id(coco_parser *p, const mt_json_event *event, mt_error *err)
@@ -100,11 +120,12 @@ static mt_status take_id(coco_parser *p, const mt_json_event *event, mt_error *e
     if (p->field == CATEGORY_ID || p->section == CATEGORIES || !mt_coco_image_id(event, id))
         return bad_value(p, event, "a whole number of at most 64 bits", err);
     if (p->section == IMAGES)
-        mt_tally_add(&p->text_ids, "%s: \"%.*s\"", p->path, (int)event->length, event->text);
+        mt_problem_note(p->builder->problems, &text_id, "%s: \"%.*s\"", p->path, (int)event->length,
+                        event->text);
     return MT_OK;
 }
 
-static mt_status take_value(coco_parser *p, const mt_json_event *event, mt_error *err)
+static mt_status take_value(coco_parser *p, mt_json_event *event, mt_error *err)
 {
     coco_record *record = &p->record;
     int64_t *number = &record->numbers[p->field];
@@ -113,7 +134,16 @@ static mt_status take_value(coco_parser *p, const mt_json_event *event, mt_error
     switch (p->field) {
     case FILE_NAME:
     case NAME: return take_text(p, event, err);
+    case SPLIT:
+        event->skip = true;
+        if (event->kind == MT_JSON_STRING) copy_text(event, p->split);
+        return MT_OK;
+    case SEGMENTATION: event->skip = event->kind == MT_JSON_OBJECT_BEGIN; return MT_OK;
     case BBOX:
+        if (event->kind == MT_JSON_ARRAY_END && !record->box_numbers) {
+            record->fields &= ~BIT(BBOX);
+            return MT_OK;
+        }
         if (event->kind == MT_JSON_ARRAY_BEGIN) record->box_numbers = 0;
         if (event->kind == MT_JSON_ARRAY_BEGIN || record->box_numbers == 4) return MT_OK;
         return bad_value(p, event, "four numbers: [x, y, width, height]", err);
@@ -142,11 +172,29 @@ static mt_status take_box_number(coco_parser *p, const mt_json_event *event, mt_
     return bad_value(p, event, "made of finite numbers", err);
 }
 
+/* Only the length of a polygon matters here. */
+static void take_polygon(coco_parser *p, mt_json_event *event)
+{
+    coco_record *record = &p->record;
+    if (event->depth == AT_ITEM && event->kind == MT_JSON_ARRAY_BEGIN) {
+        record->polygon_numbers = 0;
+    } else if (event->depth == AT_ITEM && event->kind == MT_JSON_ARRAY_END) {
+        record->has_polygon |= record->polygon_numbers >= MT_MIN_POLYGON_NUMBERS;
+        if (record->polygon_numbers && record->polygon_numbers < MT_MIN_POLYGON_NUMBERS)
+            mt_problem_note(p->builder->problems, &short_polygon, "%s: annotations[%zu]", p->path,
+                            p->index);
+    } else {
+        event->skip = true;
+        record->polygon_numbers++;
+    }
+}
+
 static void take_field_name(coco_parser *p, mt_json_event *event)
 {
     const unsigned wanted = sections[p->section].required | sections[p->section].optional;
     for (p->field = 0; p->field < FIELD_COUNT; p->field++)
         if (wanted & BIT(p->field) && mt_json_equals(event, field_names[p->field])) return;
+    p->field = ID;
     event->skip = true;
 }
 
@@ -154,6 +202,9 @@ static mt_status add_annotation(coco_parser *p, mt_error *err)
 {
     coco_record *record = &p->record;
     mt_object *object = &record->object;
+    if (!(record->fields & BIT(BBOX)))
+        MT_TRY(mt_coco_boxless_add(&p->boxless, p->index, p->builder->store.object_count,
+                                   record->fields & BIT(AREA), err));
     if (!(record->fields & BIT(AREA))) object->area = object->box[2] * object->box[3];
     object->crowd = record->numbers[ISCROWD];
     if (record->fields & BIT(ID)) {
@@ -169,34 +220,63 @@ static mt_status add_annotation(coco_parser *p, mt_error *err)
 static mt_status end_record(coco_parser *p, mt_error *err)
 {
     const int64_t *numbers = p->record.numbers;
-    const unsigned missing = sections[p->section].required & ~p->record.fields;
+    const unsigned missing = sections[p->section].required & ~p->record.fields &
+                             ~(p->record.has_polygon ? BIT(BBOX) : 0);
+    /* A damaged image or category stays if it can, so that its annotations are not blamed too. */
+    if (p->record.bad && (missing || p->section == ANNOTATIONS)) return MT_OK;
     if (missing)
         return mt_fail(err, MT_ERR_INPUT, "has no %s", field_names[__builtin_ctz(missing)]);
     if (p->section == ANNOTATIONS) return add_annotation(p, err);
-    if (p->section == IMAGES)
-        return mt_builder_add_image(p->builder, numbers[ID], mt_forward_slashes(p->text),
-                                    (int)numbers[WIDTH], (int)numbers[HEIGHT], err);
+    if (p->section == IMAGES) {
+        MT_TRY(mt_builder_add_image(p->builder, numbers[ID], mt_forward_slashes(p->text),
+                                    (int)numbers[WIDTH], (int)numbers[HEIGHT], err));
+        return p->split[0] ? mt_builder_set_split(p->builder, p->split, err) : MT_OK;
+    }
     if (!p->text[0]) snprintf(p->text, sizeof p->text, "%" PRId64, numbers[ID]);
     return mt_builder_add_class(p->builder, numbers[ID], p->text, err);
 }
 
 static mt_status in_record(coco_parser *p, mt_json_event *event, mt_error *err)
 {
-    if (event->depth == AT_BOX_NUMBER) return take_box_number(p, event, err);
+    if (event->depth >= AT_ITEM) {
+        if (p->field == BBOX) return take_box_number(p, event, err);
+        take_polygon(p, event);
+        return MT_OK;
+    }
     if (event->kind == MT_JSON_KEY) {
         take_field_name(p, event);
         return MT_OK;
     }
     if (event->depth == AT_FIELD) return take_value(p, event, err);
     if (event->kind == MT_JSON_OBJECT_END) return end_record(p, err);
-    if (event->kind != MT_JSON_OBJECT_BEGIN) return mt_fail(err, MT_ERR_INPUT, "must be an object");
     p->record = (coco_record){0};
-    p->text[0] = '\0';
-    return MT_OK;
+    p->text[0] = p->split[0] = '\0';
+    return event->kind == MT_JSON_OBJECT_BEGIN ? MT_OK
+                                               : mt_fail(err, MT_ERR_INPUT, "must be an object");
+}
+
+/* While problems are collected, a record's first one is noted and the rest of that value skipped.
+ */
+static mt_status survive(coco_parser *p, mt_json_event *event, mt_status status, mt_error *err)
+{
+    mt_error_prefix(err, "%s[%zu]", sections[p->section].name, p->index);
+    if (status != MT_ERR_INPUT || !p->builder->problems->collecting) return status;
+    mt_error_prefix(err, "%s", p->path);
+    const bool known = p->record.bad;
+    p->record.bad = event->skip = true;
+    p->record.fields &= ~BIT(p->field);
+    p->record.numbers[p->field] = 0;
+    return known ? MT_OK : mt_problem_survive(p->builder->problems, &mt_bad_label_row, status, err);
 }
 
 static mt_status at_section(coco_parser *p, mt_json_event *event, mt_error *err)
 {
+    if (p->at_image_folder) {
+        p->at_image_folder = false;
+        event->skip = true;
+        if (event->kind == MT_JSON_STRING) copy_text(event, p->image_folder);
+        return MT_OK;
+    }
     if (event->kind != MT_JSON_KEY) {
         if (event->kind == MT_JSON_ARRAY_BEGIN || event->kind == MT_JSON_ARRAY_END) return MT_OK;
         return mt_fail(err, MT_ERR_INPUT, "\"%s\" must be a list", sections[p->section].name);
@@ -209,7 +289,8 @@ static mt_status at_section(coco_parser *p, mt_json_event *event, mt_error *err)
         p->index = 0;
         return MT_OK;
     }
-    event->skip = true;
+    p->at_image_folder = mt_json_equals(event, "image_folder");
+    event->skip = !p->at_image_folder;
     return MT_OK;
 }
 
@@ -224,9 +305,9 @@ static mt_status on_event(void *context, mt_json_event *event, mt_error *err)
                        "not COCO annotations, which are an object with the lists \"images\", "
                        "\"annotations\" and \"categories\"");
     }
-    const mt_status status = in_record(p, event, err);
-    if (status != MT_OK) mt_error_prefix(err, "%s[%zu]", sections[p->section].name, p->index);
-    p->index += event->depth == AT_RECORD && event->kind == MT_JSON_OBJECT_END;
+    mt_status status = in_record(p, event, err);
+    if (status != MT_OK) status = survive(p, event, status, err);
+    p->index += event->depth == AT_RECORD && event->kind != MT_JSON_OBJECT_BEGIN;
     return status;
 }
 
@@ -255,25 +336,25 @@ static mt_status sort_annotation_ids(coco_parser *p, mt_error *err)
     return status;
 }
 
-static void warn_of_repeated_ids(const coco_parser *p, const mt_log *log)
+static void note_repeated_ids(const coco_parser *p)
 {
     const uint64_t *ids = p->annotation_ids;
-    mt_tally repeats = {0};
     for (size_t i = 1; i < p->id_count; i++)
         if (ids[i] == ids[i - 1])
-            mt_tally_add(&repeats, "%s: id %" PRId64, p->path, (int64_t)ids[i]);
-    mt_tally_warn(&repeats, "annotations that repeat an id, each kept on its own image", log);
+            mt_problem_note(p->builder->problems, &repeated_id, "%s: id %" PRId64, p->path,
+                            (int64_t)ids[i]);
 }
 
-mt_status mt_coco_parse(const char *path, mt_builder *builder, const mt_log *log, mt_error *err)
+mt_status mt_coco_parse(const char *path, mt_builder *builder, char image_folder[MT_PATH_MAX],
+                        mt_error *err)
 {
-    coco_parser parser = {.path = path, .builder = builder};
+    coco_parser parser = {.path = path, .builder = builder, .image_folder = image_folder};
+    image_folder[0] = '\0';
     mt_status status = mt_json_parse_file(path, builder->stop, on_event, &parser, err);
+    if (status == MT_OK) status = mt_coco_bound_polygons(path, &parser.boxless, builder, err);
     if (status == MT_OK) status = sort_annotation_ids(&parser, err);
-    if (status == MT_OK) {
-        warn_of_repeated_ids(&parser, log);
-        mt_tally_warn(&parser.text_ids, "image ids that are text, replaced by numbers", log);
-    }
+    if (status == MT_OK) note_repeated_ids(&parser);
+    free(parser.boxless.items);
     free(parser.annotation_ids);
     return status;
 }

@@ -67,8 +67,7 @@ static mt_status get_listing(mt_finder *finder, const char *path, listing **out,
     listing *l = mt_alloc(1, sizeof *l, err);
     if (!l) return MT_ERR_MEMORY;
     mt_status status = (l->path = mt_strdup(path, err)) ? MT_OK : MT_ERR_MEMORY;
-    if (status == MT_OK && access(path, R_OK) == 0)
-        status = mt_list_folder(path, "", finder->stop, &l->names, err);
+    if (status == MT_OK) status = mt_list_if_allowed(path, finder->stop, &l->names, err);
     if (status == MT_OK && !tsearch(l, &finder->listings, mt_compare_strings))
         status = mt_fail(err, MT_ERR_MEMORY, "out of host memory for the listing of %s", path);
     if (status != MT_OK) free_listing(l);

@@ -23,6 +23,7 @@ typedef struct {
     mt_split *splits;
     size_t count, capacity;
     mt_error passed_over; /* about a damaged file, for the message when nothing is found */
+    char notice[2048];    /* choices that were made, for a warning; or "" */
 } mt_layout;
 
 /* Both functions poll `stop`, and name the file at hand as the thread's activity. */
@@ -37,11 +38,18 @@ struct mt_format {
     const char *name; /* such as "COCO" */
 };
 
-extern const mt_format mt_coco_format, mt_voc_format;
+extern const mt_format mt_coco_format, mt_voc_format, mt_yolo_format;
 extern const mt_format mt_csv_format, mt_cvat_format, mt_wider_format;
 
 mt_status mt_layout_add(mt_layout *layout, const mt_format *format, const char *name,
                         const char *labels, const char *list, mt_error *err);
+/* Adds a sentence to the notice, as far as it fits. */
+void mt_layout_note(mt_layout *layout, const char *format, ...) MT_PRINTF(2);
 void mt_layout_free(mt_layout *layout);
+
+/* For formats with a label file for each image. */
+extern const mt_problem_kind mt_unlabelled_image, mt_repeated_image;
+/* Shows progress, if there are many, after the file at `index`. */
+void mt_report_label_files(const mt_log *log, size_t index, size_t count);
 
 #endif

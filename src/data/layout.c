@@ -1,29 +1,61 @@
 #include "data/layout.h"
 
 #include "data/split_name.h"
+#include "data/unread_format.h"
 
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
-/* Where a folder holds several formats, the first wins. */
-static const mt_format *const formats[] = {&mt_coco_format, &mt_cvat_format, &mt_voc_format,
-                                           &mt_wider_format, &mt_csv_format};
+/* Where a folder holds several formats the first wins, unless it has one split and a later one has
+ * more. */
+static const mt_format *const formats[] = {&mt_coco_format,  &mt_cvat_format, &mt_voc_format,
+                                           &mt_wider_format, &mt_yolo_format, &mt_csv_format};
 
 enum { SEARCH_DEPTH = 3 }; /* as in download/VOCtrainval/VOCdevkit/VOC2007 */
-
-static mt_status find_here(const char *path, mt_stop stop, mt_layout *layout, mt_error *err)
-{
-    for (size_t i = 0; i < MT_COUNT(formats) && !layout->count; i++)
-        MT_TRY(formats[i]->find(path, stop, layout, err));
-    return MT_OK;
-}
 
 static void replace_layout(mt_layout *layout, mt_layout *by)
 {
     mt_layout_free(layout);
     *layout = *by;
     *by = (mt_layout){0};
+}
+
+/* The list if there is one, since it leads to the rest. */
+static const char *path_of(const mt_layout *layout)
+{
+    return layout->splits->list ? layout->splits->list : layout->splits->labels;
+}
+
+/* Keeps the better of the two in `layout`, and says so. */
+static void choose(mt_layout *layout, mt_layout *other)
+{
+    if (layout->count == 1 && other->count > 1) {
+        const mt_layout first = *layout;
+        *layout = *other;
+        *other = first;
+    }
+    mt_layout_note(layout, "reading the %s annotations in %s, and not the %s ones in %s",
+                   layout->splits->format->name, path_of(layout), other->splits->format->name,
+                   path_of(other));
+}
+
+static mt_status find_here(const char *path, mt_stop stop, mt_layout *layout, mt_error *err)
+{
+    const bool is_folder = mt_is_folder(path);
+    mt_status status = MT_OK;
+    for (size_t i = 0; i < MT_COUNT(formats) && status == MT_OK; i++) {
+        if (!layout->count) {
+            status = formats[i]->find(path, stop, layout, err);
+        } else if (is_folder) {
+            mt_layout other = {0};
+            status = formats[i]->find(path, stop, &other, err);
+            if (status == MT_OK && other.count) choose(layout, &other);
+            if (status == MT_ERR_INPUT) status = MT_OK; /* what is not read stops nothing */
+            mt_layout_free(&other);
+        }
+    }
+    return status;
 }
 
 /* Joins a subfolder's name to its parent's. False for one that cannot be part of a data set. */
@@ -48,6 +80,7 @@ static mt_status find_split_folders(const char *folder, const mt_names *children
         mt_layout one = {0};
         if (enter(path, folder, name)) status = find_here(path, stop, &one, err);
         if (status == MT_OK && one.count == 1) {
+            if (one.notice[0] && !all.notice[0]) mt_layout_note(&all, "%s", one.notice);
             usual_name |= mt_split_meaning_of(name).plain;
             status = mt_layout_add(&all, one.splits->format, name, one.splits->labels,
                                    one.splits->list, err);
@@ -105,17 +138,22 @@ mt_status mt_layout_find(const char *path, mt_stop stop, mt_layout *layout, mt_e
 {
     char root[MT_PATH_MAX];
     MT_TRY(mt_path(root, err, "%s", path));
-    for (size_t length = strlen(root); length > 1 && root[length - 1] == '/';)
-        root[--length] = '\0';
+    mt_drop_last_slashes(root);
     if (access(root, R_OK) != 0)
         return mt_fail(err, MT_ERR_INPUT, "%s: cannot open: %s", path, mt_reason(errno).text);
-    MT_TRY(mt_is_folder(root) ? search(root, SEARCH_DEPTH, stop, layout, err)
-                              : find_here(root, stop, layout, err));
+    const bool is_folder = mt_is_folder(root);
+    if (!is_folder) MT_TRY(mt_refuse_unread_format(root, stop, err));
+    MT_TRY(is_folder ? search(root, SEARCH_DEPTH, stop, layout, err)
+                     : find_here(root, stop, layout, err));
     if (layout->count) return MT_OK;
+    if (is_folder) MT_TRY(mt_refuse_unread_format(root, stop, err));
 
     mt_error_set(err, MT_ERR_INPUT, "%s: no data set found; looked for", path);
     for (size_t i = 0; i < MT_COUNT(formats); i++)
-        mt_error_set(err, MT_ERR_INPUT, "%s%s %s", err->message, i ? ", and for" : "",
+        mt_error_set(err, MT_ERR_INPUT, "%s%s %s", err->message,
+                     !i                          ? ""
+                     : i + 1 < MT_COUNT(formats) ? ","
+                                                 : " and",
                      formats[i]->looks_for);
     if (layout->passed_over.status != MT_OK)
         mt_error_set(err, MT_ERR_INPUT, "%s; passed over %s", err->message,

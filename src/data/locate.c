@@ -22,7 +22,7 @@ mt_status mt_image_folders(mt_finder *finder, const char *label_folder, const ch
                   {0, "images"},       {0, "JPEGImages"}, {0, "data"},     {1, "JPEGImages"},
                   {1, "images"},       {1, "PNGImages"},  {1, ""},         {2, "images/*"},
                   {2, "JPEGImages/*"}, {0, "img"},        {0, "imgs"},     {1, "img"},
-                  {1, "imgs"}};
+                  {1, "imgs"},         {2, "*"}};
     for (size_t i = 0; i < MT_COUNT(places); i++) {
         char base[MT_PATH_MAX], path[MT_PATH_MAX], found[MT_PATH_MAX];
         MT_TRY(mt_path(base, err, "%s", label_folder));

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 mt_status mt_names_add(mt_names *names, const char *name, size_t length, mt_error *err)
 {
@@ -16,6 +17,15 @@ mt_status mt_names_add(mt_names *names, const char *name, size_t length, mt_erro
     char *copy = mt_alloc(length + 1, 1, err);
     if (!copy) return MT_ERR_MEMORY;
     names->items[names->count++] = memcpy(copy, name, length);
+    return MT_OK;
+}
+
+mt_status mt_names_set(mt_names *names, size_t index, const char *name, mt_error *err)
+{
+    char *copy = mt_strdup(name, err);
+    if (!copy) return MT_ERR_MEMORY;
+    free(names->items[index]);
+    names->items[index] = copy;
     return MT_OK;
 }
 
@@ -78,6 +88,48 @@ mt_status mt_list_folder(const char *folder, const char *suffix, mt_stop stop, m
     return status;
 }
 
+mt_status mt_list_if_allowed(const char *folder, mt_stop stop, mt_names *names, mt_error *err)
+{
+    return access(folder, R_OK) == 0 ? mt_list_folder(folder, "", stop, names, err) : MT_OK;
+}
+
+typedef struct ancestor {
+    struct stat info;
+    const struct ancestor *parent;
+} ancestor;
+
+static mt_status list_below(const char *folder, const ancestor *parent, mt_name_filter wanted,
+                            mt_stop stop, mt_names *paths, mt_error *err)
+{
+    ancestor self = {.parent = parent};
+    if (stat(folder, &self.info) != 0) return MT_OK;
+    for (; parent; parent = parent->parent) /* a link may lead back up */
+        if (parent->info.st_dev == self.info.st_dev && parent->info.st_ino == self.info.st_ino)
+            return MT_OK;
+    mt_names entries = {0}, children = {0};
+    char *path = mt_alloc(MT_PATH_MAX, 1, err); /* the stack would not hold one per level */
+    mt_status status = path ? mt_list_folder(folder, "", stop, &entries, err) : MT_ERR_MEMORY;
+    if (status == MT_OK) status = mt_list_folder(folder, NULL, stop, &children, err);
+    for (size_t i = 0; i < entries.count && status == MT_OK; i++) {
+        const bool is_child = mt_names_have(&children, entries.items[i]);
+        if (!is_child && !wanted(entries.items[i])) continue;
+        status = mt_path(path, err, "%s/%s", folder, entries.items[i]);
+        if (status == MT_OK)
+            status = is_child ? list_below(path, &self, wanted, stop, paths, err)
+                              : mt_names_add(paths, path, strlen(path), err);
+    }
+    mt_names_free(&children);
+    mt_names_free(&entries);
+    free(path);
+    return status;
+}
+
+mt_status mt_list_tree(const char *folder, mt_name_filter wanted, mt_stop stop, mt_names *paths,
+                       mt_error *err)
+{
+    return list_below(folder, NULL, wanted, stop, paths, err);
+}
+
 bool mt_folder_has(const char *folder, const char *file_name)
 {
     char path[MT_PATH_MAX];
@@ -127,4 +179,19 @@ char *mt_forward_slashes(char *path)
     for (char *at = path; (at = strchr(at, '\\'));)
         *at = '/';
     return path;
+}
+
+char *mt_drop_last_slashes(char *path)
+{
+    for (size_t length = strlen(path); length > 1 && path[length - 1] == '/';)
+        path[--length] = '\0';
+    return path;
+}
+
+char *mt_unquote(char *text)
+{
+    const size_t length = strlen(text);
+    if (length < 2 || text[0] != '"' || text[length - 1] != '"') return text;
+    text[length - 1] = '\0';
+    return text + 1;
 }

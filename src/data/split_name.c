@@ -7,7 +7,7 @@
 #include <string.h>
 #include <strings.h>
 
-static mt_split_kind kind_of_word(const char *word, size_t length)
+mt_split_kind mt_split_kind_of_word(const char *word, size_t length)
 {
     static const struct {
         const char *word;
@@ -29,7 +29,7 @@ mt_split_meaning mt_split_meaning_of(const char *name)
         size_t length = 0;
         while (isalpha((unsigned char)name[length]))
             length++;
-        kinds |= kind_of_word(name, length);
+        kinds |= mt_split_kind_of_word(name, length);
         words += length > 0;
         name += length ? length : 1;
     }

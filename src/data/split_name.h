@@ -21,6 +21,7 @@ typedef struct {
     bool plain; /* one usual word and perhaps a number: "val2017", but not "val_small" */
 } mt_split_meaning;
 
+mt_split_kind mt_split_kind_of_word(const char *word, size_t length);
 mt_split_meaning mt_split_meaning_of(const char *name);
 
 /* "x/instances_val2017.json" gives "val2017", and "_annotations.csv" MT_UNNAMED_SPLIT. */

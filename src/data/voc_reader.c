@@ -1,10 +1,10 @@
 #include "data/voc_reader.h"
 
 #include "data/names.h"
+#include "data/number.h"
 #include "data/xml.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -55,6 +55,12 @@ typedef struct {
     double corners[4];
 } voc_parser;
 
+static mt_status wrong_root(const char *tag, mt_error *err)
+{
+    return mt_fail(err, MT_ERR_INPUT, "not Pascal VOC XML: the root is <%.60s>, not <annotation>",
+                   tag);
+}
+
 static mt_status open_element(void *context, const mt_xml_element *element, mt_error *err)
 {
     voc_parser *p = context;
@@ -69,18 +75,16 @@ static mt_status open_element(void *context, const mt_xml_element *element, mt_e
         p->length = 0;
         return MT_OK;
     }
-    if (p->element == DOCUMENT)
-        return mt_fail(err, MT_ERR_INPUT,
-                       "not Pascal VOC XML: the root is <%.60s>, not <annotation>", tag);
+    if (p->element == DOCUMENT) return wrong_root(tag, err);
     p->unknown_depth++;
     return MT_OK;
 }
 
+/* A comma is a decimal mark, unless it could be one of thousands, as in "1,024". */
 static bool parse_number(const char *text, double *value)
 {
-    char *end;
-    *value = strtod(text, &end);
-    return !*end && isfinite(*value);
+    const char *comma = strchr(text, ',');
+    return mt_parse_number(text, comma && strlen(comma + 1) != 3 ? ',' : '.', value);
 }
 
 static mt_status bad_value(voc_parser *p, const char *text, const char *expected)
@@ -121,7 +125,10 @@ static mt_status take_value(voc_parser *p)
         break;
     default:
         if (!parse_number(text, &p->corners[p->element - XMIN]))
-            return bad_value(p, text, "a finite number");
+            return bad_value(p, text,
+                             strchr(text, ',')
+                                 ? "a number with a decimal point and no marks of thousands"
+                                 : "a finite number");
     }
     return MT_OK;
 }
@@ -173,4 +180,18 @@ mt_status mt_voc_parse(const char *path, int64_t image_id, mt_builder *builder, 
     *image = (mt_voc_image){0};
     voc_parser parser = {.builder = builder, .image_id = image_id, .image = image, .err = err};
     return mt_xml_parse_file(path, MAX_FILE_BYTES, &handlers, &parser, err);
+}
+
+static mt_status judge_root(void *context, const mt_xml_element *element, mt_error *err)
+{
+    *(bool *)context = strcasecmp(element->tag, elements[ANNOTATION].tag) == 0;
+    return wrong_root(element->tag, err); /* which ends the parse in either case */
+}
+
+mt_status mt_voc_sniff(const char *path, bool *may_be_voc, mt_error *err)
+{
+    static const mt_xml_handlers handlers = {.open = judge_root};
+    *may_be_voc = true;
+    const mt_status status = mt_xml_parse_file(path, MAX_FILE_BYTES, &handlers, may_be_voc, err);
+    return status == MT_ERR_INPUT ? MT_OK : status;
 }

@@ -16,4 +16,7 @@ typedef struct {
 mt_status mt_voc_parse(const char *path, int64_t image_id, mt_builder *builder, mt_voc_image *image,
                        mt_error *err);
 
+/* False if the file's root element shows that it is of another format; `err` then says so. */
+mt_status mt_voc_sniff(const char *path, bool *may_be_voc, mt_error *err);
+
 #endif

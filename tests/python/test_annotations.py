@@ -220,7 +220,7 @@ def test_coco_ids_that_repeat_or_are_text(read, tmp_path):
     store = read("truth", write(tmp_path, {"x.json": data}))
     assert boxes(store) == [[BOX], [[1, 2, 3, 4]]]
     assert store["images"][1]["id"] == 2**63 - 1
-    repeated, text = store["warnings"]
+    text, repeated = store["warnings"]
     assert ": 1 (first: " in repeated and "x.json: id 7" in repeated and '"left"' in text
 
 
@@ -336,7 +336,8 @@ def test_voc_edges_difficult_objects_and_background(read, tmp_path):
         (voc(BNDBOX), "a.xml:4: the object has no <name>"),
         (voc(f"<name>cat</name>{PART}"), "a.xml:4: the object has no <xmin>"),
         (voc(f"<name>cat</name>{BNDBOX * 2}"), "a.xml:4: the object has a second <xmin>"),
-        (voc().replace(">9<", ">9,5<"), 'a.xml:4: <xmin> must be a finite number, not "9,5"'),
+        (voc().replace(">9<", ">nine<"), 'a.xml:4: <xmin> must be a finite number, not "nine"'),
+        (voc().replace(">9<", ">1,024<"), "a.xml:4: <xmin> must be a number with a decimal point"),
         (voc(size=(-1, 4)), "a.xml:3: <width> must be"),
         (voc(size=(32, 48)), "a.jpg is 64x48, but is annotated as 32x48"),
         (voc(file_name="x" * 5000), "a.xml:2: <filename> is longer than"),
