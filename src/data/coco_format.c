@@ -48,7 +48,8 @@ static mt_status add_split_if_boxes(const char *path, mt_stop stop, mt_layout *l
     const mt_status status = mt_json_parse_file(path, stop, sniff, &v, err);
     if (!v.decided) {
         if (status != MT_ERR_INPUT) return status;
-        if (mt_ends_with(name, ".json")) layout->passed_over = *err;
+        if (!mt_ends_with(name, ".json")) return MT_OK;
+        layout->passed_over = *err;
         /* A damaged file that is named like annotations gets its error when it is read. */
         v.is_coco = strcasestr(name, "annotation") || strcasestr(name, "instances") ||
                     strcasestr(name, "coco") || mt_split_meaning_of(name).kind != MT_NAMED_OTHER;

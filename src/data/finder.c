@@ -12,6 +12,8 @@
 
 enum { MAX_KEPT_FOLDERS = 16 }; /* of a name whose first folders are dropped */
 
+static const char hex_digits[] = "0123456789abcdefABCDEF";
+
 /* In the order tried. */
 static const char *const image_suffixes[] = {
     ".jpg", ".jpeg", ".png",  ".jpe",  ".jfif", ".mpo", ".bmp", ".webp", ".tif", ".tiff",
@@ -209,10 +211,33 @@ mt_status mt_find_moved(mt_finder *finder, const char *folder, const char *writt
     return find(finder, folder, written, &(ending){.as_written = true}, true, found, err);
 }
 
+/* Turns a web tool's "/files/?d=a%20b.jpg" into "a b.jpg". */
+static void decode_address(const char *address, char path[MT_PATH_MAX])
+{
+    const char *query = strstr(address, "?d=");
+    for (const char *at = query ? query + 3 : address; *at; path++) {
+        const bool escaped =
+            at[0] == '%' && strspn(at + 1, hex_digits) >= 2 && !mt_starts_with(at, "%00");
+        *path = (char)(escaped ? strtol((char[]){at[1], at[2], '\0'}, NULL, 16) : *at);
+        at += escaped ? 3 : 1;
+    }
+    *path = '\0';
+}
+
 mt_status mt_find_image(mt_finder *finder, const char *folder, const char *written,
                         char found[MT_PATH_MAX], mt_error *err)
 {
-    return find(finder, folder, written, &(ending){true, true, image_suffixes}, true, found, err);
+    const ending rule = {true, true, image_suffixes};
+    char path[MT_PATH_MAX];
+    MT_TRY(find(finder, folder, written, &rule, true, found, err));
+    if (found[0]) return MT_OK;
+    decode_address(written, path);
+    if (strcmp(path, written) != 0) MT_TRY(find(finder, folder, path, &rule, true, found, err));
+    /* Label Studio keeps an uploaded a.jpg as upload/1/5f3c9a0e-a.jpg. */
+    const char *name = mt_path_name(mt_forward_slashes(path));
+    if (found[0] || !strstr(path, "upload/") || strspn(name, hex_digits) != 8 || name[8] != '-')
+        return MT_OK;
+    return find(finder, folder, name + 9, &rule, false, found, err);
 }
 
 mt_status mt_find_labels(mt_finder *finder, const char *folder, const char *image,

@@ -24,7 +24,8 @@ mt_status mt_find_entry(mt_finder *finder, const char *folder, const char *writt
 /* The same, but leading folders that `folder` lacks are dropped. */
 mt_status mt_find_moved(mt_finder *finder, const char *folder, const char *written,
                         char found[MT_PATH_MAX], mt_error *err);
-/* As mt_find_moved for a file, and failing that with the extension of any kind of image. */
+/* As mt_find_moved for a file, and failing that with the extension of any kind of image, or as
+ * the address of a web tool. */
 mt_status mt_find_image(mt_finder *finder, const char *folder, const char *written,
                         char found[MT_PATH_MAX], mt_error *err);
 /* For the image "a", "a.jpg" or "sub/a.jpg" and the suffix ".txt": "a.txt", "a.jpg.txt" or

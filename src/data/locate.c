@@ -17,12 +17,31 @@ mt_status mt_image_folders(mt_finder *finder, const char *label_folder, const ch
     static const struct {
         int levels_up;
         const char *below;
-    } places[] = {{0, "images/*"},     {0, "*"},          {0, "*/images"}, {0, ""},
-                  {1, "images/*"},     {1, "*"},          {1, "*/images"}, {1, "JPEGImages/*"},
-                  {0, "images"},       {0, "JPEGImages"}, {0, "data"},     {1, "JPEGImages"},
-                  {1, "images"},       {1, "PNGImages"},  {1, ""},         {2, "images/*"},
-                  {2, "JPEGImages/*"}, {0, "img"},        {0, "imgs"},     {1, "img"},
-                  {1, "imgs"},         {2, "*"}};
+    } places[] = {{0, "images/*"},
+                  {0, "*"},
+                  {0, "*/images"},
+                  {0, ""},
+                  {1, "images/*"},
+                  {1, "*"},
+                  {1, "*/images"},
+                  {1, "JPEGImages/*"},
+                  {0, "images"},
+                  {0, "JPEGImages"},
+                  {0, "data"},
+                  {1, "JPEGImages"},
+                  {1, "images"},
+                  {1, "PNGImages"},
+                  {1, ""},
+                  {2, "images/*"},
+                  {2, "JPEGImages/*"},
+                  {0, "img"},
+                  {0, "imgs"},
+                  {1, "img"},
+                  {1, "imgs"},
+                  {0, "*_images"},
+                  {1, "*_images"},
+                  {1, "data"},
+                  {2, "*"}};
     for (size_t i = 0; i < MT_COUNT(places); i++) {
         char base[MT_PATH_MAX], path[MT_PATH_MAX], found[MT_PATH_MAX];
         MT_TRY(mt_path(base, err, "%s", label_folder));

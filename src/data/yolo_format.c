@@ -63,9 +63,8 @@ static mt_status rank_config(const char *path, mt_layout *layout, int *rank, mt_
     const mt_status status = mt_yolo_read_config(path, &config, err);
     const bool has_classes = config.classes.count || config.class_count || config.names_file[0];
     /* One that is damaged gets its error, if what there is of it looks like a data set's. */
-    const bool counts = status == MT_OK
-                            ? has_splits(&config) && (usual || has_classes)
-                            : usual || config.classes.count || config.splits[0].sources.count;
+    const bool counts = status == MT_OK ? has_splits(&config) && (usual || has_classes)
+                                        : usual || config.classes.count || config.splits[0].name[0];
     *rank = counts ? 1 + 2 * usual + !mt_ends_with(name, ".data") : 0;
     mt_yolo_config_free(&config);
     if (status == MT_ERR_INPUT) layout->passed_over = *err;

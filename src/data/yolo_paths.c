@@ -44,7 +44,7 @@ static bool lost_its_split(const char *written, const char *found)
 {
     char parent[MT_PATH_MAX];
     mt_path_parent(parent, written);
-    return last_of(found, image_words) == found && !strchr(found, '/') &&
+    return !strchr(found, '/') && (last_of(found, image_words) || last_of(found, label_words)) &&
            mt_split_meaning_of(mt_path_name(parent)).plain;
 }
 

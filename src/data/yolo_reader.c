@@ -5,6 +5,7 @@
 #include "data/yolo_paths.h"
 #include "data/yolo_rows.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -142,14 +143,18 @@ static mt_status gather_from_labels(yolo_split *s, mt_error *err)
     return status == MT_OK ? add_folder(s, s->paired_folder, labels, 0, err) : status;
 }
 
-/* A list may mix relative paths with absolute ones, and a store has one folder for all. */
-static mt_status make_absolute_if_mixed(mt_names *paths, mt_error *err)
+static bool mixes_absolute_and_relative(const mt_names *paths)
 {
-    size_t absolute = 0;
-    for (size_t i = 0; i < paths->count; i++)
-        absolute += paths->items[i][0] == '/';
+    for (size_t i = 1; i < paths->count; i++)
+        if ((paths->items[i][0] == '/') != (paths->items[0][0] == '/')) return true;
+    return false;
+}
+
+static mt_status make_absolute(mt_names *paths, mt_error *err)
+{
     char here[MT_PATH_MAX], path[MT_PATH_MAX];
-    if (!absolute || absolute == paths->count || !getcwd(here, sizeof here)) return MT_OK;
+    if (!getcwd(here, sizeof here))
+        return mt_fail(err, MT_ERR_IO, "cannot name the current folder: %s", mt_reason(errno).text);
     for (size_t i = 0; i < paths->count; i++) {
         const char *old = paths->items[i];
         if (old[0] == '/') continue;
@@ -169,8 +174,10 @@ static mt_status gather(yolo_split *s, mt_error *err)
         MT_TRY(mt_yolo_read_list(&s->finder, labels, NULL, &s->images, err));
     else
         MT_TRY(gather_from_config(s, err));
-    MT_TRY(make_absolute_if_mixed(&s->images, err));
-    MT_TRY(make_absolute_if_mixed(&s->label_files, err));
+    if (mixes_absolute_and_relative(&s->images)) { /* a store has one folder for all */
+        MT_TRY(make_absolute(&s->images, err));
+        MT_TRY(make_absolute(&s->label_files, err));
+    }
     mt_names_sort(&s->images);
     char parent[MT_PATH_MAX];
     mt_path_parent(parent, labels);

@@ -123,10 +123,10 @@ static mt_status read_setting(yaml_reader *r, mt_error *err)
 {
     char key[32];
     snprintf(key, sizeof key, "%s", scalar(r) ? scalar(r) : "");
-    MT_TRY(skip_value(r, err));
-    MT_TRY(next(r, err));
     mt_yolo_config *config = r->config;
     mt_yolo_split *split = mt_yolo_start_split(config, key);
+    MT_TRY(skip_value(r, err));
+    MT_TRY(next(r, err));
     if (split) return read_sources(r, split, err);
     if (strcasecmp(key, "names") == 0) return read_names(r, err);
     if (at_null(r)) return MT_OK;

@@ -5,6 +5,7 @@
 #include "base/encoding.h"
 #include "data/coco_reader.h"
 #include "data/store_check.h"
+#include "data/unread_format.h"
 
 #include <errno.h>
 #include <math.h>
@@ -42,23 +43,30 @@ static void check_json(const char *path, const char *text, size_t size)
            fuzz_accepted(mt_json_parse_file(path, (mt_stop){0}, skip_all, NULL, &err), &err, path));
 }
 
+static void read_coco(const char *path, bool collecting)
+{
+    mt_error err;
+    mt_problems problems = {.log = fuzz_log(), .collecting = collecting};
+    mt_builder builder = {.problems = &problems, .source = path};
+    mt_store *store = NULL;
+    char folder[MT_PATH_MAX];
+    if (fuzz_accepted(mt_coco_parse(path, &builder, folder, &err), &err, path) &&
+        fuzz_accepted(mt_builder_finish(&builder, "all", NULL, &store, &err), &err, "id")) {
+        fuzz_check_store(store);
+        mt_check_boxes(store, path, &problems);
+    }
+    expect_ok(mt_problems_flush(&problems, &err));
+    mt_store_free(store);
+    mt_builder_free(&builder);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const fuzz_path path = fuzz_write("input.json", data, size);
     if (!mt_utf16_flavour((const char *)data, size))
         check_json(path.text, (const char *)data, size);
-
+    read_coco(path.text, size % 2);
     mt_error err;
-    mt_builder builder = {0};
-    mt_store *store = NULL;
-    if (fuzz_accepted(mt_coco_parse(path.text, &builder, fuzz_log(), &err), &err, path.text) &&
-        fuzz_accepted(mt_builder_finish(&builder, "all", NULL, &store, &err), &err, "id")) {
-        fuzz_check_store(store);
-        mt_problems boxes = {.log = fuzz_log()};
-        mt_check_boxes(store, path.text, &boxes);
-        mt_problems_flush(&boxes, &err);
-    }
-    mt_store_free(store);
-    mt_builder_free(&builder);
+    fuzz_accepted(mt_refuse_unread_format(path.text, (mt_stop){0}, &err), &err, path.text);
     return 0;
 }

@@ -5,72 +5,13 @@ import random
 import xml.etree.ElementTree as ET
 from pathlib import Path
 
+import annotation_files
 import pytest
+from annotation_files import BNDBOX, BOX, assert_one_warning, boxes, coco, problems, voc, write
 from PIL import Image
 from pycocotools.coco import COCO
 
-BOX = [8, 10, 20, 30]
-BNDBOX = "<bndbox><xmin>9</xmin><ymin>11</ymin><xmax>28</xmax><ymax>40</ymax></bndbox>"
-
-
-@pytest.fixture
-def read(tool):
-    """read(role, path[, split]) gives the store, with its `warnings`."""
-
-    def run(*arguments, **options):
-        result = tool("read_dataset")(*arguments, **options)
-        store = json.loads(result.stdout)
-        return store and store | {"warnings": result.stderr.splitlines()}
-
-    return run
-
-
-@pytest.fixture
-def refused(tool):
-    return lambda *arguments: tool("read_dataset")(*arguments, status=2).stderr
-
-
-def coco(file_name="a.jpg", **annotation):
-    return {
-        "images": [{"id": 1, "file_name": file_name, "width": 64, "height": 48}],
-        "annotations": [{"id": 1, "image_id": 1, "category_id": 3, "bbox": BOX} | annotation],
-        "categories": [{"id": 3, "name": "cat"}],
-    }
-
-
-def voc(body=f"<name>cat</name>{BNDBOX}", file_name="a.jpg", size=(64, 48)):
-    return (
-        f"<annotation>\n<filename>{file_name}</filename>\n"
-        f"<size><width>{size[0]}</width><height>{size[1]}</height></size>\n"
-        f"<object>{body}</object>\n</annotation>\n"
-    )
-
-
-def write(root, files):
-    """`files` maps paths to content, or is a string of paths that get the usual content."""
-    if isinstance(files, str):
-        files = dict.fromkeys(files.split())
-    for name, content in files.items():
-        path = root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if content is None:
-            content = {".json": coco(), ".xml": voc(), ".txt": "a\n"}.get(path.suffix)
-        if content is None:
-            Image.new("RGB", (64, 48)).save(path)
-        elif isinstance(content, bytes):
-            path.write_bytes(content)
-        else:
-            path.write_text(content if isinstance(content, str) else json.dumps(content))
-    return root
-
-
-def boxes(store):
-    return [[item["bbox"] for item in image["objects"]] for image in store["images"]]
-
-
-def assert_one_warning(store, *parts):
-    (warning,) = store["warnings"]
-    assert all(part in warning for part in parts), warning
+read, refused = annotation_files.read, annotation_files.refused
 
 
 @pytest.mark.parametrize(
@@ -144,6 +85,8 @@ LAYOUTS = {
         "valid",
     ),
     "Annotations/a.xml JPEGImages/a.png": ("JPEGImages", None),
+    "ANNOTATIONS/a.XML Images/A.JPG imagesets/main/train.txt": ("Images", None),
+    "images/a.jpg labels/a.xml": ("images", None),
     "a.xml ._a.xml a.jpg unlabelled.jpg": (".", None),
     "Train/a.xml Train/a.jpg Val/a.xml Val/a.JPG": ("Train", "Val"),
     "annotations/train/a.xml images/train/a.jpg annotations/val/a.xml images/val/a.jpg": (
@@ -202,10 +145,12 @@ def test_a_damaged_validation_file_is_not_overlooked(refused, tmp_path):
         coco(id="x", image_id="1", category_id=3.0, bbox=["8", "10.0", 2e1, 30]),
         coco(area=None, iscrowd=False, segmentation={"counts": "[0[", "bbox": [1]}),
         coco(file_name="C:\\Users\\me\\a.jpg"),
+        coco(bbox=None, segmentation=[[8, 10, 28, 12, 9, 15], ["20", 40, 21, 30, 22, 31]]),
+        coco(bbox=[], segmentation=[[], [8, 10, 28, 10, 28, 40]]),
         json.dumps(coco(), indent=2).replace("\n", "\r\n").encode("utf-8-sig"),
         json.dumps(coco()).encode("utf-16"),
     ],
-    ids=["order", "strings", "optional", "foreign path", "bom", "utf-16"],
+    ids=["order", "strings", "optional", "foreign path", "polygons", "empty box", "bom", "utf-16"],
 )
 def test_coco_spellings(read, tmp_path, content):
     write(tmp_path, {"clean.json": coco(area=600, iscrowd=0), "x.json": content, "a.jpg": None})
@@ -252,6 +197,8 @@ def test_ids_of_every_size_find_their_images_and_their_repeats(read, refused, tm
         (coco(category_id="cat"), "category_id must be a whole number"),
         (coco(image_id=2**64), "image_id must be a whole number"),
         (coco(bbox=None), "annotations[0]: has no bbox"),
+        (coco(bbox=None, segmentation=[[1, 2, 3, 4]]), "annotations[0]: has no bbox"),
+        (coco(bbox=None, segmentation=[[1, 2, 3, 4, 5, "x"]]), "polygon must be made of finite"),
         (coco(bbox=[1, 2, 3]), "bbox must be four numbers"),
         (coco(bbox=[1, 2, 3, 4, 5]), "bbox must be four numbers"),
         (coco(bbox=[[1, 2, 3, 4]]), "bbox must be made of finite numbers"),
@@ -297,13 +244,24 @@ NAMED = voc(f"<name>caf\u00e9 &amp; t</name>{BNDBOX}")
         NAMED.replace("<name>", "<difficult/><name>"),
         NAMED.replace("</object>", f"<difficult>0</difficult>{PART}</object>"),
         NAMED.replace(">9<", ">\n 9.0 <").replace("</name>", " </name>"),
+        NAMED.replace(">9<", ">9,0<"),
         NAMED.replace("a.jpg", "before_renaming.jpg"),
         NAMED.replace("\n", "\r\n").encode("utf-8-sig"),
         NAMED.encode("utf-16"),
         f'\n<?xml version="1.0" encoding="utf-16"?>{NAMED}'.encode(),
         f"<?xml version='1.0' encoding='windows-1252'?>{NAMED}".encode("cp1252"),
     ],
-    ids=["empty tag", "part", "spaces", "stale name", "bom", "utf-16", "misdeclared", "cp1252"],
+    ids=[
+        "empty tag",
+        "part",
+        "spaces",
+        "comma",
+        "stale name",
+        "bom",
+        "utf-16",
+        "misdeclared",
+        "cp1252",
+    ],
 )
 def test_voc_spellings(read, tmp_path, content):
     store = read("train", write(tmp_path, {"a.xml": content, "a.jpg": None}))
@@ -345,7 +303,7 @@ def test_voc_edges_difficult_objects_and_background(read, tmp_path):
         (voc()[:-14], "cut short"),
         (NAMED.encode("cp1252"), "a.xml:4: not valid XML (it is not UTF-8"),
         ('<!DOCTYPE annotation [<!ENTITY e "ee">]>' + voc(), "entities are not supported"),
-        ("<annotations/>", "a.xml:1: not Pascal VOC XML"),
+        ("<project/>", "a.xml:1: not Pascal VOC XML"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -360,7 +318,14 @@ def listed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text", ["a.jpg \r\nb.1.jpg\r\n\r\n", "b.1\ra", "D:\\x\\a.JPG\nb.1", "a\nb.1".encode("utf-16")]
+    "text",
+    [
+        "a.jpg \r\nb.1.jpg\r\n\r\n",
+        "b.1\ra",
+        '# mine\n"A"\nB.1.xml',
+        "D:\\x\\a.JPG\nb.1",
+        "a\nb.1".encode("utf-16"),
+    ],
 )
 def test_voc_list_spellings(read, listed, text):
     assert read("train", listed(train=text)) == read("train", listed(train="a\nb.1\n"))
@@ -405,3 +370,114 @@ def test_every_header_of_a_large_set_is_checked(read, refused, tmp_path):
     write(tmp_path, {"x.json": data, "a.jpg": None})
     assert_one_warning(read("train", tmp_path), "16-bit", ": 2 (", "deep.png")
     assert "image 1500: " in refused("train", write(tmp_path, {"deep.png": b""}))
+
+
+@pytest.mark.parametrize(
+    "written, file",
+    [
+        ("images\\1/a.jpg", "images/a.jpg"),
+        ("..\\..\\label-studio\\media\\upload\\4\\cb0618f6-a.jpg", "images/cb0618f6-a.jpg"),
+        ("/data/upload/4/cb0618f6-a.jpg", "images/a.jpg"),
+        ("/data/local-files/?d=my%20photos%2Fa%20b.jpg", "images/a b.jpg"),
+        ("gs://bucket/set/images/Day 1/A.JPG", "images/day 1/a.jpg"),
+        ("a", "a.png"),
+        ("a.png", "a.jpg"),
+        ("100%25.jpg", "100%25.jpg"),
+        (".a.jpg", ".a.jpg"),
+    ],
+)
+def test_images_are_found_as_people_name_them(read, tmp_path, written, file):
+    store = read("train", write(tmp_path, {"result.json": coco(written), file: None}))
+    assert Path(store["image_folder"], store["images"][0]["file_name"]) == tmp_path / file
+    assert not store["warnings"]
+
+
+@pytest.mark.parametrize(
+    "names, files, message",
+    [
+        (["a.jpg"], "A.jpg a.JPG", '"a.jpg" could be '),
+        (["x/a.jpg", "y/a.jpg"], "a.jpg", 'both "x/a.jpg" and "y/a.jpg" could be this image'),
+        (["x/b.jpg", "x/a.jpg"], "a.jpg x/b.jpg", "x/a.jpg: cannot open"),
+        (["b.jpg", "20240101-a.jpg"], "a.jpg b.jpg", "20240101-a.jpg: cannot open"),
+    ],
+)
+def test_no_image_stands_in_for_another(refused, tmp_path, names, files, message):
+    data = coco() | {"images": [{"id": i, "file_name": name} for i, name in enumerate(names, 1)]}
+    assert message in refused("train", write(write(tmp_path, files), {"x.json": data}))
+
+
+def test_coco_may_name_its_image_folder(read, tmp_path):
+    files = {"out/x.json": {"image_folder": "../far"} | coco(), "out/a.jpg": b"", "far/a.jpg": None}
+    store = read("train", write(tmp_path, files) / "out")
+    assert Path(store["image_folder"]).resolve() == tmp_path / "far"
+
+
+@pytest.mark.parametrize("bbox, expected", [(BOX, BOX), (None, [10, 10, 20, 20])])
+def test_a_polygon_of_two_points_is_left_out(read, tmp_path, bbox, expected):
+    data = coco(bbox=bbox, segmentation=[[4, 4, 9, 9], [10, 10, 30, 10, 30, 30]])
+    data["annotations"].insert(0, coco(id=2, segmentation=[[1, 1, 2, 2, 3, 1]])["annotations"][0])
+    store = read("train", write(tmp_path, {"x.json": data, "a.jpg": None}))
+    assert boxes(store) == [[BOX, expected]]
+    assert_one_warning(store, "fewer than three points", ": 1 (", "x.json: annotations[1]")
+
+
+def test_real_polygons_give_the_annotated_boxes(read, shared_data, tmp_path):
+    path = shared_data("coco-eval-100/instances_val2014_100.json")
+    data = json.loads(path.read_text())
+    for annotation in data["annotations"]:
+        if not annotation["iscrowd"]:
+            del annotation["bbox"]
+    bounds = sum(boxes(read("truth", write(tmp_path, {"x.json": data}))), [])
+    annotated = sum(boxes(read("truth", path)), [])
+    assert sum(bounds, []) == pytest.approx(sum(annotated, []), abs=0.011)  # two decimals each
+
+
+def test_a_voc_list_or_label_folder_can_be_the_path(read, listed):
+    root = listed(train="a\n", val="b.1\n")
+    assert read("eval", root / "ImageSets/Main/val.txt") == read("eval", root)
+    assert read("eval", root / "Annotations") == read("eval", root)
+
+
+def test_of_two_formats_the_one_with_splits_is_read_and_named(read, listed):
+    root = write(listed(train="a\n", val="b.1\n"), "all.json")
+    assert_one_warning(
+        read("train", root), "reading the Pascal VOC", f"COCO ones in {root}/all.json"
+    )
+    store = read("train", write(root, "train.json"))
+    assert_one_warning(store, "reading the COCO", "not the Pascal VOC ones")
+    assert store["classes"] == [[3, "cat"]]
+
+
+@pytest.mark.parametrize(
+    "file, content, message",
+    [
+        ("a.json", {"version": "5", "flags": {}, "shapes": []}, "is LabelMe JSON"),
+        ("p.json", [{"id": 1, "annotations": [{"id": 1, "result": []}]}], "is Label Studio's own"),
+        ("d.json", {"info": {}, "categories": {}, "items": []}, "is Datumaro's own"),
+        ("c.json", [{"image": "a", "annotations": [{"coordinates": {}}]}], "is Create ML"),
+        ("train/x.tfrecord", b"", "is TFRecord"),
+        ("export.ZIP", b"PK", "unpack it"),
+    ],
+)
+def test_formats_that_are_not_read_are_named(refused, tmp_path, file, content, message):
+    write(tmp_path, {file: content})
+    for path in tmp_path, tmp_path / file:
+        error = refused("train", path)
+        assert f"{tmp_path / file}: " in error and message in error
+
+
+def test_check_goes_on_past_bad_coco_records(mtrain, tmp_path):
+    data = coco()
+    bad = [{"bbox": [[1], {}, "x"]}, {"iscrowd": {"a": [2]}}, {"bbox": None}]
+    data["annotations"][:0] = [3, *(coco(**change)["annotations"][0] for change in bad)]
+    data["images"][0]["width"] = "wide"
+    found = problems(mtrain, write(tmp_path, {"x.json": data, "a.jpg": None}))
+    assert found["bad_label_row"]["count"] == 5 and "bad_id" not in found
+    assert "x.json: annotations[1]: bbox must" in found["bad_label_row"]["examples"][2]
+
+
+def test_check_goes_on_past_bad_voc_files(mtrain, listed):
+    root = listed(train="a\nb.1\nc\nd\n")
+    write(root, {"Annotations/a.xml": "<", "Annotations/b.1.xml": voc(BNDBOX)})
+    found = problems(mtrain, root)
+    assert found["bad_label_file"]["count"] == found["missing_image"]["count"] == 2
