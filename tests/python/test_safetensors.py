@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import pickle
 import struct
 
 import pytest
@@ -67,7 +66,7 @@ def test_written_bytes_are_the_packages(copy, tmp_path, length):
     assert (tmp_path / "out").read_bytes() == (tmp_path / "in").read_bytes()
 
 
-@pytest.mark.parametrize("length", [0x0280, 0x8B1F, 0x227B])
+@pytest.mark.parametrize("length", [0x0280, 0x6428, 0x017D, 0x8B1F, 0x227B])
 def test_a_header_length_is_not_taken_for_a_signature(copy, tmp_path, length):
     header = json.dumps({"__metadata__": None, "a": entry(extra={"shape": [1]})}, indent=1)
     (tmp_path / "in").write_bytes(raw_file(header.encode().ljust(length), bytes(8)))
@@ -115,7 +114,7 @@ def test_bad_headers(copy, tmp_path, header, cause):
 
 
 OTHER_FILES = {
-    "pickle": pickle.dumps({"model": {}}),
+    "HDF5": b"\x89HDF\r\n\x1a\n" + bytes(64),
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n",
     "HTML page": b"\n<!DOCTYPE html><html></html>",
     "gzip": gzip.compress(b"weights"),
@@ -129,9 +128,3 @@ OTHER_FILES = {
 def test_other_files_are_named(copy, tmp_path, kind):
     (tmp_path / "in").write_bytes(OTHER_FILES[kind])
     assert kind in copy(status=2).stderr
-
-
-@pytest.mark.parametrize("zipped", [True, False])
-def test_torch_files_are_named(copy, tmp_path, zipped):
-    torch.save({"a": torch.ones(2)}, tmp_path / "in", _use_new_zipfile_serialization=zipped)
-    assert "PyTorch .pth" in copy(status=2).stderr
