@@ -41,8 +41,7 @@ static mt_status check_run(mt_checker *c, const mt_check_options *options, mt_er
     mt_config *config = &c->session->config;
     MT_TRY(join_sized(c, MT_USE_TRAINING, &c->train, err));
     if (!c->train) return MT_OK;
-    if (config->eval.every.unit != MT_SPAN_NEVER)
-        MT_TRY(join_sized(c, MT_USE_VALIDATION, &c->val, err));
+    MT_TRY(join_sized(c, MT_USE_VALIDATION, &c->val, err));
     if (c->val) MT_TRY(check_validation_classes(c, err));
     MT_TRY(mt_loader_resolve(config, c->train, err));
     MT_TRY(mt_check_anchors(c, err));
@@ -101,6 +100,8 @@ static mt_status check(mt_checker *c, const mt_check_options *options, mt_error 
     MT_TRY(mt_pieces_open(&c->pieces, err));
     MT_TRY(mt_pieces_add_all(&c->pieces, true, err));
     mt_pieces_announce(&c->pieces);
+    for (size_t i = 0; i < c->pieces.count && config->eval.every.unit == MT_SPAN_NEVER; i++)
+        if (c->pieces.items[i].use == MT_USE_VALIDATION) c->pieces.items[i].use = MT_USE_OTHER;
     MT_TRY(mt_check_pictures(c, err));
     mt_activity_phase("checking labels");
     MT_TRY(mt_pieces_check_boxes(&c->pieces, MT_USE_ANY, err));

@@ -29,7 +29,7 @@ static mt_status plan_replica(mt_team *team, int member, void *context, mt_error
                           mt_exchange_staging_bytes(&exchange, session->devices.backend);
     mt_replica replica = {0};
     const mt_status status =
-        mt_session_start_replica(session, team, member, uses, beside, &replica, err);
+        mt_session_plan_replica(session, team, member, uses, beside, &replica, err);
     mt_replica_close(&replica);
     return status;
 }

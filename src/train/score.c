@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/team.h"
 #include "data/dataset.h"
+#include "data/split_name.h"
 #include "eval/results.h"
 
 #include <stdlib.h>
@@ -38,6 +39,27 @@ static mt_status read_truth(const mt_score_options *options, mt_store **truth, m
     return status;
 }
 
+/* Results on held-out images alone would get a low score against all, and no other sign. */
+static mt_status warn_of_low_coverage(const mt_store *truth, const mt_detection *detections,
+                                      size_t count, const mt_log *log, mt_error *err)
+{
+    if (!count || mt_split_meaning_of(truth->split).kind == MT_NAMED_VAL) return MT_OK;
+    bool *seen = mt_alloc(truth->image_count, sizeof *seen, err);
+    if (!seen) return MT_ERR_MEMORY;
+    size_t images = 0;
+    for (size_t i = 0; i < count; i++) {
+        images += !seen[detections[i].image];
+        seen[detections[i].image] = true;
+    }
+    free(seen);
+    if (3 * images < truth->image_count)
+        mt_warn(log,
+                "only %zu of the %zu images of split %s have results; if those are the ones held "
+                "out of training, add --split val",
+                images, truth->image_count, truth->split);
+    return MT_OK;
+}
+
 mt_status mt_score(const mt_score_options *options, mt_metrics *metrics, mt_error *err)
 {
     *metrics = (mt_metrics){0};
@@ -54,6 +76,8 @@ mt_status mt_score(const mt_score_options *options, mt_metrics *metrics, mt_erro
     mt_detection *detections;
     size_t count;
     mt_status status = mt_results_read(options->results, truth, log, &detections, &count, err);
+    if (status == MT_OK && !options->split)
+        status = warn_of_low_coverage(truth, detections, count, log, err);
     const mt_coco_options coco = {
         .max_detections = options->max_detections, .threads = mt_core_count(), .log = log};
     if (status == MT_OK) status = mt_coco_evaluate(truth, detections, count, &coco, metrics, err);

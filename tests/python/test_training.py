@@ -254,6 +254,37 @@ def test_an_earlier_run_is_never_overwritten_unasked(mtrain, tmp_path):
     assert [line["step"] for line in runs.steps(tmp_path)] == list(range(1, 9))
 
 
+def test_the_weights_of_a_finished_run_start_a_fresh_one(mtrain, finished, tmp_path):
+    checkpoint, bare = finished / "last.safetensors", tmp_path / "bare.safetensors"
+    tensors = load_file(checkpoint)
+    save_file({k: v for k, v in tensors.items() if not k.startswith("optimizer.")}, bare)
+    assert len(load_file(bare)) < len(tensors)
+    for weights in (checkpoint, bare):
+        train(mtrain, tmp_path / weights.stem, flags=["--weights", weights])
+    again = runs.untimed(tmp_path / "last")
+    assert again == runs.untimed(tmp_path / "bare")
+    first = runs.steps(finished)
+    assert [(s["step"], s["lr"]) for s in again] == [(s["step"], s["lr"]) for s in first]
+    assert again[0]["loss"] != first[0]["loss"]
+
+
+def test_the_smallest_batches(mtrain, tmp_path):
+    config = tmp_path / "zero.ini"
+    config.write_text("[train]\nbatch = 0\n")
+    for origin, words in (
+        ("zero.ini:2", runs.arguments(tmp_path / "none", (), config)),
+        ("--set", runs.arguments(tmp_path / "none", ["train.batch=0"])),
+    ):
+        log = mtrain(*words, status=2).stderr
+        assert re.search(f"{origin}: train.batch = 0: expected .* 1 to", log), log
+
+    for cpus in (1, 2):
+        settings = ("train.batch=1", "train.micro_batch=1", "train.steps=2")
+        log = train(mtrain, tmp_path / str(cpus), *settings, cpus=cpus).stderr
+        assert ("1 of 2 devices will idle in training: train.batch = 1" in log) == (cpus == 2)
+    assert digest(tmp_path / "1") == digest(tmp_path / "2")
+
+
 def test_two_runs_cannot_share_a_folder(mtrain, tmp_path):
     first = runs.start(mtrain, tmp_path, "train.steps=1000000")
     try:
