@@ -13,6 +13,8 @@
 
 enum { MAX_RECORDED_SPLITS = 100 };
 
+static const mt_problem_kind layout_choice = {"layout_choice", "doubts about which files to read"};
+
 const mt_layout *mt_source_layout(const mt_source *source)
 {
     return source->recorded.count ? &source->recorded : &source->found;
@@ -68,6 +70,11 @@ mt_status mt_source_open(mt_source *source, mt_error *err)
     mt_activity_phase("reading annotations");
     mt_activity_item(source->path);
     MT_TRY(mt_layout_find(source->path, source->stop, &source->found, err));
+    const char *notice = source->found.notice;
+    if (*notice && source->problems->collecting)
+        mt_problem_note(source->problems, &layout_choice, "%s", notice);
+    else if (*notice)
+        mt_warn(source->problems->log, "%s", notice);
     if (!(source->loaded = mt_alloc(source->found.count, sizeof *source->loaded, err)))
         return MT_ERR_MEMORY;
     return source->found.count == 1 ? find_recorded_splits(source, err) : MT_OK;

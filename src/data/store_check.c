@@ -124,20 +124,19 @@ static mt_status settle_size(mt_store *store, size_t index, const mt_image_heade
     mt_problems *problems = options->problems;
     mt_image_record *image = &store->images[index];
     const char *folder = store->image_folder, *name = mt_store_file_name(store, index);
-    const bool sideways = header->orientation > 4;
-    const int width = sideways ? header->height : header->width;
-    const int height = sideways ? header->width : header->height;
+    const mt_size upright = mt_image_upright_size(header);
     if (!image->width || !image->height) {
         if (store->sizing == MT_SIZING_LABELS)
             mt_problem_note(problems, &missing_size, "%s/%s", folder, name);
-        image->width = width;
-        image->height = height;
+        image->width = upright.width;
+        image->height = upright.height;
     }
     const int orientation = mt_image_orientation_for(header, image->width, image->height);
     if (!orientation) {
-        mt_error_set(
-            err, MT_ERR_INPUT, "%s: image %" PRId64 ": %s/%s is %dx%d, but is annotated as %dx%d",
-            options->labels, image->id, folder, name, width, height, image->width, image->height);
+        mt_error_set(err, MT_ERR_INPUT,
+                     "%s: image %" PRId64 ": %s/%s is %dx%d, but is annotated as %dx%d",
+                     options->labels, image->id, folder, name, upright.width, upright.height,
+                     image->width, image->height);
         return mt_problem_survive(problems, &size_mismatch, MT_ERR_INPUT, err);
     }
     if (orientation != header->orientation)
