@@ -37,7 +37,10 @@ def test_real_voc_splits_read_back_from_anywhere(mtrain, tool, shared_data, tmp_
     coco = convert(mtrain, out, data)
     assert Counter(image["split"] for image in coco["images"]) == dict(train=205, val=87, test=72)
     assert len(COCO(out).imgs) == 364 and not any("/" in name for name in labels_of(coco))
-    assert convert(mtrain, tmp_path / "again.json", out) == coco
+    again = convert(mtrain, tmp_path / "again.json", out)
+    for written in (coco, again):
+        assert (tmp_path / written.pop("image_folder")).samefile(data / "JPEGImages")
+    assert again == coco
     assert stored(tool, "train", out) == stored(tool, "train", data)
     assert len(stored(tool, "val", out)[1]) == 87
     assert len(stored(tool, "truth", out)[1]) == 364
