@@ -1,9 +1,8 @@
 #include "data/image_search.h"
 
-#include "base/file.h"
+#include "base/config_keys.h"
 #include "base/memory.h"
 #include "base/poll.h"
-#include "base/text.h"
 #include "data/folders.h"
 #include "data/names.h"
 
@@ -201,9 +200,11 @@ static mt_status add_pattern(search *s, const char *pattern, mt_error *err)
     return mt_fail(err, MT_ERR_INPUT, "%s: nothing matches this pattern", pattern);
 }
 
-static mt_status add_typed(search *s, const char *source, mt_error *err)
+static mt_status add_typed(search *s, const char *typed, mt_error *err)
 {
+    char source[MT_PATH_MAX];
     MT_TRY(mt_poll(s->stop, err));
+    MT_TRY(mt_config_path(source, NULL, typed, err)); /* quotes keep "~/" from the shell too */
     MT_TRY(mt_path(s->path, err, "%s", source));
     if (exists(source)) return add_source(s, true, err);
     return has_wildcard(source) ? add_pattern(s, source, err) : cannot_open(source, err);

@@ -256,9 +256,7 @@ mt_status mt_predictor_measure(const char *path, mt_size *size, mt_error *err)
     mt_image_header header;
     mt_activity_item(path);
     MT_TRY(mt_image_probe(path, &header, err));
-    const bool turned = mt_image_orientation_for(&header, header.height, header.width) != 0;
-    *size =
-        turned ? (mt_size){header.height, header.width} : (mt_size){header.width, header.height};
+    *size = mt_image_upright_size(&header);
     return MT_OK;
 }
 

@@ -310,12 +310,13 @@ def tree(tmp_path):
         (["in/a.*"], ["a.jpg"]),
         (["in/**/a.jpg"], ["a.jpg", "sub/a.jpg"]),
         (["**/*.png"], ["b.png"]),
+        (["~/in/sub/*.jpg"], ["a.jpg"]),
         (["set [2]/*"], ["a.jpg"]),
         (["i?/su[a-z]/deep"], ["b.png"]),
     ],
 )
 def test_files_folders_and_patterns(predict, tree, tmp_path, sources, expected):
-    predict(*sources)
+    predict(*sources, env=without_fonts(tmp_path) | {"HOME": str(tmp_path)})
     assert pictures(tmp_path / "out") == expected
     assert len(listing(tmp_path / "out")["images"]) == len(expected)
 
