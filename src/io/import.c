@@ -78,7 +78,7 @@ static mt_status note_change(void *context, const char *key, const char *before,
 static mt_status adopt(mt_config *config, mt_text *ini, const char *path, const char *kind,
                        const mt_log *log, mt_error *err)
 {
-    adoption a = {config, path, log, .failure = &(mt_error){MT_OK}};
+    adoption a = {config, path, log, .failure = &(mt_error){0}};
     mt_config *before = mt_alloc(1, sizeof *before, err);
     mt_status status = before ? mt_text_check(ini, err) : MT_ERR_MEMORY;
     if (status == MT_OK) {

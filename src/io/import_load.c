@@ -56,6 +56,7 @@ typedef struct {
     class_rows ours, theirs;
     size_t *labels; /* for each of ours, from the background, the file's; or NO_LABEL */
     size_t kept_classes;
+    const char *neighbours[2]; /* the used tensors before and after an unused one, or NULL */
     const char *further_head;
     tally loaded, fresh, unused;
 } loading;
@@ -182,14 +183,12 @@ static mt_status load_param(loading *l, const mt_param *param, mt_error *err)
     return MT_OK;
 }
 
-/* Whether a tensor that was loaded lies in the same layer. */
-static bool is_beside_loaded(const loading *l, size_t index, size_t length)
+/* Whether a tensor that was loaded shares the name's first `length` bytes and the next. Names are
+ * sorted, so only the nearest two can. */
+static bool is_beside_loaded(const loading *l, const char *name, size_t length)
 {
-    const mt_tensor_file *file = l->import->file;
-    const char *name = mt_tensor_file_at(file, index)->name;
-    for (size_t i = 0; i < mt_tensor_file_count(file); i++)
-        if (l->used[i] && strncmp(mt_tensor_file_at(file, i)->name, name, length + 1) == 0)
-            return true;
+    for (size_t i = 0; i < MT_COUNT(l->neighbours); i++)
+        if (l->neighbours[i] && strncmp(l->neighbours[i], name, length + 1) == 0) return true;
     return false;
 }
 
@@ -202,7 +201,7 @@ static mt_status note_unused(loading *l, size_t index, mt_error *err)
 {
     const mt_naming *naming = &l->import->naming;
     const char *name = mt_tensor_file_at(naming->file, index)->name;
-    const bool other_model = strlen(naming->passed_over) && is_under(name, naming->passed_over) &&
+    const bool other_model = naming->passed_over[0] && is_under(name, naming->passed_over) &&
                              !is_under(naming->prefix, naming->passed_over);
     if (other_model || mt_ends_with(name, ".num_batches_tracked") || strstr(name, "optimizer.") ||
         (naming->dialect->is_spare && naming->dialect->is_spare(name)))
@@ -214,12 +213,12 @@ static mt_status note_unused(loading *l, size_t index, mt_error *err)
                        l->path, name);
 
     const size_t start = is_under(name, naming->prefix) ? strlen(naming->prefix) : 0;
-    const bool in_layer =
+    const bool outside_body =
         !is_under(name + start, naming->dialect->body) || !naming->dialect->body[0];
     if (mt_further_head(name + start) && naming->detector)
         l->further_head = mt_further_head(name + start);
-    else if (!l->options->data && in_layer &&
-             is_beside_loaded(l, index, start + layer_length(name + start)))
+    else if (!l->options->data && outside_body &&
+             is_beside_loaded(l, name, start + layer_length(name + start)))
         return mt_fail(err, MT_ERR_INPUT,
                        "%s: the model has no place for tensor %s, so it would not detect the same",
                        l->path, name);
@@ -276,8 +275,14 @@ static mt_status load(loading *l, const mt_params *params, mt_error *err)
     MT_TRY(match_classes(l, params, err));
     for (size_t i = 0; i < params->param_count; i++)
         MT_TRY(load_param(l, &params->params[i], err));
-    for (size_t i = 0; i < count; i++)
-        if (!l->used[i]) MT_TRY(note_unused(l, i, err));
+    for (size_t next = 0, unused = 0; next <= count; next++) {
+        if (next < count && !l->used[next]) continue;
+        l->neighbours[0] = l->neighbours[1];
+        l->neighbours[1] = next < count ? mt_tensor_file_at(l->import->file, next)->name : NULL;
+        for (; unused < next; unused++)
+            MT_TRY(note_unused(l, unused, err));
+        unused++;
+    }
     report(l);
     return MT_OK;
 }

@@ -52,6 +52,9 @@ static const char *other_format(const char *start)
         {"\x1f\x8b", "gzip data; unpack it first"}};
     if (start[0] == '\x80' && start[1] >= 2 && start[1] <= 5)
         return "a Python pickle, such as a .pkl or an old PyTorch .pth file";
+    if (start[0] == 8 && start[2] == 0x12) return "an ONNX model";
+    if (memcmp(start, "\0\0\0\0\2\0\0\0", 8) == 0)
+        return "the weights of a YOLO detector for Darknet";
     start += strspn(start, " \t\r\n");
     for (size_t i = 0; i < MT_COUNT(formats); i++)
         if (strncasecmp(start, formats[i][0], strlen(formats[i][0])) == 0) return formats[i][1];

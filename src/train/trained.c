@@ -24,6 +24,11 @@ static mt_status configure_from_checkpoint(const mt_trained *trained, mt_session
                                            mt_error *err)
 {
     mt_config *config = &session->config;
+    if (trained->checkpoint.class_count != (size_t)trained->architecture.classes)
+        return mt_fail(err, MT_ERR_INPUT,
+                       "%s: mtrain.classes names %zu classes, but the weights have %" PRId64,
+                       mt_tensor_file_path(trained->file), trained->checkpoint.class_count,
+                       trained->architecture.classes);
     MT_TRY(mt_checkpoint_read_config(mt_tensor_file_metadata(trained->file), &trained->checkpoint,
                                      config, err));
     /* These describe the machine that trained it, not this one. */

@@ -114,6 +114,8 @@ def test_bad_headers(copy, tmp_path, header, cause):
 
 
 OTHER_FILES = {
+    "ONNX": b"\x08\x08\x12\x07pytorch" + bytes(64),
+    "Darknet": struct.pack("<3iq", 0, 2, 0, 32013312) + bytes(64),
     "HDF5": b"\x89HDF\r\n\x1a\n" + bytes(64),
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n",
     "HTML page": b"\n<!DOCTYPE html><html></html>",

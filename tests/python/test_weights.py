@@ -256,6 +256,11 @@ class TestDetectorsIn:
         log = runs.train(mtrain, tmp_path / "run", flags=["--weights", tmp_path / "in"], status=2)
         assert re.search(f"this model is .*{kind}", log.stderr)
 
+    def test_a_pickled_yolo_is_named(self, predict):
+        layer, model = torch.nn.Module(), torch.nn.Module()
+        layer.conv, model.model = torch.nn.Conv2d(3, 8, 6), torch.nn.Sequential(layer)
+        assert "is a YOLO detector" in predict({"model": model.half(), "ema": None}, status=2)[1]
+
 
 class TestClassNames:
     @pytest.fixture
@@ -301,6 +306,15 @@ class TestClassNames:
         names = {0: "things", 1: "a", 2: "b", 3: "c"}
         assert "ids for labels" in evaluate(detector, names, lambda label: label)[2]
 
+    def test_names_that_do_not_fit_the_weights(self, export, predict, detector, tmp_path):
+        torch.save(detector.state_dict(), tmp_path / "in.pth")
+        out, _ = export(tmp_path / "in.pth", "out.safetensors")
+        with safe_open(out, "pt") as file:
+            metadata = file.metadata() | {"mtrain.classes": '[{"id":1,"name":"a"}]'}
+        del metadata["mtrain.crc32"]
+        save_file(detector.state_dict(), out, metadata)
+        assert "names 1 classes, but the weights have 3" in predict(out, status=2)[1]
+
     def test_another_count(self, evaluate, detector):
         log = evaluate(detector, {1: "a", 2: "b"}, lambda label: label, status=2)[2]
         assert "it has 3 classes and no names for them, but split val has 2" in log
@@ -308,7 +322,7 @@ class TestClassNames:
 
 @pytest.fixture
 def tune(mtrain, picture, tmp_path):
-    """Trains with no rate on the classes named; gives the checkpoint's path, tensors and the log."""
+    """Trains with no rate on those classes; gives the checkpoint, its tensors and the log."""
     config = tmp_path / "still.ini"
     config.write_text(
         "[train]\nsteps = 1\nlr = 0\nbatch = 2\nprecision = fp32\n[data]\nmin_size = 64\n"
