@@ -37,6 +37,7 @@ SMALL = [
 ]
 # Boxes are pooled from every level, and the coarsest map's stride is not a power of two.
 LARGE = ["eval.min_size=590", "data.max_size=720", "rpn.sizes=600, 300, 150, 75, 100"]
+LARGE += ["roi.detections=240"]
 DETECTRON2 = [
     "model.channel_order=bgr",
     "model.pixel_mean=103.53, 116.28, 123.675",
