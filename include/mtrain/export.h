@@ -24,7 +24,7 @@ typedef struct {
 typedef struct {
     const char *format; /* "onnx", "pth" or "safetensors"; static */
     size_t classes;
-    double threshold; /* the one asked for, else the one that prediction would use */
+    double threshold; /* the one asked for, else prediction's; NaN for a state dict */
     char *python;     /* lines that load a state dict into torchvision; NULL for ONNX */
 } mt_export_summary;
 

@@ -25,16 +25,25 @@ static void report_json(const mt_export_summary *summary, const char *path, mt_t
     mt_text_printf(out, "}\n");
 }
 
-/* For a state dict the whole is Python, so that it can be saved and run. */
-static void report(const mt_export_summary *summary, const char *path, mt_text *out)
+/* The whole is Python, so that it can be saved and run. */
+static void report_state_dict(const mt_export_summary *summary, const char *path, mt_text *out)
 {
-    mt_text_printf(out, "%sWrote ", summary->python ? "# " : "");
+    mt_text_printf(out, "# Wrote ");
     mt_text_printable(out, path);
-    if (summary->python)
-        mt_text_printf(out, ". To load it:\n%s", summary->python);
-    else
-        mt_text_printf(out,
-                       ": from image (uint8 RGB, height x width x 3) to boxes, scores, labels\n");
+    mt_text_printf(out, ". To load it:\n%s", summary->python);
+}
+
+static void report_onnx(const mt_export_summary *summary, const cli_arguments *arguments,
+                        mt_text *out)
+{
+    mt_text_printf(out, "Wrote ");
+    mt_text_printable(out, arguments->out);
+    mt_text_printf(
+        out, "\nIt takes image (uint8 RGB, height x width x 3) and gives boxes, scores, labels.\n");
+    if (!arguments->threshold.given)
+        mt_text_printf(
+            out, "Like eval it keeps low scores; show those from %.3g up, or give --threshold.\n",
+            summary->threshold);
 }
 
 static mt_status run(const cli_arguments *arguments, cli_session *session, mt_error *err)
@@ -47,7 +56,12 @@ static mt_status run(const cli_arguments *arguments, cli_session *session, mt_er
     };
     mt_export_summary summary;
     MT_TRY(mt_export(&request, &summary, err));
-    (arguments->json ? report_json : report)(&summary, arguments->out, &session->output);
+    if (arguments->json)
+        report_json(&summary, arguments->out, &session->output);
+    else if (summary.python)
+        report_state_dict(&summary, arguments->out, &session->output);
+    else
+        report_onnx(&summary, arguments, &session->output);
     mt_export_summary_free(&summary);
     return MT_OK;
 }

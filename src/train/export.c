@@ -128,7 +128,8 @@ static mt_status export_model(exporter *e, mt_error *err)
         MT_TRY(mt_dataset_read_labels(&config->data, config->data.val_split, session->log,
                                       session->stop, &e->data, err));
     MT_TRY(mt_loader_resolve(config, e->data, err));
-    MT_TRY(choose_threshold(e, err));
+    e->summary.threshold = NAN;
+    if (format->holds_threshold) MT_TRY(choose_threshold(e, err));
 
     config->train.precision = MT_PRECISION_FP32;
     MT_TRY(mt_devices_choose(&session->devices, &e->job, config, 1, err));

@@ -36,7 +36,7 @@ SMALL = [
     "roi.detections=40",
 ]
 # Boxes are pooled from every level, and the coarsest map's stride is not a power of two.
-LARGE = ["eval.min_size=590", "data.max_size=720", "rpn.sizes=600, 300, 150, 75, 100"]
+LARGE = ["eval.min_size=590", "data.max_size=710", "rpn.sizes=600, 300, 150, 75, 100"]
 LARGE += ["roi.detections=240"]
 DETECTRON2 = [
     "model.channel_order=bgr",
@@ -220,7 +220,7 @@ def test_equal_scores_fall_the_same_way(small, tmp_path):
 
 
 def test_growth_is_limited(small, tmp_path):
-    """Unlimited, such a box would be infinite; limited, only part of the image is covered."""
+    """The centre moves so far that only the limit on growth decides where the left edge falls."""
     changes = {"roi_heads.box_predictor.bbox_pred.bias": [300, 0, 500, 0]}
     assert max(small.compare(tmp_path, weights=changed_weights(small, tmp_path, changes))) > 0
 
@@ -303,15 +303,20 @@ def test_the_advised_threshold_is_validations(mtrain, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["model.PTH", "model.Safetensors"])
-def test_the_extension_picks_a_state_dict(mtrain, small, tmp_path, name):
+def test_the_extension_picks_a_state_dict_that_loses_nothing(mtrain, small, tmp_path, name):
     out = tmp_path / name
     text = mtrain("export", "--weights", small.checkpoint, "--out", out).stdout
     shown = json.loads(
         mtrain("export", "--weights", small.checkpoint, "--out", out, "--json").stdout
     )
     assert shown["format"] == out.suffix[1:].lower()
+    assert shown["threshold"] is None
     assert zipfile.is_zipfile(out) == (shown["format"] == "pth")
     assert text == f"# Wrote {out}. To load it:\n{shown['python']}"
+
+    for source, model in ((small.checkpoint, "direct.onnx"), (out, "through.onnx")):
+        mtrain("export", "--weights", source, "--out", tmp_path / model)
+    assert (tmp_path / "through.onnx").read_bytes() == (tmp_path / "direct.onnx").read_bytes()
 
 
 def test_a_threshold_keeps_the_scores_from_it_up(small, tmp_path):
