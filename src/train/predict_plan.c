@@ -106,7 +106,10 @@ static mt_status probe(void *context, size_t index, int thread, mt_error *err)
         mt_log_progress(all->session->log, "find images", (double)index, (double)all->list.count,
                         "");
     if (file->problem) return MT_OK;
-    const mt_status status = mt_predictor_measure(file->path, &all->sizes[index], err);
+    mt_image_header header;
+    mt_activity_item(file->path);
+    const mt_status status = mt_image_probe(file->path, &header, err);
+    if (status == MT_OK) all->sizes[index] = mt_image_upright_size(&header);
     if (status != MT_ERR_INPUT) return status;
     if (!file->named && !mt_is_image_name(file->path)) return MT_OK;
     return (file->problem = mt_strdup(err->message, err)) ? MT_OK : MT_ERR_MEMORY;

@@ -63,11 +63,16 @@ static mt_lane *first_in_queue(const mt_predictor *p)
     return first;
 }
 
-/* How often an idle predictor must show the watchdog that it is well. */
-static double idle_period(const mt_watchdog_config *limits)
+/* Called with the lock. Between calls it shows the watchdog, often enough, that all is well. */
+static void wait_idly(mt_predictor *p)
 {
+    const mt_watchdog_config *limits = &p->session->config.watchdog;
     const double report = limits->report_after, end = limits->exit_after;
-    return fmin(report > 0 ? report : 60, end > 0 ? end : 60) / 8;
+    const struct timespec deadline =
+        mt_deadline(fmin(1, fmin(report > 0 ? report / 8 : 1, end > 0 ? end / 8 : 1)));
+    if (p->calls == 0) mt_activity_advance();
+    mt_activity_wait("an image");
+    pthread_cond_timedwait(&p->queued, &p->lock, &deadline);
 }
 
 /* NULL once the predictor closes or has failed. */
@@ -75,12 +80,8 @@ static mt_lane *next_lane(mt_predictor *p)
 {
     mt_lane *lane = NULL;
     pthread_mutex_lock(&p->lock);
-    while (!p->closing && p->failure.status == MT_OK && !(lane = first_in_queue(p))) {
-        if (p->calls == 0) mt_activity_advance();
-        mt_activity_wait("an image");
-        const struct timespec deadline = mt_deadline(idle_period(&p->session->config.watchdog));
-        pthread_cond_timedwait(&p->queued, &p->lock, &deadline);
-    }
+    while (!p->closing && p->failure.status == MT_OK && !(lane = first_in_queue(p)))
+        wait_idly(p);
     if (lane) lane->state = MT_LANE_RUNNING;
     pthread_mutex_unlock(&p->lock);
     mt_activity_phase(lane ? "predict" : NULL);
@@ -149,6 +150,11 @@ static void *host_main(void *predictor)
     mt_activity_join(p->board, "predictor");
     mt_error err;
     if (mt_team_run(p->session->devices.count, worker_main, p, &err) != MT_OK) fail(p, &err);
+    /* A predictor that has failed may be idle for long too. */
+    pthread_mutex_lock(&p->lock);
+    while (!p->closing)
+        wait_idly(p);
+    pthread_mutex_unlock(&p->lock);
     mt_activity_leave();
     return NULL;
 }
@@ -249,15 +255,6 @@ mt_lane *mt_predictor_take_lane(mt_predictor *p)
 void mt_predictor_leave_lane(mt_predictor *p, mt_lane *lane)
 {
     set_state(p, lane, MT_LANE_FREE);
-}
-
-mt_status mt_predictor_measure(const char *path, mt_size *size, mt_error *err)
-{
-    mt_image_header header;
-    mt_activity_item(path);
-    MT_TRY(mt_image_probe(path, &header, err));
-    *size = mt_image_upright_size(&header);
-    return MT_OK;
 }
 
 /* As in evaluation. */

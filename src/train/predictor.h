@@ -58,8 +58,6 @@ mt_status mt_predictor_start(mt_predictor *predictor, int useful, mt_batch_shape
 /* Accepts NULL. */
 void mt_predictor_free(mt_predictor *predictor);
 
-/* The size of a file's image once it is upright. */
-mt_status mt_predictor_measure(const char *path, mt_size *size, mt_error *err);
 /* The batch for an image of that size. */
 mt_batch_shape mt_predictor_shape(const mt_predictor *predictor, mt_size size);
 

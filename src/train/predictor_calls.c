@@ -55,8 +55,10 @@ void mt_prediction_free(mt_prediction *prediction)
 static mt_status run_file(mt_predictor *p, mt_lane *lane, const char *path,
                           mt_prediction *prediction, mt_error *err)
 {
-    mt_size size;
-    MT_TRY(mt_predictor_measure(path, &size, err));
+    mt_image_header header;
+    mt_activity_item(path);
+    MT_TRY(mt_image_probe(path, &header, err));
+    const mt_size size = mt_image_upright_size(&header);
     MT_TRY(mt_predictor_load(p, lane, path, size, err));
     return mt_predictor_detect(p, lane, size, prediction, err);
 }

@@ -343,11 +343,13 @@ def test_odd_names_give_distinct_pictures(predict, tmp_path):
     for name in names:
         save(tmp_path / "in" / name, format="PNG")
     save(tmp_path / "in" / "wide.jpg", noise(65501, 1), format="PNG")
-    names["wide.jpg"] = "wide.jpg.png"
+    save(tmp_path / "in" / os.fsdecode(b"\xff.png"))
+    names |= {"wide.jpg": "wide.jpg.png", "\ufffd.png": "\ufffd.png"}
     predict("in")
     images = listing(tmp_path / "out")["images"]
     assert {image["file_name"][3:]: image["picture"] for image in images} == names
-    assert pictures(tmp_path / "out") == sorted(names.values())
+    written = [os.fsencode(name).decode(errors="replace") for name in pictures(tmp_path / "out")]
+    assert sorted(written) == sorted(names.values())
 
 
 @pytest.mark.parametrize(
