@@ -49,8 +49,7 @@ static mt_status gather(const mt_convert_options *options, mt_pieces *pieces, mt
     for (size_t i = 0; i < pieces->count; i++)
         MT_TRY(mt_piece_check_images(&pieces->items[i], MT_OPEN_UNSIZED, NULL, err));
     MT_TRY(mt_pieces_take(pieces, MT_USE_ANY, all, err));
-    if (!*all) return mt_fail(err, MT_ERR_INPUT, "%s: has no images", pieces->data->path);
-    note_unwritable_names(*all, &pieces->problems);
+    if (*all) note_unwritable_names(*all, &pieces->problems);
     return MT_OK;
 }
 
@@ -67,6 +66,7 @@ static mt_status convert(const mt_convert_options *options, mt_session *session,
                         .problems.log = session->log,
                         .may_be_empty = true};
     MT_TRY(mt_pieces_close(&pieces, gather(options, &pieces, all, err), err));
+    if (!*all) return mt_fail(err, MT_ERR_INPUT, "%s: has no images", session->config.data.path);
     mt_activity_phase("writing annotations");
     MT_TRY(mt_coco_write(*all, out, session->stop, err));
     mt_info(session->log, "Wrote %s: %zu images, %zu objects, %zu classes", out,
