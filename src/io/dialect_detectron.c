@@ -2,13 +2,12 @@
  * its config with the weights, so the conventions are those of Detectron2's published configs. */
 #include "io/dialect.h"
 
+#include "data/names.h"
 #include "ops/op.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
-
-#define DETECTRON2_BODY "backbone.bottom_up."
 
 /* The layers after the pyramid. */
 typedef struct {
@@ -25,25 +24,19 @@ static const head_layer head_layers[] = {
     {"roi_heads.box_predictor.cls_score.", "roi_heads.box_predictor.cls_score", "cls_score"},
     {"roi_heads.box_predictor.bbox_pred.", "roi_heads.box_predictor.bbox_pred", "bbox_pred"}};
 
-static const char *after(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0 ? text + strlen(start) : NULL;
-}
-
 static const head_layer *head_layer_of(const char *param)
 {
     for (size_t i = 0; i < MT_COUNT(head_layers); i++)
-        if (after(param, head_layers[i].ours)) return &head_layers[i];
+        if (mt_starts_with(param, head_layers[i].ours)) return &head_layers[i];
     return NULL;
 }
 
 /* The stage, from 2 to 5, that a layer of the pyramid belongs to; or 0. */
 static int pyramid_stage_of(const char *param, bool *lateral)
 {
-    const char *inner = after(param, "backbone.fpn.inner_blocks.");
-    const char *level = inner ? inner : after(param, "backbone.fpn.layer_blocks.");
-    *lateral = inner != NULL;
-    return level ? *level - '0' + 2 : 0;
+    *lateral = mt_starts_with(param, "backbone.fpn.inner_blocks.");
+    if (!*lateral && !mt_starts_with(param, "backbone.fpn.layer_blocks.")) return 0;
+    return param[strlen("backbone.fpn.inner_blocks.")] - '0' + 2;
 }
 
 static bool any_name_holds(const mt_naming *naming, const char *part)
@@ -68,9 +61,17 @@ static const char *find_other_model(const mt_naming *naming, const other_model *
 static const char group_norm[] = "a ResNet with group norm";
 static const char no_pyramid[] = "a detector without a feature pyramid (C4 or DC5)";
 
-/* How MSRA's ResNets, which both libraries start from, were trained. */
-static const char msra_pixels[] = "pixel_mean = 103.53, 116.28, 123.675\npixel_std = 1, 1, 1\n";
-static const char msra_body[] = "channel_order = bgr\nstride_in_1x1 = true\n";
+/* How a ResNet was trained: MSRA's, which both libraries start from, or torchvision's. */
+typedef struct {
+    const char *layout, *pixels;
+} body_conventions;
+
+static const body_conventions msra = {
+    "[model]\nchannel_order = bgr\nstride_in_1x1 = true\n",
+    "pixel_mean = 103.53, 116.28, 123.675\npixel_std = 1, 1, 1\n"};
+static const body_conventions torchvision = {
+    "[model]\nchannel_order = rgb\nstride_in_1x1 = false\n",
+    "pixel_mean = 123.675, 116.28, 103.53\npixel_std = 58.395, 57.12, 57.375\n"};
 
 static const char either_detector[] =
     "[data]\nresize = antialias\n"
@@ -113,7 +114,6 @@ static bool is_spare_in_detectron2(const char *name)
 static const char *unsupported_in_detectron2(const mt_naming *naming)
 {
     static const other_model models[] = {
-        {"backbone.res2.", no_pyramid},
         {"head.cls_subnet.", "a RetinaNet or an FCOS"},
         {"roi_heads.box_head.0.", "a Cascade R-CNN"},
         {".conv2_offset.", "a ResNet with deformable convolutions"},
@@ -121,6 +121,8 @@ static const char *unsupported_in_detectron2(const mt_naming *naming)
         {"roi_heads.box_head.conv1.", "a detector with convolutions in its box head"},
         {"rpn_head.conv.conv0.", "a detector with several convolutions in its RPN"},
         {0}};
+    if (any_name_holds(naming, "rpn_head.") && !any_name_holds(naming, "fpn_lateral"))
+        return no_pyramid;
     const char *model = find_other_model(naming, models);
     return model || any_name_holds(naming, "stem.conv1.norm.running_var") ? model : group_norm;
 }
@@ -158,14 +160,16 @@ static mt_status describe_backbone(const mt_naming *naming, mt_text *ini, mt_err
     size_t means, stds;
     MT_TRY(read_setting(naming, "pixel_mean", mean, MT_COUNT(mean), &means, err));
     MT_TRY(read_setting(naming, "pixel_std", std, MT_COUNT(std), &stds, err));
-    /* Of ImageNet's colours, red is the strongest. RGB means a ResNet from torchvision. */
-    mt_text_printf(ini, "[model]\n%s",
-                   mean[0] > mean[2] ? "channel_order = rgb\nstride_in_1x1 = false\n" : msra_body);
+    /* A bare backbone has these names only if it was converted from torchvision's. So was one whose
+     * first colour is red, the strongest in ImageNet. */
+    const bool converted = !strstr(naming->body_prefix, "bottom_up.") || mean[0] > mean[2];
+    const body_conventions *body = converted ? &torchvision : &msra;
+    mt_text_printf(ini, "%s", body->layout);
     if (means && stds) {
         write_numbers(ini, "pixel_mean", mean, means);
         write_numbers(ini, "pixel_std", std, stds);
     } else {
-        mt_text_printf(ini, "%s", msra_pixels);
+        mt_text_printf(ini, "%s", body->pixels);
     }
     return MT_OK;
 }
@@ -210,8 +214,6 @@ static mt_status describe_anchors(const mt_naming *naming, mt_text *ini, mt_erro
 
 static mt_status detectron2_conventions(const mt_naming *naming, mt_text *ini, mt_error *err)
 {
-    /* A bare backbone has these names only if it was converted from torchvision's. */
-    if (!strstr(naming->body_prefix, "bottom_up.")) return MT_OK;
     MT_TRY(describe_backbone(naming, ini, err));
     if (!naming->detector) return MT_OK;
     mt_text_printf(ini,
@@ -224,7 +226,7 @@ static mt_status detectron2_conventions(const mt_naming *naming, mt_text *ini, m
 
 const mt_dialect mt_detectron2_dialect = {.name = "Detectron2",
                                           .landmark = "res2.0.conv1.weight",
-                                          .body = DETECTRON2_BODY,
+                                          .body = "backbone.bottom_up.",
                                           .stages = "res",
                                           .locate = locate_in_detectron2,
                                           .is_spare = is_spare_in_detectron2,
@@ -294,7 +296,7 @@ static bool is_spare_in_caffe2(const char *name)
 {
     const char *dot = strrchr(name, '.'), *blob = dot ? dot + 1 : name;
     const char *field = strrchr(blob, '_');
-    const bool in_body = after(blob, "conv1_") || strstr(blob, "_branch");
+    const bool in_body = mt_starts_with(blob, "conv1_") || strstr(blob, "_branch");
     return field && (strcmp(field, "_momentum") == 0 ||
                      (strcmp(field, "_b") == 0 && in_body && !strstr(blob, "_bn_")));
 }
@@ -313,8 +315,12 @@ static const char *unsupported_in_caffe2(const mt_naming *naming)
 static mt_status caffe2_conventions(const mt_naming *naming, mt_text *ini, mt_error *err)
 {
     (void)err;
-    mt_text_printf(ini, "[model]\n%s%s", msra_body, msra_pixels);
-    if (naming->detector) mt_text_printf(ini, "%s[roi]\nsmooth_l1_beta = 1\n", either_detector);
+    mt_text_printf(ini, "%s%s", msra.layout, msra.pixels);
+    if (naming->detector)
+        mt_text_printf(ini,
+                       "%s[roi]\npool_samples = 2\npool_aligned = false\nbackground = first\n"
+                       "smooth_l1_beta = 1\n",
+                       either_detector);
     return MT_OK;
 }
 

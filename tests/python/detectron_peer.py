@@ -38,6 +38,7 @@ NARROW = {
     "MODEL.ROI_BOX_HEAD.FC_DIM": 32,
     "MODEL.ROI_HEADS.NUM_CLASSES": 3,
 }
+SMALL = NARROW | {theirs: value for theirs, _, value in SMALL_RUN}
 TORCHVISION_BODY = {
     "INPUT.FORMAT": "RGB",
     "MODEL.PIXEL_MEAN": [123.675, 116.28, 103.53],
@@ -227,11 +228,10 @@ def variants(checkpoint):
 
 def record(folder):
     """A new checkpoint, and Detectron2's detections from each of its variants."""
-    small = NARROW | {theirs: value for theirs, _, value in SMALL_RUN}
-    checkpoint = save_checkpoint(config(ZOO_CONFIG, small), folder)
+    checkpoint = save_checkpoint(config(ZOO_CONFIG, SMALL), folder)
     images = draw_images(folder)
     return checkpoint, {
-        name: detections(config(published, small | settings), weights, images)
+        name: detections(config(published, SMALL | settings), weights, images)
         for name, (weights, published, settings) in variants(checkpoint).items()
     }
 

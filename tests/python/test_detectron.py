@@ -213,6 +213,10 @@ def renamed(arrays, old, new):
     return {name.replace(old, new): array for name, array in arrays.items()}
 
 
+def without_pyramid(arrays):
+    return {n: t for n, t in renamed(arrays, BODY, "backbone.").items() if "fpn" not in n}
+
+
 def with_two_anchor_sizes(arrays):
     sizes = {"MODEL.ANCHOR_GENERATOR.SIZES": [[20, 30]] * 5}
     return arrays | peer.stored_settings(peer.TORCHVISION_BODY | peer.OTHER_ANCHORS | sizes)
@@ -221,7 +225,7 @@ def with_two_anchor_sizes(arrays):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda a: renamed(a, BODY, "backbone."), "without a feature pyramid"),
+        (without_pyramid, "without a feature pyramid"),
         (lambda a: renamed(a, "box_head.", "box_head.0."), "Cascade R-CNN"),
         (lambda a: renamed(a, "box_head.fc2", "box_head.conv1"), "convolutions in its box head"),
         (lambda a: {n: t for n, t in a.items() if "running" not in n}, "group norm"),
@@ -296,6 +300,31 @@ def test_default_predictor(detectron2, predict, photographs, tmp_path, form, the
         weights = save(peer.arrays_of(weights), tmp_path / "model_final.pkl")
     found, _ = predict(weights, photographs, ours)
     assert_same_detections(found, peer.detections(cfg, weights, photographs))
+
+
+def test_what_default_trainer_leaves(detectron2, predict, checkpoint, images, tmp_path):
+    box = {"bbox": [10, 10, 60, 50], "bbox_mode": 0, "category_id": 1}
+    records = [{"file_name": str(path), "annotations": [box]} for path in images]
+    detectron2.data.DatasetCatalog.register("patterns", lambda: records)
+    run = {
+        "MODEL.WEIGHTS": str(checkpoint),
+        "OUTPUT_DIR": str(tmp_path),
+        "DATASETS.TRAIN": ("patterns",),
+        "DATASETS.TEST": (),
+        "DATALOADER.NUM_WORKERS": 0,
+        "INPUT.MIN_SIZE_TRAIN": (96,),
+        "SOLVER.IMS_PER_BATCH": 1,
+        "SOLVER.MAX_ITER": 2,
+        "SOLVER.BASE_LR": 1e-5,
+        "SEED": 1,
+    }
+    cfg = peer.config(peer.ZOO_CONFIG, peer.SMALL | run)
+    detectron2.utils.env.seed_all_rng(cfg.SEED)
+    trainer = detectron2.engine.DefaultTrainer(cfg)
+    trainer.resume_or_load(resume=False)
+    trainer.train()
+    weights = tmp_path / "model_final.pth"
+    assert_same_detections(predict(weights, images)[0], peer.detections(cfg, weights, images))
 
 
 def test_losses_and_gradients(detectron2, tool, shared_data, checkpoint, tmp_path):
