@@ -27,7 +27,8 @@ typedef struct {
     /* What was named last: its folder, made absolute, and that folder's length in `path`. */
     char root[MT_PATH_MAX];
     size_t root_length;
-    char common[MT_PATH_MAX]; /* of all roots; like them it ends with a slash */
+    char common[MT_PATH_MAX];  /* of all roots; like them it ends with a slash */
+    char scratch[MT_PATH_MAX]; /* the stack would not hold one per level */
 } search;
 
 static mt_status add_entry(search *s, const char *path, mt_listed_file **entry, mt_error *err)
@@ -50,13 +51,12 @@ static mt_status survive(search *s, const char *path, mt_status status, mt_error
 
 static mt_status add_file(search *s, bool named, mt_error *err)
 {
-    char place[MT_PATH_MAX];
     const char *rest = s->path + s->root_length;
-    MT_TRY(mt_path(place, err, "%s%s", s->root, rest + strspn(rest, "/")));
+    MT_TRY(mt_path(s->scratch, err, "%s%s", s->root, rest + strspn(rest, "/")));
     mt_listed_file *entry;
     MT_TRY(add_entry(s, s->path, &entry, err));
     entry->named = named;
-    return (entry->place = mt_strdup(place, err)) ? MT_OK : MT_ERR_MEMORY;
+    return (entry->place = mt_strdup(s->scratch, err)) ? MT_OK : MT_ERR_MEMORY;
 }
 
 static bool is_on(const trail *folders, const struct stat *info)
@@ -70,11 +70,10 @@ static bool is_on(const trail *folders, const struct stat *info)
 /* Makes the path in hand that of `name` in the folder which is its first `length` bytes. */
 static mt_status step_to(search *s, size_t length, const char *name, mt_error *err)
 {
-    char joined[MT_PATH_MAX];
     s->path[length] = '\0';
-    MT_TRY(mt_path(joined, err, "%s%s%s", s->path, length && s->path[length - 1] != '/' ? "/" : "",
-                   name));
-    return mt_path(s->path, err, "%s", joined);
+    MT_TRY(mt_path(s->scratch, err, "%s%s%s", s->path,
+                   length && s->path[length - 1] != '/' ? "/" : "", name));
+    return mt_path(s->path, err, "%s", s->scratch);
 }
 
 /* Adds the file in hand, or all below the folder. A broken link counts as a file. */
@@ -103,10 +102,9 @@ static mt_status cannot_open(const char *path, mt_error *err)
 
 static mt_status set_root(search *s, bool is_folder, mt_error *err)
 {
-    char parent[MT_PATH_MAX], real[MT_PATH_MAX];
-    mt_path_parent(parent, s->path);
-    if (!realpath(is_folder ? s->path : parent, real)) return cannot_open(s->path, err);
-    MT_TRY(mt_path(s->root, err, "%s%s", real, real[1] ? "/" : ""));
+    mt_path_parent(s->root, s->path);
+    if (!realpath(is_folder ? s->path : s->root, s->scratch)) return cannot_open(s->path, err);
+    MT_TRY(mt_path(s->root, err, "%s%s", s->scratch, s->scratch[1] ? "/" : ""));
     s->root_length = is_folder ? strlen(s->path) : (size_t)(mt_path_name(s->path) - s->path);
 
     if (!s->common[0]) return mt_path(s->common, err, "%s", s->root);
@@ -234,7 +232,8 @@ static void tidy(mt_file_list *list, size_t common)
         mt_listed_file *each = &list->files[i];
         if (each->place)
             memmove(each->place, each->place + common, strlen(each->place + common) + 1);
-        if (kept && each->place && strcmp(each->place, list->files[kept - 1].place) == 0)
+        const char *before = kept ? list->files[kept - 1].place : NULL;
+        if (before && each->place && strcmp(each->place, before) == 0)
             free_entry(each);
         else
             list->files[kept++] = *each;
