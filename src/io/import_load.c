@@ -139,7 +139,7 @@ static mt_status read_param(loading *l, const mt_param *param, size_t index, mt_
     if (!values) return MT_ERR_MEMORY;
     mt_status status = mt_tensor_file_read(file, index, values, err);
     if (status == MT_OK) status = mt_check_finite(l->path, tensor, values, err);
-    if (status == MT_OK && rows_of(param))
+    if (status == MT_OK && l->labels && rows_of(param))
         take_class_rows(l, param, values);
     else if (status == MT_OK)
         mt_param_import(param, values, l->flat);

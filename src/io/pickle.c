@@ -331,8 +331,9 @@ static mt_status make_persistent(machine *m)
 /* Python 2 passes an OrderedDict its pairs. */
 static mt_status add_pairs(machine *m, value *dict, const value *pairs)
 {
-    for (size_t i = 0; mt_pickle_item(mt_pickle_item(pairs, i), 1); i++)
-        MT_TRY(add_items(m, dict, pairs->items[i]->items, 2));
+    const value *pair;
+    for (size_t i = 0; (pair = mt_pickle_item(pairs, i)) && mt_pickle_item(pair, 1); i++)
+        MT_TRY(add_items(m, dict, pair->items, 2));
     return MT_OK;
 }
 
@@ -476,6 +477,7 @@ static mt_status step(machine *m, unsigned opcode)
 
 static mt_status run(machine *m, mt_stop stop, size_t *place)
 {
+    MT_TRY(mt_reserve(&m->stack, &m->stack_capacity, BLOCK, sizeof(value *), m->err));
     for (size_t done = 0;; done++) {
         uint64_t opcode;
         if (done % OPCODES_PER_POLL == 0) MT_TRY(mt_poll(stop, m->err));

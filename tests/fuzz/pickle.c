@@ -24,19 +24,19 @@ static void check_value(const mt_pickle *pickle, const mt_pickle_value *value, c
     free(values);
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    char *data = memcpy(malloc(size), input, size);
+    char *copy = memcpy(malloc(size), data, size);
     mt_error err;
     mt_pickle pickle;
     size_t end = 0;
-    if (fuzz_accepted(mt_pickle_parse("input", data, size, &end, (mt_stop){0}, &pickle, &err), &err,
+    if (fuzz_accepted(mt_pickle_parse("input", copy, size, &end, (mt_stop){0}, &pickle, &err), &err,
                       "input")) {
-        expect(end <= size && input[end - 1] == '.' && pickle.root->number < pickle.count);
+        expect(end <= size && data[end - 1] == '.' && pickle.root->number < pickle.count);
         for (size_t i = 0; i < pickle.count; i++)
-            check_value(&pickle, mt_pickle_at(&pickle, i), data, size);
+            check_value(&pickle, mt_pickle_at(&pickle, i), copy, size);
     }
     mt_pickle_free(&pickle);
-    free(data);
+    free(copy);
     return 0;
 }

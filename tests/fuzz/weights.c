@@ -8,8 +8,10 @@
 
 static void add_entry(zip_t *archive, const char *name, const void *data, size_t size)
 {
-    const zip_int64_t index = zip_file_add(archive, name, zip_source_buffer(archive, data, size, 0), 0);
-    expect(index >= 0 && zip_set_file_compression(archive, (zip_uint64_t)index, ZIP_CM_STORE, 0) == 0);
+    const zip_int64_t index =
+        zip_file_add(archive, name, zip_source_buffer(archive, data, size, 0), 0);
+    expect(index >= 0 &&
+           zip_set_file_compression(archive, (zip_uint64_t)index, ZIP_CM_STORE, 0) == 0);
 }
 
 /* Hardly any change would leave checksums and offsets right. So after a 'Z' the input is the pickle
@@ -64,7 +66,10 @@ static void read_tensors(mt_tensor_file *file, const char *path)
 static void load(mt_import *import, const mt_store *data, const char *path)
 {
     mt_param list[] = {
-        {"backbone.body.layer1.0.conv1.weight", {.n = 1, 1, 1, 2}, .file_rank = 4, .backbone = true},
+        {"backbone.body.layer1.0.conv1.weight",
+         {.n = 1, 1, 1, 2},
+         .file_rank = 4,
+         .backbone = true},
         {"rpn.head.conv.0.0.bias", {.n = 1, 1, 1, 2}, .file_rank = 1, .offset = 2},
         {"roi_heads.box_predictor.cls_score.bias", {.n = 1, 1, 1, 2}, .file_rank = 1, .offset = 4},
         {"roi_heads.box_predictor.bbox_pred.bias", {.n = 1, 1, 1, 8}, .file_rank = 1, .offset = 6}};
