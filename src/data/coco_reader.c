@@ -232,8 +232,8 @@ static mt_status end_record(coco_parser *p, mt_error *err)
                                     (int)numbers[WIDTH], (int)numbers[HEIGHT], err));
         return p->split[0] ? mt_builder_set_split(p->builder, p->split, err) : MT_OK;
     }
-    if (!p->text[0]) snprintf(p->text, sizeof p->text, "%" PRId64, numbers[ID]);
-    return mt_builder_add_class(p->builder, numbers[ID], p->text, err);
+    if (!*mt_trim(p->text)) snprintf(p->text, sizeof p->text, "%" PRId64, numbers[ID]);
+    return mt_builder_add_class(p->builder, numbers[ID], mt_trim(p->text), err);
 }
 
 static mt_status in_record(coco_parser *p, mt_json_event *event, mt_error *err)

@@ -72,6 +72,13 @@ static mt_status find_from(mt_finder *finder, const char *const bases[2], const 
     return MT_OK;
 }
 
+mt_status mt_yolo_image_folder(const char *label_folder, char folder[MT_PATH_MAX], mt_error *err)
+{
+    const char *name = last_of(label_folder, label_words);
+    return name ? replace(label_folder, name, "images", folder, err)
+                : mt_path(folder, err, "%s", label_folder);
+}
+
 /* Labelling tools export the labels alone if asked to. */
 static mt_status find_even_if_absent(mt_finder *finder, const char *const bases[2],
                                      const char *written, char path[MT_PATH_MAX], mt_error *err)
@@ -82,8 +89,7 @@ static mt_status find_even_if_absent(mt_finder *finder, const char *const bases[
     if (path[0] || !name) return MT_OK;
     MT_TRY(replace(written, name, "labels", other, err));
     MT_TRY(find_from(finder, bases, other, labels, err));
-    name = last_of(labels, label_words);
-    return name && mt_is_folder(labels) ? replace(labels, name, "images", path, err) : MT_OK;
+    return mt_is_folder(labels) ? mt_yolo_image_folder(labels, path, err) : MT_OK;
 }
 
 mt_status mt_yolo_resolve(mt_finder *finder, const char *config_path, const mt_yolo_config *config,

@@ -16,6 +16,8 @@ mt_status mt_yolo_resolve(mt_finder *finder, const char *config_path, const mt_y
 mt_status mt_yolo_read_list(mt_finder *finder, const char *list, const char *root, mt_names *images,
                             mt_error *err);
 
+/* Where custom puts the images of `label_folder`; it may not exist. */
+mt_status mt_yolo_image_folder(const char *label_folder, char folder[MT_PATH_MAX], mt_error *err);
 /* Adds the folders that exist and may hold the labels of the images in `folder`, likeliest first.
  */
 mt_status mt_yolo_label_folders(mt_finder *finder, const char *folder, mt_names *label_folders,

@@ -127,7 +127,8 @@ static mt_status pair_folder(yolo_split *s, mt_names *stems, mt_names *folders, 
     if (name[0] == '.' && realpath(labels, real)) name = mt_path_name(real);
     MT_TRY(mt_image_folders(&s->finder, labels, name, folders, err));
     MT_TRY(mt_choose_image_folder(&s->finder, folders, stems, &best, err));
-    MT_TRY(mt_path(s->paired_folder, err, "%s", best ? best : labels));
+    MT_TRY(best ? mt_path(s->paired_folder, err, "%s", best)
+                : mt_yolo_image_folder(labels, s->paired_folder, err));
     s->paired_folder_holds_labels = holds(s->paired_folder, labels);
     return MT_OK;
 }

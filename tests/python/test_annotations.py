@@ -142,6 +142,7 @@ def test_a_damaged_validation_file_is_not_overlooked(refused, tmp_path):
     "content",
     [
         dict(reversed(coco().items())),
+        coco() | {"categories": [{"id": 3, "name": " cat "}]},
         coco(id="x", image_id="1", category_id=3.0, bbox=["8", "10.0", 2e1, 30]),
         coco(area=None, iscrowd=False, segmentation={"counts": "[0[", "bbox": [1]}),
         coco(file_name="C:\\Users\\me\\a.jpg"),
@@ -150,7 +151,17 @@ def test_a_damaged_validation_file_is_not_overlooked(refused, tmp_path):
         json.dumps(coco(), indent=2).replace("\n", "\r\n").encode("utf-8-sig"),
         json.dumps(coco()).encode("utf-16"),
     ],
-    ids=["order", "strings", "optional", "foreign path", "polygons", "empty box", "bom", "utf-16"],
+    ids=[
+        "order",
+        "spaces",
+        "strings",
+        "optional",
+        "foreign path",
+        "polygons",
+        "empty box",
+        "bom",
+        "utf-16",
+    ],
 )
 def test_coco_spellings(read, tmp_path, content):
     write(tmp_path, {"clean.json": coco(area=600, iscrowd=0), "x.json": content, "a.jpg": None})

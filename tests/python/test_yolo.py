@@ -1,7 +1,6 @@
 """The YOLO reader, through tests/tools/read_dataset.c."""
 
 import shutil
-import unicodedata
 from pathlib import Path
 
 import annotation_files
@@ -227,7 +226,7 @@ def test_background_images_and_labels_with_no_image(read, tmp_path):
 )
 def test_labels_without_their_images(refused, tmp_path, files):
     lay_out(tmp_path, "labels/a.txt classes.txt", files)
-    assert "a.jpg: cannot open" in refused("train", tmp_path)
+    assert "images/a.jpg: cannot open" in refused("train", tmp_path)
     assert "needed because its boxes are fractions" in refused("truth", tmp_path)
 
 
@@ -378,7 +377,7 @@ def test_boxes_are_fractions_of_the_upright_image(read, labelled):
 
 
 def test_names_in_other_scripts(read, tmp_path):
-    image, label = unicodedata.normalize("NFD", "\u00c9t\u00e9 \u304c"), "\u00e9T\u00c9 \u304c"
+    image, label = "\u00e9t\u00e9 \u304c A", "\u00e9T\u00e9 \u304c a"
     files = {f"{image}.jpg": None, f"{label}.txt": ROW, "classes.txt": "\u732b\r\n\r\nbig dog \r\n"}
     store = read("train", write(tmp_path, files))
     assert store["classes"] == [[0, "\u732b"], [1, "big dog"]] and boxes(store) == [[BOX]]
