@@ -75,16 +75,14 @@ static mt_status has_voc_files(const char *folder, mt_stop stop, mt_layout *layo
     return status;
 }
 
-/* `root` is where ImageSets would be. */
-static mt_status add_splits(mt_finder *finder, const char *root, const char *labels,
+/* `root` is where ImageSets would be. If `nested`, its lists may name files in subfolders alone. */
+static mt_status add_splits(mt_finder *finder, const char *root, const char *labels, bool nested,
                             mt_layout *layout, mt_error *err)
 {
     static const char *const list_places[] = {"ImageSets/Main", "ImageSets"};
     bool has;
     MT_TRY(has_voc_files(labels, finder->stop, layout, &has, err));
-    /* Lists may also name files in subfolders. */
-    const bool may_be_listed = has || strcmp(mt_path_name(labels), "Annotations") == 0;
-    for (size_t i = 0; may_be_listed && i < MT_COUNT(list_places) && !layout->count; i++) {
+    for (size_t i = 0; (has || nested) && i < MT_COUNT(list_places) && !layout->count; i++) {
         char lists[MT_PATH_MAX];
         MT_TRY(find_folder(finder, root, list_places[i], lists, err));
         if (lists[0]) MT_TRY(add_lists(lists, labels, finder->stop, layout, err));
@@ -99,14 +97,16 @@ static mt_status find_in_folder(mt_finder *finder, const char *folder, mt_layout
     static const char *const label_places[] = {"Annotations", "annotations", "labels", "xmls",
                                                "xml"};
     char path[MT_PATH_MAX];
+    bool has_label_folder = false;
     for (size_t i = 0; i < MT_COUNT(label_places) && !layout->count; i++) {
         MT_TRY(find_folder(finder, folder, label_places[i], path, err));
-        if (path[0]) MT_TRY(add_splits(finder, folder, path, layout, err));
+        has_label_folder |= path[0] != 0;
+        if (path[0]) MT_TRY(add_splits(finder, folder, path, i == 0, layout, err));
     }
     if (layout->count) return MT_OK;
     mt_path_parent(path, folder);
     const bool inside = strcasecmp(mt_path_name(folder), "Annotations") == 0;
-    return add_splits(finder, inside ? path : folder, folder, layout, err);
+    return add_splits(finder, inside ? path : folder, folder, !has_label_folder, layout, err);
 }
 
 /* A list in ImageSets is a data set of one split. */

@@ -157,6 +157,7 @@ DATA = "classes= 2 # all\n; note\ntrain = data/train.txt\nvalid=data\\valid.txt\
         ("train/a.jpg train/a.txt val/b.jpg val/b.txt classes.txt", {}),
         (DARKNET, LISTS | {"obj.data": DATA}),
         (DARKNET, LISTS),
+        (KIND_FIRST + " classes.txt", {"ImageSets/train.txt": "a", "ImageSets/val.txt": "b"}),
         (
             "images/a.jpg images/b.jpg labels/a.txt labels/b.jpg.txt classes.txt",
             {
