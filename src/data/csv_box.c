@@ -25,7 +25,7 @@ static mt_status read_number(const mt_csv_table *table, mt_decimal_marks marks, 
     const char *cell = mt_csv_cell(&table->csv, column);
     const mt_status status =
         *cell ? mt_csv_number(cell, marks, value, err) : mt_fail(err, MT_ERR_INPUT, "is empty");
-    if (status != MT_OK) mt_error_prefix(err, "%s", table->header.items[column]);
+    if (status != MT_OK) mt_error_prefix(err, "%s", table->header.names.items[column]);
     return status;
 }
 
@@ -44,7 +44,7 @@ static mt_status read_list(const mt_csv_table *table, raw_box *raw, mt_error *er
         if (!count || raw->count == 4) return MT_OK;
     }
     return mt_fail(err, MT_ERR_INPUT, "%s: \"%.60s\" is not a list of four numbers",
-                   table->header.items[column], cell);
+                   table->header.names.items[column], cell);
 }
 
 static bool are_missing(const mt_csv_table *table, const int *columns, int count)
@@ -147,7 +147,7 @@ static mt_status settle_assumed_form(const survey *s, const mt_log *log, mt_erro
 {
     const mt_csv_table *table = s->table;
     const int *box = table->columns.box;
-    char *const *names = table->header.items;
+    char *const *names = table->header.names.items;
     const bool fractions = s->style->unit == MT_CSV_FRACTIONS;
     if (table->columns.box_count == 1) {
         if (fractions || (s->boxes >= CONVINCING_BOXES && s->rising == s->boxes))
@@ -205,7 +205,7 @@ static mt_status check_upright(const mt_csv_table *table, mt_error *err)
     return mt_fail(err, MT_ERR_INPUT,
                    "%s is %s, and tools turn boxes in different ways; give the corners as x1, y1, "
                    "... x4, y4, or rename the column if the box is upright",
-                   table->header.items[column], cell);
+                   table->header.names.items[column], cell);
 }
 
 mt_status mt_csv_read_box(const mt_csv_table *table, const mt_csv_style *style, mt_csv_box *box,
@@ -219,7 +219,7 @@ mt_status mt_csv_read_box(const mt_csv_table *table, const mt_csv_style *style, 
         if (side < 0 || side > INT32_MAX || side != floor(side))
             return mt_fail(err, MT_ERR_INPUT,
                            "%s is taken for the image's, but %g is not a whole number of pixels",
-                           table->header.items[table->columns.size[axis]], side);
+                           table->header.names.items[table->columns.size[axis]], side);
         box->size[axis] = (int)side;
     }
     if (style->unit == MT_CSV_FRACTIONS && largest_of(&raw) > largest_fraction)

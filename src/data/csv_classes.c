@@ -114,6 +114,36 @@ mt_status mt_csv_add_object(mt_csv_classes *classes, int64_t image_id, const cha
     return mt_builder_add_object(builder, image_id, known->id, object, err);
 }
 
+typedef struct {
+    char *key;
+    const char *name;
+} spelling;
+
+mt_status mt_csv_note_twin_classes(const mt_builder *builder, mt_error *err)
+{
+    static const mt_problem_kind twins = {"similar_classes",
+                                          "class names that are spelled almost alike, kept apart"};
+    const size_t count = builder->store.class_count;
+    spelling *all = mt_alloc(count, sizeof *all, err);
+    if (!all) return MT_ERR_MEMORY;
+    size_t made = 0;
+    for (; made < count; made++) {
+        const char *name = builder->store.classes[made].name;
+        all[made] = (spelling){mt_name_key(name, err), name};
+        if (!all[made].key) break;
+        if (mt_ends_with(all[made].key, ".")) *strrchr(all[made].key, '.') = '\0';
+    }
+    qsort(all, made, sizeof *all, mt_compare_strings);
+    for (size_t i = 1; i < made; i++)
+        if (strcmp(all[i - 1].key, all[i].key) == 0)
+            mt_problem_note(builder->problems, &twins, "%s: \"%s\" and \"%s\"", builder->source,
+                            all[i - 1].name, all[i].name);
+    for (size_t i = 0; i < made; i++)
+        free(all[i].key);
+    free(all);
+    return made == count ? MT_OK : MT_ERR_MEMORY;
+}
+
 void mt_csv_classes_free(mt_csv_classes *classes)
 {
     for (size_t i = 0; i < classes->count; i++) {

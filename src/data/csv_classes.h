@@ -24,6 +24,8 @@ mt_status mt_csv_classes_open(mt_csv_classes *classes, const char *labels, mt_bu
 /* The message leaves out the place. */
 mt_status mt_csv_add_object(mt_csv_classes *classes, int64_t image_id, const char *class_name,
                             const mt_object *object, mt_error *err);
+/* Warns of names that may be one, typed in two ways. Call it after the last object. */
+mt_status mt_csv_note_twin_classes(const mt_builder *builder, mt_error *err);
 void mt_csv_classes_free(mt_csv_classes *classes);
 
 #endif

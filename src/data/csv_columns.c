@@ -31,25 +31,30 @@ static const struct {
     {MT_CSV_CORNER_AND_SIZE, true, {"bbox boundingbox bndbox"}},
 };
 
-/* Whether the name is `prefix` and `word`, but for letter case, punctuation and a unit of "px". */
-static bool is_called(const char *name, const char *prefix, const char *word, size_t length)
+mt_status mt_csv_header_add(mt_csv_header *header, const char *name, size_t length, mt_error *err)
 {
-    char plain[40];
+    char key[40];
     size_t used = 0;
-    for (; *name && used < sizeof plain - 1; name++) {
-        const char letter = *name >= 'A' && *name <= 'Z' ? *name - 'A' + 'a' : *name;
-        if (strchr("abcdefghijklmnopqrstuvwxyz0123456789%", letter)) plain[used++] = letter;
+    for (size_t i = 0; i < length && used < sizeof key - 1; i++) {
+        const char letter = name[i] >= 'A' && name[i] <= 'Z' ? name[i] - 'A' + 'a' : name[i];
+        if ((letter >= 'a' && letter <= 'z') || (letter >= '0' && letter <= '9') || letter == '%')
+            key[used++] = letter;
     }
-    plain[used] = '\0';
-    const size_t start = strlen(prefix);
-    if (strncmp(plain, prefix, start) != 0 || strncmp(plain + start, word, length) != 0)
-        return false;
-    const char *unit = plain + start + length;
-    return !*unit || strcmp(unit, "px") == 0 || strcmp(unit, "pixels") == 0;
+    key[used] = '\0';
+    if (mt_ends_with(key, "px")) used -= strlen("px");
+    if (mt_ends_with(key, "pixels")) used -= strlen("pixels");
+    MT_TRY(mt_names_add(&header->keys, key, used, err));
+    return mt_names_add(&header->names, name, length, err);
+}
+
+void mt_csv_header_free(mt_csv_header *header)
+{
+    mt_names_free(&header->names);
+    mt_names_free(&header->keys);
 }
 
 typedef struct {
-    const mt_names *header;
+    const mt_names *keys;
     int taken[16], taken_count;
     int twins[2]; /* two columns with a name that is wanted, or equal */
 } chooser;
@@ -63,11 +68,15 @@ static bool is_taken(const chooser *c, int column)
 
 static int take_with_prefix(chooser *c, const char *prefix, const char *words)
 {
+    const size_t start = strlen(prefix);
     int found = MT_CSV_NO_COLUMN;
     while (*words && found < 0) {
         const size_t length = strcspn(words, " ");
-        for (int column = 0; column < (int)c->header->count; column++) {
-            if (is_taken(c, column) || !is_called(c->header->items[column], prefix, words, length))
+        for (int column = 0; column < (int)c->keys->count; column++) {
+            const char *key = c->keys->items[column];
+            if (*key != (start ? *prefix : *words) || strncmp(key, prefix, start) != 0 ||
+                strncmp(key + start, words, length) != 0 || key[start + length] ||
+                is_taken(c, column))
                 continue;
             if (found >= 0) {
                 c->twins[0] = found;
@@ -98,30 +107,30 @@ static int take_for_box(chooser *c, const char *words)
 static bool take_box(chooser *c, mt_csv_columns *columns)
 {
     for (size_t f = 0; f < MT_COUNT(forms); f++) {
-        *c = (chooser){.header = c->header};
+        *c = (chooser){.keys = c->keys};
         *columns = (mt_csv_columns){.form = forms[f].form, .form_is_assumed = forms[f].assumed};
-        for (int i = 0; i < 8 && forms[f].names[i]; i++)
+        for (int i = 0; i < 8 && forms[f].names[i] && c->taken_count == i; i++)
             columns->box[columns->box_count++] = take_for_box(c, forms[f].names[i]);
         if (c->taken_count == columns->box_count) return true;
     }
-    *c = (chooser){.header = c->header};
+    *c = (chooser){.keys = c->keys};
     *columns = (mt_csv_columns){.form = MT_CSV_REGIONS};
     return take(c, "annotationid") >= 0 && take(c, "annotator") >= 0;
 }
 
-bool mt_csv_is_header(const mt_names *row)
+bool mt_csv_is_header(const mt_csv_header *row)
 {
-    chooser c = {.header = row};
+    chooser c = {.keys = &row->keys};
     mt_csv_columns columns;
     if (take_box(&c, &columns)) return true;
-    c = (chooser){.header = row};
+    c = (chooser){.keys = &row->keys};
     return take_for_box(&c, LEFT " " RIGHT " " CENTRE_X " x") >= 0 &&
            take_for_box(&c, TOP " " BOTTOM " " CENTRE_Y " y") >= 0;
 }
 
-mt_status mt_csv_assign(const mt_names *header, mt_csv_columns *columns, mt_error *err)
+mt_status mt_csv_assign(const mt_csv_header *header, mt_csv_columns *columns, mt_error *err)
 {
-    chooser c = {.header = header};
+    chooser c = {.keys = &header->keys};
     if (!take_box(&c, columns))
         return mt_fail(err, MT_ERR_INPUT,
                        "the header names only part of a box; name four columns xmin, ymin, xmax, "
@@ -145,13 +154,13 @@ mt_status mt_csv_assign(const mt_names *header, mt_csv_columns *columns, mt_erro
     if (columns->size[0] < 0 || columns->size[1] < 0)
         columns->size[0] = columns->size[1] = MT_CSV_NO_COLUMN;
     else
-        columns->may_be_percent =
-            columns->form_is_assumed && mt_starts_with(header->items[columns->size[0]], "original");
+        columns->may_be_percent = columns->form_is_assumed &&
+                                  mt_starts_with(header->names.items[columns->size[0]], "original");
     if (c.twins[0] == c.twins[1]) return MT_OK;
     return mt_fail(err, MT_ERR_INPUT,
                    "columns %d and %d are both called \"%.60s\"; rename one, for example to "
                    "image_width or box_width",
-                   c.twins[0] + 1, c.twins[1] + 1, header->items[c.twins[0]]);
+                   c.twins[0] + 1, c.twins[1] + 1, header->names.items[c.twins[0]]);
 }
 
 static bool cell_is(char kind, const char *cell)

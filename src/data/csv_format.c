@@ -22,7 +22,8 @@ static mt_status add_if_table(const char *path, mt_stop stop, mt_layout *layout,
         if (status == MT_OK) status = mt_layout_add_file(layout, &mt_csv_format, path, &inner, err);
     } else if (status == MT_ERR_INPUT) {
         const char *name = mt_path_name(path);
-        if (is_table_name(name) && (table.header.count || layout->passed_over.status == MT_OK))
+        if (is_table_name(name) &&
+            (table.header.names.count || layout->passed_over.status == MT_OK))
             layout->passed_over = *err;
         const bool suspect = mt_starts_with(name, "_annotations.") ||
                              (mt_split_meaning_of(name).kind & MT_NAMED_TRAINVAL);

@@ -95,7 +95,7 @@ static mt_status read_image_name(const csv_reader *r, char name[MT_PATH_MAX], mt
     if (local) written = local + strlen("?d=");
     if (written[0] == '.' && (written[1] == '/' || written[1] == '\\')) written += 2;
     if (!*written)
-        return mt_fail(err, MT_ERR_INPUT, "%s: is empty", r->table->header.items[column]);
+        return mt_fail(err, MT_ERR_INPUT, "%s: is empty", r->table->header.names.items[column]);
     MT_TRY(mt_path(name, err, "%s", written));
     mt_forward_slashes(name);
     return MT_OK;
@@ -153,8 +153,8 @@ static mt_status read_crowd(const csv_reader *r, bool *crowd, mt_error *err)
     for (int value = 0; value < 2; value++, *crowd = true)
         for (size_t i = 0; i < MT_COUNT(words[0]) && words[value][i]; i++)
             if (strcasecmp(cell(r, column), words[value][i]) == 0) return MT_OK;
-    return mt_fail(err, MT_ERR_INPUT, "%s: \"%.60s\" is not 0 or 1", r->table->header.items[column],
-                   cell(r, column));
+    return mt_fail(err, MT_ERR_INPUT, "%s: \"%.60s\" is not 0 or 1",
+                   r->table->header.names.items[column], cell(r, column));
 }
 
 static mt_status add_box(csv_reader *r, mt_error *err)
@@ -170,7 +170,8 @@ static mt_status add_box(csv_reader *r, mt_error *err)
     }
     if (!*class_name && row.box[2] == 0 && row.box[3] == 0) return MT_OK; /* a row of zeros */
     if (!*class_name)
-        return mt_fail(err, MT_ERR_INPUT, "%s: is empty", r->table->header.items[class_column]);
+        return mt_fail(err, MT_ERR_INPUT, "%s: is empty",
+                       r->table->header.names.items[class_column]);
     if (row.looks_like_fractions && r->style.unit == MT_CSV_PIXELS) note(r, &tiny_among_pixels);
     bool crowd;
     mt_object object;
@@ -206,8 +207,8 @@ static mt_status add_row(void *context, mt_error *err)
     if (table->columns.form != MT_CSV_REGIONS) return add_box(r, err);
     for (int column = 0; column < table->csv.filled; column++)
         if (mt_starts_with(cell(r, column), "[{"))
-            MT_TRY(
-                mt_each_region(table->header.items[column], cell(r, column), add_region, r, err));
+            MT_TRY(mt_each_region(table->header.names.items[column], cell(r, column), add_region, r,
+                                  err));
     return MT_OK;
 }
 
@@ -229,7 +230,8 @@ static mt_status read_table(csv_reader *r, mt_error *err)
                                : r->style.has_sizes           ? MT_SIZING_LABELS
                                                               : MT_SIZING_FILES;
     MT_TRY(add_images(r, err));
-    return mt_csv_each_row(table, add_row, r, problems, err);
+    MT_TRY(mt_csv_each_row(table, add_row, r, problems, err));
+    return mt_csv_note_twin_classes(r->builder, err);
 }
 
 mt_status mt_csv_read(mt_csv_table *table, const char *split, mt_builder *builder, mt_error *err)

@@ -11,11 +11,11 @@
 /* A file with no header may start with many images that have no box. */
 enum { MAX_TITLE_ROWS = 50, MAX_ROWS_TO_FIRST_BOX = 100000, MAX_TITLE_CELLS = 3 };
 
-static mt_status copy_row(const mt_csv *csv, mt_names *cells, mt_error *err)
+static mt_status copy_row(const mt_csv *csv, mt_csv_header *header, mt_error *err)
 {
-    mt_names_free(cells);
+    mt_csv_header_free(header);
     for (int i = 0; i < csv->count; i++)
-        MT_TRY(mt_names_add(cells, mt_csv_cell(csv, i), strlen(mt_csv_cell(csv, i)), err));
+        MT_TRY(mt_csv_header_add(header, mt_csv_cell(csv, i), strlen(mt_csv_cell(csv, i)), err));
     return MT_OK;
 }
 
@@ -31,11 +31,12 @@ static mt_status find_header(mt_csv_table *table, mt_error *err)
 {
     for (int row = 0; row <= MAX_TITLE_ROWS; row++) {
         MT_TRY(next_leniently(table, err));
+        if (!table->csv.count) break;
         MT_TRY(copy_row(&table->csv, &table->header, err));
         table->first_row = table->csv.next;
         if (mt_csv_is_header(&table->header)) return MT_OK;
     }
-    mt_names_free(&table->header);
+    mt_csv_header_free(&table->header);
     return MT_OK;
 }
 
@@ -55,7 +56,7 @@ static mt_status imply_header(mt_csv_table *table, mt_error *err)
         if (status != MT_OK) return status == MT_ERR_INPUT ? MT_OK : status;
         if (names_an_image(csv)) break;
         /* A longer row is a header that we do not know, and must not be overruled. */
-        if (row == MAX_TITLE_ROWS || csv->filled > MAX_TITLE_CELLS) return MT_OK;
+        if (!csv->count || row == MAX_TITLE_ROWS || csv->filled > MAX_TITLE_CELLS) return MT_OK;
     }
     table->first_row = csv->row;
     for (int row = 0; row < MAX_ROWS_TO_FIRST_BOX && csv->count; row++) {
@@ -64,7 +65,7 @@ static mt_status imply_header(mt_csv_table *table, mt_error *err)
     }
     for (const char *name = table->implied_header; name && *name;) {
         const size_t length = strcspn(name, ",");
-        MT_TRY(mt_names_add(&table->header, name, length, err));
+        MT_TRY(mt_csv_header_add(&table->header, name, length, err));
         name += length + (name[length] == ',');
     }
     return MT_OK;
@@ -78,14 +79,14 @@ mt_status mt_csv_table_open(mt_csv_table *table, const char *path, mt_stop stop,
     MT_TRY(mt_read_text(path, MT_CSV_MAX_BYTES, &table->text, &size, err));
     /* The separator is the one that shows a table, so Excel's "sep=" line is just a title. */
     for (int implied = 0; implied < 2; implied++)
-        for (const char *mark = MT_CSV_SEPARATORS; *mark && !table->header.count; mark++) {
+        for (const char *mark = MT_CSV_SEPARATORS; *mark && !table->header.names.count; mark++) {
             table->csv.separator = *mark;
             table->csv.next = (mt_csv_place){table->text, 1};
             MT_TRY(implied ? imply_header(table, err) : find_header(table, err));
         }
     if (!table->text[strspn(table->text, " \t\r\n")])
         return mt_fail(err, MT_ERR_INPUT, "%s: the file is empty", path);
-    if (!table->header.count)
+    if (!table->header.names.count)
         return mt_fail(err, MT_ERR_INPUT,
                        "%s: no header names the columns of a box; give it one such as "
                        "filename,class,xmin,ymin,xmax,ymax",
@@ -99,14 +100,15 @@ void mt_csv_table_free(mt_csv_table *table)
 {
     free(table->text);
     mt_csv_free(&table->csv);
-    mt_names_free(&table->header);
+    mt_csv_header_free(&table->header);
 }
 
 /* As in files that were joined. */
 static bool repeats_header(const mt_csv_table *table)
 {
-    for (size_t i = 0; i < table->header.count; i++)
-        if (strcmp(mt_csv_cell(&table->csv, (int)i), table->header.items[i]) != 0) return false;
+    for (size_t i = 0; i < table->header.names.count; i++)
+        if (strcmp(mt_csv_cell(&table->csv, (int)i), table->header.names.items[i]) != 0)
+            return false;
     return true;
 }
 
@@ -119,10 +121,10 @@ static mt_status check_length(const mt_csv_table *table, mt_error *err)
         if (columns->box[i] > last) last = columns->box[i];
     if (csv->count <= last)
         return mt_fail(err, MT_ERR_INPUT, "the row ends after %d of %zu columns", csv->count,
-                       table->header.count);
+                       table->header.names.count);
     /* Separators at the end of the header do not make columns. */
-    size_t named = table->header.count;
-    while (!table->header.items[named - 1][0])
+    size_t named = table->header.names.count;
+    while (!table->header.names.items[named - 1][0])
         named--;
     if ((size_t)csv->filled <= named) return MT_OK;
     return mt_fail(err, MT_ERR_INPUT,

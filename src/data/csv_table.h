@@ -15,7 +15,7 @@ typedef struct {
     char *text;
     mt_csv csv; /* the row at hand */
     mt_csv_place first_row;
-    mt_names header;
+    mt_csv_header header;
     const char *implied_header; /* if the file has none */
     mt_csv_columns columns;
 } mt_csv_table;

@@ -270,6 +270,12 @@ def test_doubtful_rows_are_warned_of(read, write):
     assert "fractions" in tiny and "t.csv:6" in tiny
 
 
+@pytest.mark.parametrize("typed", ["Cat", "cat."])
+def test_a_class_typed_in_two_ways_is_warned_of(read, write, typed):
+    store = read(write({"t.csv": HEADER + ROW + ROW.replace("cat", typed)}))
+    assert len(store["classes"]) == 2 and f'"{typed}"' in store["log"] and '"cat"' in store["log"]
+
+
 def test_keras_retinanets_classes(read, refused, write):
     rows = "img/b.jpg,,,,,\nimg/a.jpg,8,12,32,36,cat\nimg/a.jpg,8,12,32,36,0\n"
     files = {"annotations.csv": rows, "classes.csv": "dog,0\ncat,1\nbird,2\n"}
@@ -401,7 +407,7 @@ def test_wider_rows_as_datumaro_writes_them(read, write):
     assert crowds(store) == [0, 0, 0, 1, 0, 1]
 
 
-def test_wider_layouts(read, refused, write):
+def test_wider_layouts(read, write):
     lists = "wider_face_annotations/wider_face_split/"
     files = {
         lists + "wider_face_train_bbx_gt.txt": "0--Parade\\a.jpg\n1\n8 12 24 24\n",
