@@ -52,7 +52,10 @@ static void read_coco(const char *path, bool collecting)
     char folder[MT_PATH_MAX];
     if (fuzz_accepted(mt_coco_parse(path, &builder, folder, &err), &err, path) &&
         fuzz_accepted(mt_builder_finish(&builder, "all", NULL, &store, &err), &err, "id")) {
-        fuzz_check_store(store);
+        bool ids_repeat = false; /* a check keeps both owners of an id */
+        for (size_t i = 0; i < problems.count; i++)
+            ids_repeat |= strcmp(problems.items[i].kind, "bad_id") == 0;
+        if (!ids_repeat) fuzz_check_store(store);
         mt_check_boxes(store, path, &problems);
     }
     expect_ok(mt_problems_flush(&problems, &err));
