@@ -62,7 +62,8 @@ static bool is_subfolder(DIR *folder, const struct dirent *entry)
 
 static mt_status cannot_list(const char *folder, mt_error *err)
 {
-    return mt_fail(err, MT_ERR_INPUT, "%s: cannot list: %s", folder, mt_reason(errno).text);
+    const mt_status status = errno == ENOMEM ? MT_ERR_MEMORY : MT_ERR_INPUT;
+    return mt_fail(err, status, "%s: cannot list: %s", folder, mt_reason(errno).text);
 }
 
 mt_status mt_list_folder(const char *folder, const char *suffix, mt_stop stop, mt_names *names,
