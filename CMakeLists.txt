@@ -29,6 +29,7 @@ if(MTRAIN_SANITIZE)
   add_link_options(-fsanitize=${MTRAIN_SANITIZE})
 endif()
 
+include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 
 # Makes the target <name>::<name>, for a library that CMake has no module for. Nothing here needs

@@ -1,5 +1,5 @@
 mtrain_find_library(yajl yajl/yajl_parse.h)
-mtrain_layer(base PUBLIC Threads::Threads m PRIVATE yajl::yajl)
+mtrain_layer(base PUBLIC Threads::Threads m PRIVATE yajl::yajl ${CMAKE_DL_LIBS})
 
 # The shipped configs are compiled in, so that they work in any folder.
 file(GLOB configs CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/data/*.ini)

@@ -1,5 +1,7 @@
 #include "base/error.h"
 
+#include "base/number.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,7 +12,7 @@ void mt_error_set(mt_error *err, mt_status status, const char *format, ...)
     char message[sizeof err->message];
     va_list args;
     va_start(args, format);
-    vsnprintf(message, sizeof message, format, args);
+    mt_vsnprintf(message, sizeof message, format, args);
     va_end(args);
     err->status = status;
     memcpy(err->message, message, strlen(message) + 1);
@@ -21,7 +23,7 @@ void mt_error_prefix(mt_error *err, const char *format, ...)
     char context[sizeof err->message];
     va_list args;
     va_start(args, format);
-    vsnprintf(context, sizeof context, format, args);
+    mt_vsnprintf(context, sizeof context, format, args);
     va_end(args);
     mt_error_set(err, err->status, "%s: %s", context, err->message);
 }

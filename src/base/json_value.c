@@ -1,6 +1,8 @@
 /* From an event's text to its value. */
 #include "base/json.h"
 
+#include "base/number.h"
+
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
@@ -66,7 +68,7 @@ bool mt_json_double(const mt_json_event *event, double *value)
     }
     char digits[NUMBER_BYTES], *end;
     if (!copy_number(event, digits)) return false;
-    *value = strtod(digits, &end);
+    *value = mt_strtod(digits, &end);
     return end == digits + event->length && isfinite(*value);
 }
 

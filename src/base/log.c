@@ -1,5 +1,6 @@
 #include "base/log.h"
 
+#include "base/number.h"
 #include "base/text.h"
 
 #include <stdarg.h>
@@ -11,7 +12,7 @@ void mt_log_line(const mt_log *log, mt_log_level level, const char *format, ...)
     char line[2048];
     va_list args;
     va_start(args, format);
-    vsnprintf(line, sizeof line, format, args);
+    mt_vsnprintf(line, sizeof line, format, args);
     va_end(args);
 
     mt_text printable = {0};

@@ -3,6 +3,7 @@
 #include "base/board.h"
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/thread.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -132,10 +133,7 @@ mt_status mt_team_run(int size, mt_member_fn member, void *context, mt_error *er
     for (; started < size; started++) {
         team_member *next = &team.members[started];
         next->team = &team;
-        const int cause = pthread_create(&next->thread, NULL, member_main, next);
-        if (cause != 0) {
-            mt_error_set(err, MT_ERR_MEMORY, "cannot start thread %d of %d: %s", started + 1, size,
-                         mt_reason(cause).text);
+        if (mt_thread_start(&next->thread, member_main, next, "a thread", err) != MT_OK) {
             mt_team_fail(&team, err);
             depart(&team, size - started);
             break;

@@ -1,6 +1,7 @@
 #include "base/text.h"
 
 #include "base/memory.h"
+#include "base/number.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -30,12 +31,12 @@ void mt_text_printf(mt_text *text, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    const int length = vsnprintf(NULL, 0, format, args);
+    const int length = mt_vsnprintf(NULL, 0, format, args);
     va_end(args);
     if (length < 0) text->failed = true;
     if (!make_room(text, (size_t)length)) return;
     va_start(args, format);
-    vsnprintf(text->data + text->length, (size_t)length + 1, format, args);
+    mt_vsnprintf(text->data + text->length, (size_t)length + 1, format, args);
     va_end(args);
     text->length += (size_t)length;
 }
@@ -86,8 +87,8 @@ void mt_text_json_number(mt_text *text, double value)
 {
     char digits[32] = "null";
     for (int precision = 15; isfinite(value) && precision <= 17; precision++) {
-        snprintf(digits, sizeof digits, "%.*g", precision, value);
-        if (strtod(digits, NULL) == value) break;
+        mt_snprintf(digits, sizeof digits, "%.*g", precision, value);
+        if (mt_strtod(digits, NULL) == value) break;
     }
     mt_text_append(text, digits, strlen(digits));
 }

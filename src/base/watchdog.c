@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/stall_report.h"
+#include "base/thread.h"
 
 #include <math.h>
 #include <pthread.h>
@@ -190,11 +191,9 @@ static void *watch(void *watchdog)
 static mt_status start_thread(mt_watchdog *w, watchdog_thread *thread, void *(*run)(void *),
                               mt_error *err)
 {
-    const int cause = pthread_create(&thread->thread, NULL, run, w);
-    thread->started = cause == 0;
-    if (thread->started) return MT_OK;
-    return mt_fail(err, MT_ERR_MEMORY, "cannot start the watchdog's thread: %s",
-                   mt_reason(cause).text);
+    MT_TRY(mt_thread_start(&thread->thread, run, w, "the watchdog's thread", err));
+    thread->started = true;
+    return MT_OK;
 }
 
 static void end_thread(mt_watchdog *w, watchdog_thread *thread)

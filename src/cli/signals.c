@@ -1,5 +1,7 @@
 #include "cli/signals.h"
 
+#include "base/thread.h"
+
 #include <time.h>
 #include <unistd.h>
 
@@ -72,9 +74,7 @@ mt_status cli_signals_watch(cli_signals *signals, cli_terminal *terminal, mt_err
     if (!under_nohup) sigaddset(&signals->watched, SIGHUP);
     pthread_sigmask(SIG_BLOCK, &signals->watched, NULL);
 
-    const int failure = pthread_create(&signals->thread, NULL, watch, signals);
-    if (failure)
-        return mt_fail(err, MT_ERR_MEMORY, "cannot start a thread: %s", mt_reason(failure).text);
+    MT_TRY(mt_thread_start(&signals->thread, watch, signals, "a thread", err));
     signals->watching = true;
     return MT_OK;
 }

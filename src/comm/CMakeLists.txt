@@ -1,7 +1,10 @@
 mtrain_layer(comm PUBLIC mt_device)
 target_link_libraries(mt_comm PRIVATE ${CMAKE_DL_LIBS})
+file(RELATIVE_PATH libdir ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_source_files_properties(ranks_mpi.c PROPERTIES
+                            COMPILE_DEFINITIONS MT_LIBDIR_FROM_BINDIR="${libdir}")
 
-# MPI is in a plugin beside the program, so that a run without a launcher needs none of it.
+# MPI is in a plugin, so that a run without a launcher needs none of it.
 set(MTRAIN_MPI AUTO CACHE STRING "Build the MPI plugin: AUTO (if MPI is found), ON or OFF")
 if(MTRAIN_MPI STREQUAL "ON")
   find_package(MPI 3 REQUIRED COMPONENTS C)

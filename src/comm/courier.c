@@ -1,6 +1,7 @@
 #include "base/activity.h"
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/thread.h"
 #include "comm/relay.h"
 
 #include <pthread.h>
@@ -94,10 +95,9 @@ mt_status mt_courier_start(mt_relay *relay, mt_team *team, mt_error *err)
     mt_courier *courier = mt_alloc(1, sizeof *courier, err);
     if (!courier) return MT_ERR_MEMORY;
     *courier = (mt_courier){.relay = relay, .team = team, .board = mt_activity_board()};
-    const int failure = pthread_create(&courier->thread, NULL, courier_main, courier);
-    if (failure) {
+    if (mt_thread_start(&courier->thread, courier_main, courier, "a thread", err) != MT_OK) {
         free(courier);
-        return mt_fail(err, MT_ERR_MEMORY, "cannot start a thread: %s", mt_reason(failure).text);
+        return err->status;
     }
     relay->courier = courier;
     return MT_OK;

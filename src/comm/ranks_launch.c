@@ -2,6 +2,7 @@
  * from the terminal or to the job's group reaches it only through here, and so only once. */
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/module.h"
 #include "comm/ranks.h"
 #include "comm/ranks_shared.h"
 
@@ -78,8 +79,8 @@ static void become_rank(const char *program, char *const *argv, int descriptor, 
 static mt_status start_ranks(job *j, char *const *argv, int descriptor, const sigset_t *mask,
                              mt_error *err)
 {
-    mt_program_path program;
-    MT_TRY(mt_own_program(&program, err));
+    char program[MT_PATH_MAX];
+    MT_TRY(mt_program_file(program, err));
     int report[2]; /* stays empty if every exec succeeds */
     if (pipe2(report, O_CLOEXEC) != 0)
         return mt_fail(err, MT_ERR_MEMORY, "cannot start ranks: %s", mt_reason(errno).text);
@@ -88,7 +89,7 @@ static mt_status start_ranks(job *j, char *const *argv, int descriptor, const si
     for (int rank = 0; rank < j->count && !failure; rank++) {
         const pid_t process = fork();
         if (process == 0) {
-            become_rank(program.text, argv, descriptor, rank, supervisor, mask);
+            become_rank(program, argv, descriptor, rank, supervisor, mask);
             failure = errno;
             (void)!write(report[1], &failure, sizeof failure);
             _exit(EXIT_FAILURE);
@@ -102,7 +103,7 @@ static mt_status start_ranks(job *j, char *const *argv, int descriptor, const si
     if (!failure) (void)!read(report[0], &failure, sizeof failure);
     close(report[0]);
     if (!failure) return MT_OK;
-    return mt_fail(err, MT_ERR_MEMORY, "cannot start %d ranks of %s: %s", j->count, program.text,
+    return mt_fail(err, MT_ERR_MEMORY, "cannot start %d ranks of %s: %s", j->count, program,
                    mt_reason(failure).text);
 }
 

@@ -1,5 +1,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/module.h"
+#include "base/thread.h"
 #include "comm/mpi/plugin.h"
 #include "comm/ranks.h"
 
@@ -49,17 +51,25 @@ int mt_launcher_tasks(void)
     return getenv("PMIX_RANK") || getenv("PMI_RANK") || getenv("PMI_PORT") ? 0 : 1;
 }
 
+/* In a build it is beside the program; once installed, in a folder of its own beside the library.
+ */
+static mt_status find_plugin(char path[MT_PATH_MAX], mt_error *err)
+{
+    char program[MT_PATH_MAX], folder[MT_PATH_MAX];
+    const char *chosen = getenv(PLUGIN_VARIABLE), *library = mt_library_file();
+    if (chosen && *chosen) return mt_path(path, err, "%s", chosen);
+    MT_TRY(mt_program_file(program, err));
+    mt_path_parent(folder, library ? library : program);
+    MT_TRY(mt_path(path, err, "%s/%s", folder, MT_MPI_PLUGIN_FILE));
+    if (mt_is_file(path)) return MT_OK;
+    return mt_path(path, err, "%s/%s/mtrain/%s", folder, library ? "." : MT_LIBDIR_FROM_BINDIR,
+                   MT_MPI_PLUGIN_FILE);
+}
+
 static mt_status load_plugin(const mt_mpi_plugin **plugin, mt_error *err)
 {
-    char beside[sizeof(mt_program_path) + sizeof MT_MPI_PLUGIN_FILE];
-    const char *path = getenv(PLUGIN_VARIABLE);
-    if (!path || !*path) {
-        mt_program_path program;
-        MT_TRY(mt_own_program(&program, err));
-        const int folder = (int)(strrchr(program.text, '/') - program.text);
-        snprintf(beside, sizeof beside, "%.*s/%s", folder, program.text, MT_MPI_PLUGIN_FILE);
-        path = beside;
-    }
+    char path[MT_PATH_MAX];
+    MT_TRY(find_plugin(path, err));
     /* MPI's own plugins may look for its symbols globally. It is never unloaded. */
     void *library = dlopen(path, RTLD_NOW | RTLD_GLOBAL);
     *plugin = library ? dlsym(library, MT_MPI_PLUGIN_SYMBOL) : NULL;
@@ -93,7 +103,7 @@ static struct timespec wall_time_in(int seconds)
 
 static mt_status start(over_mpi *m, int tasks, mt_error *err)
 {
-    MT_TRY(mt_start_deaf_thread(&m->keeper, keep_mpi, m, err));
+    MT_TRY(mt_thread_start(&m->keeper, keep_mpi, m, "a thread", err));
     const struct timespec limit = wall_time_in(START_SECONDS);
     while (sem_timedwait(&m->started, &limit) != 0)
         if (errno != EINTR)

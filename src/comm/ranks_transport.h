@@ -73,21 +73,11 @@ mt_status mt_mpi_transport(mt_transport **transport, mt_error *err);
 /* How many tasks such a launcher says that it started, 1 without one, or 0 if it does not say. */
 int mt_launcher_tasks(void);
 
-/* Starts a thread that takes no signals, nor do those that it starts. */
-mt_status mt_start_deaf_thread(pthread_t *thread, void *(*run)(void *), void *context,
-                               mt_error *err);
-
 typedef struct {
     char text[MT_HOST_BYTES];
 } mt_host;
 mt_host mt_own_host(void);
 /* The format for a rank and its host. */
 #define MT_RANK_NAME "rank %d (%s)"
-
-typedef struct {
-    char text[MT_PATH_MAX];
-} mt_program_path;
-/* The absolute path of the running program. */
-mt_status mt_own_program(mt_program_path *path, mt_error *err);
 
 #endif

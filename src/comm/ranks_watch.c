@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "base/thread.h"
 
 #include <math.h>
 #include <stdatomic.h>
@@ -134,7 +135,7 @@ mt_status mt_ranks_watch_start(mt_transport *transport, mt_ranks_watch **watch, 
         snprintf(w->peers[rank].name, sizeof w->peers[rank].name, "rank %d", rank);
     pthread_mutex_init(&w->lock, NULL);
     mt_init_timed_condition(&w->ending);
-    const mt_status status = mt_start_deaf_thread(&w->thread, keep_watch, w, err);
+    const mt_status status = mt_thread_start(&w->thread, keep_watch, w, "a thread", err);
     if (status == MT_OK)
         *watch = w;
     else

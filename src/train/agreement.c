@@ -1,6 +1,7 @@
 #include "train/agreement.h"
 
 #include "base/hash.h"
+#include "base/module.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -32,7 +33,8 @@ static mt_status describe_job(const mt_session *session, const mt_text *facts, m
 {
     char *program;
     size_t bytes;
-    MT_TRY(mt_read_file("/proc/self/exe", SIZE_MAX / 2, &program, &bytes, err));
+    const char *library = mt_library_file();
+    MT_TRY(mt_read_file(library ? library : "/proc/self/exe", SIZE_MAX / 2, &program, &bytes, err));
     mt_text_printf(out, "build = %s-%016" PRIx64 "\ndevices = %s\n", mt_version(),
                    mt_hash_bytes(MT_HASH_START, program, bytes),
                    mt_devices_are_gpus(&session->devices) ? "GPUs" : "CPU replicas");

@@ -1,5 +1,6 @@
 #include "scenes.h"
 
+#include "base/thread.h"
 #include "comm/ranks_transport.h"
 
 #include <signal.h>
@@ -47,7 +48,7 @@ static mt_status scene_abort_aside(mt_ranks *ranks, int culprit, mt_error *err)
 {
     if (mt_ranks_own(ranks) != culprit) return meet_until_failure(ranks, err);
     pthread_t thread;
-    MT_TRY(mt_start_deaf_thread(&thread, abort_soon, ranks, err));
+    MT_TRY(mt_thread_start(&thread, abort_soon, ranks, "a thread", err));
     const mt_status status = meet_until_failure(ranks, err);
     pthread_join(thread, NULL);
     return status;

@@ -1,5 +1,6 @@
 /* Jobs of real processes: this program is also their supervisor and their ranks. */
 #include "base/clock.h"
+#include "base/module.h"
 #include "comm/ranks_transport.h"
 #include "scenes.h"
 #include "support/support.h"
@@ -51,8 +52,8 @@ static pid_t start_job(launcher how, int count, const char *scene, int culprit, 
 {
     if (how == MPI) need_mpi();
     mt_error err;
-    mt_program_path self;
-    assert_ok(mt_own_program(&self, &err));
+    char self[MT_PATH_MAX];
+    assert_ok(mt_program_file(self, &err));
     char ranks[16], blamed[16];
     snprintf(ranks, sizeof ranks, "%d", count);
     snprintf(blamed, sizeof blamed, "%d", culprit);
@@ -65,9 +66,9 @@ static pid_t start_job(launcher how, int count, const char *scene, int culprit, 
     if (how != SHARED) set_up_mpi();
     if (variable) putenv(variable);
     if (how == MPI)
-        execl(MT_MPIRUN, MT_MPIRUN, "-n", ranks, self.text, scene, blamed, NULL);
+        execl(MT_MPIRUN, MT_MPIRUN, "-n", ranks, self, scene, blamed, NULL);
     else
-        execl(self.text, self.text, scene, blamed, how == SHARED ? ranks : NULL, NULL);
+        execl(self, self, scene, blamed, how == SHARED ? ranks : NULL, NULL);
     _exit(EXIT_FAILURE);
 }
 

@@ -1,0 +1,19 @@
+#include "base/thread.h"
+
+#include <signal.h>
+
+mt_status mt_thread_start(pthread_t *thread, void *(*run)(void *), void *context, const char *what,
+                          mt_error *err)
+{
+    /* Debuggers, sanitizers and profilers need these in the thread that they concern. */
+    static const int own[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGPROF};
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    for (size_t i = 0; i < MT_COUNT(own); i++)
+        sigdelset(&blocked, own[i]);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    const int cause = pthread_create(thread, NULL, run, context);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (cause == 0) return MT_OK;
+    return mt_fail(err, MT_ERR_MEMORY, "cannot start %s: %s", what, mt_reason(cause).text);
+}
