@@ -9,6 +9,8 @@
 #include <fontconfig/fontconfig.h>
 #include <ft2build.h>
 #include FT_FREETYPE_H
+#include <math.h>
+#include <raqm.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -176,19 +178,40 @@ static size_t decode(mt_typesetter *t, const char *text)
 
 static const FT_Int32 load_flags = FT_LOAD_NO_BITMAP | FT_LOAD_NO_AUTOHINT;
 
-/* Turns the first `count` characters into glyphs. */
-static mt_status shape(mt_typesetter *t, size_t count, mt_error *err)
+static int whole_pixels(int subpixels)
 {
+    return (int)lround((double)subpixels / SUBPIXELS);
+}
+
+static mt_status keep_glyphs(mt_typesetter *t, raqm_t *layout, mt_error *err)
+{
+    size_t count;
+    const raqm_glyph_t *shaped = raqm_get_glyphs(layout, &count);
+    if (!shaped) return out_of_memory(err);
     MT_TRY(mt_reserve(&t->glyphs, &t->glyph_capacity, count, sizeof *t->glyphs, err));
-    t->glyph_count = count;
-    t->advance = 0;
-    for (size_t i = 0; i < count; i++) {
-        FT_Face face = t->character_faces[i];
-        t->glyphs[i] = (glyph){face, FT_Get_Char_Index(face, t->characters[i]), t->advance, 0};
-        if (FT_Load_Glyph(face, t->glyphs[i].index, load_flags) == 0)
-            t->advance += (int)(face->glyph->advance.x + SUBPIXELS / 2) / SUBPIXELS;
+    for (const raqm_glyph_t *g = shaped; g < shaped + count; g++) {
+        t->glyphs[t->glyph_count++] = (glyph){
+            g->ftface, g->index, t->advance + whole_pixels(g->x_offset), whole_pixels(g->y_offset)};
+        if (g->x_advance > 0) t->advance += whole_pixels(g->x_advance);
     }
     return MT_OK;
+}
+
+/* Turns the first `count` characters into glyphs, joined and ordered as their scripts need. */
+static mt_status shape(mt_typesetter *t, size_t count, mt_error *err)
+{
+    t->glyph_count = 0;
+    t->advance = 0;
+    if (count == 0) return MT_OK;
+    raqm_t *layout = raqm_create();
+    bool done = layout && raqm_set_text(layout, t->characters, count) &&
+                raqm_set_freetype_load_flags(layout, load_flags);
+    for (size_t i = 0; done && i < count; i++)
+        done = raqm_set_freetype_face_range(layout, t->character_faces[i], i, 1);
+    const mt_status status =
+        done && raqm_layout(layout) ? keep_glyphs(t, layout, err) : out_of_memory(err);
+    raqm_destroy(layout);
+    return status;
 }
 
 static mt_status shape_within(mt_typesetter *t, size_t count, int room, mt_error *err)

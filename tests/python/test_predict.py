@@ -6,12 +6,13 @@ import shutil
 import signal
 import subprocess
 import time
+import unicodedata
 
 import numpy as np
 import pytest
 import runs
 import standin
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFont, ImageOps, features
 from pycocotools.coco import COCO
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
@@ -268,9 +269,12 @@ def shape_of(ink):
     return ink.width / ink.height, np.array(ink.resize((32, 8), Image.BOX), float).ravel()
 
 
-@pytest.mark.parametrize("name", ['<b>"x"&%s', "собака", "猫と犬"])
+@pytest.mark.parametrize("name", ['<b>"x"&%s', "собака", "猫と犬", "حافلة", "שולחן"])
 def test_names_show_as_typed(predict, run, tmp_path, name):
     font = ImageFont.truetype(font_with(name), 24)
+    backwards = unicodedata.bidirectional(name[0]) in ("R", "AL")
+    if backwards and not features.check("raqm"):
+        pytest.skip("this Pillow cannot set text from right to left")
     classes = json.dumps([{"id": 1, "name": name}])
     weights = edited(run / "best.safetensors", tmp_path / "named.safetensors", classes=classes)
     save(tmp_path / "a.png", Image.new("RGB", (1000, 1000), "white"))
@@ -284,7 +288,8 @@ def test_names_show_as_typed(predict, run, tmp_path, name):
     ImageDraw.Draw(expected).text((5, 5), name, 1, font)
     ink = ink.crop(ink.getbbox())
     digits = ImageFont.truetype(font_with("0"), 24).getlength(f" {score:.2f}")
-    ours = shape_of(ink.crop((0, 0, ink.width - digits + 4, ink.height)))
+    left = digits - 4 if backwards else 0
+    ours = shape_of(ink.crop((left, 0, left + ink.width - digits + 4, ink.height)))
     theirs = shape_of(expected.convert("L"))
     assert ours[0] == pytest.approx(theirs[0], rel=0.15)
     assert np.corrcoef(ours[1], theirs[1])[0, 1] > 0.7
