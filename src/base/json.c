@@ -26,7 +26,9 @@ typedef struct {
     mt_error *err;
     mt_status status;
     int depth;
-    int skip_depth;      /* of the value being skipped */
+    int skip_depth; /* of the value being skipped */
+    bool counting;  /* its items */
+    size_t items;
     size_t line, column; /* of the next chunk's first byte */
     size_t arrays;       /* begun so far */
     size_t silent_bytes; /* fed since the last token */
@@ -46,12 +48,18 @@ static int emit(void *context, mt_json_kind kind, const void *text, size_t lengt
         return 0;
     }
     if (p->skip_depth != NOT_SKIPPING) {
-        if (depth == p->skip_depth && !begins) p->skip_depth = NOT_SKIPPING;
-        return 1;
+        p->items += depth == p->skip_depth + 1 && !begins;
+        if (depth != p->skip_depth || begins) return 1;
+        p->skip_depth = NOT_SKIPPING;
+        if (!p->counting) return 1;
     }
-    mt_json_event event = {kind, depth, text, length, false};
+    mt_json_event event = {kind, depth, text, length, .items = p->items};
     p->status = p->handler(p->context, &event, p->err);
-    if (event.skip && (begins || kind == MT_JSON_KEY)) p->skip_depth = depth;
+    if (event.skip && (begins || kind == MT_JSON_KEY)) {
+        p->skip_depth = depth;
+        p->counting = event.count;
+        p->items = 0;
+    }
     return p->status == MT_OK;
 }
 
@@ -178,12 +186,13 @@ static const char *past_digits(const char *at, const char *end)
 
 /* The start of the last number in a run of valid "12, 3.5, ...". Dropping what is before it leaves
  * the text valid if and only if it was. */
-static const char *last_plain_number(const char *at, const char *end)
+static const char *last_plain_number(const char *at, const char *end, size_t *dropped)
 {
-    for (const char *last = at;; at++) {
+    for (const char *last = NULL, *start = at;; at++) {
         while (at < end && (*at == ' ' || *at == '\n' || *at == '\r' || *at == '\t'))
             at++;
-        if (at == end || !is_digit(*at)) return last;
+        if (at == end || !is_digit(*at)) return last ? last : start;
+        *dropped += last != NULL;
         last = at;
         at = *at == '0' ? at + 1 : past_digits(at, end);
         if (end - at > 1 && *at == '.' && is_digit(at[1])) at = past_digits(at + 2, end);
@@ -213,7 +222,9 @@ static mt_status feed(json_parser *p, const char *name, const char *at, size_t l
         if (p->arrays == arrays) {
             search = end_of_string(at, end);
         } else if (p->skip_depth != NOT_SKIPPING) {
-            search = last_plain_number(at, end);
+            size_t dropped = 0;
+            search = last_plain_number(at, end, &dropped);
+            if (p->depth == p->skip_depth + 1) p->items += dropped;
             move_past(p, at, (size_t)(search - at));
             at = search;
         }

@@ -31,7 +31,9 @@ typedef struct {
     int depth;        /* containers around the event: 0 for the root's begin and end */
     const char *text; /* numbers, strings and keys; not NUL-terminated */
     size_t length;
-    bool skip; /* set by the handler on a key or a begin: no events for that value, nor its end */
+    bool skip;  /* set by the handler on a key or a begin: no events for that value, nor its end */
+    bool count; /* set with `skip` on an array's begin: its end does come, with `items` */
+    size_t items; /* how many values that array holds */
 } mt_json_event;
 
 /* A handler's MT_ERR_INPUT message gives the cause; the parser puts the place before it. */

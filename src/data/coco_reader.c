@@ -58,7 +58,7 @@ typedef struct {
     unsigned fields; /* those seen */
     int64_t numbers[FIELD_COUNT];
     mt_object object;
-    size_t box_numbers, polygon_numbers;
+    size_t box_numbers;
     bool has_polygon, bad;
 } coco_record;
 
@@ -175,18 +175,14 @@ static mt_status take_box_number(coco_parser *p, const mt_json_event *event, mt_
 /* Only the length of a polygon matters here. */
 static void take_polygon(coco_parser *p, mt_json_event *event)
 {
-    coco_record *record = &p->record;
-    if (event->depth == AT_ITEM && event->kind == MT_JSON_ARRAY_BEGIN) {
-        record->polygon_numbers = 0;
-    } else if (event->depth == AT_ITEM && event->kind == MT_JSON_ARRAY_END) {
-        record->has_polygon |= record->polygon_numbers >= MT_MIN_POLYGON_NUMBERS;
-        if (record->polygon_numbers && record->polygon_numbers < MT_MIN_POLYGON_NUMBERS)
-            mt_problem_note(p->builder->problems, &short_polygon, "%s: annotations[%zu]", p->path,
-                            p->index);
-    } else {
-        event->skip = true;
-        record->polygon_numbers++;
-    }
+    event->skip = true;
+    event->count = event->kind == MT_JSON_ARRAY_BEGIN;
+    if (event->kind != MT_JSON_ARRAY_END || !event->items) return;
+    if (event->items >= MT_MIN_POLYGON_NUMBERS)
+        p->record.has_polygon = true;
+    else
+        mt_problem_note(p->builder->problems, &short_polygon, "%s: annotations[%zu]", p->path,
+                        p->index);
 }
 
 static void take_field_name(coco_parser *p, mt_json_event *event)
@@ -238,7 +234,7 @@ static mt_status end_record(coco_parser *p, mt_error *err)
 
 static mt_status in_record(coco_parser *p, mt_json_event *event, mt_error *err)
 {
-    if (event->depth >= AT_ITEM) {
+    if (event->depth == AT_ITEM) {
         if (p->field == BBOX) return take_box_number(p, event, err);
         take_polygon(p, event);
         return MT_OK;

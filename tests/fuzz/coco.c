@@ -3,6 +3,7 @@
 #include "fuzz.h"
 
 #include "base/encoding.h"
+#include "base/hash.h"
 #include "data/coco_reader.h"
 #include "data/store_check.h"
 #include "data/unread_format.h"
@@ -34,6 +35,30 @@ static mt_status skip_all(void *context, mt_json_event *event, mt_error *err)
     return MT_OK;
 }
 
+/* Hashes the lengths of the lists just below the root, whether it is told them or counts them. */
+typedef struct {
+    bool told;
+    size_t items;
+    uint64_t hash;
+} list_lengths;
+
+static mt_status measure_lists(void *context, mt_json_event *event, mt_error *err)
+{
+    (void)err;
+    list_lengths *l = context;
+    if (event->depth == 2) {
+        l->items++;
+        event->skip = true;
+    } else if (event->depth == 1 && event->kind == MT_JSON_ARRAY_END) {
+        l->hash = mt_hash_bytes(l->hash, l->told ? &event->items : &l->items, sizeof l->items);
+    } else if (event->depth == 1 && event->kind != MT_JSON_KEY) {
+        event->count = l->told && event->kind == MT_JSON_ARRAY_BEGIN;
+        event->skip = event->count || event->kind == MT_JSON_OBJECT_BEGIN;
+        l->items = 0;
+    }
+    return MT_OK;
+}
+
 static void check_json(const char *path, const char *text, size_t size)
 {
     mt_error err;
@@ -41,6 +66,11 @@ static void check_json(const char *path, const char *text, size_t size)
         fuzz_accepted(mt_json_parse_text(path, text, size, check_number, NULL, &err), &err, path);
     expect(valid ==
            fuzz_accepted(mt_json_parse_file(path, (mt_stop){0}, skip_all, NULL, &err), &err, path));
+    if (!valid) return;
+    list_lengths told = {.told = true}, counted = {0};
+    expect_ok(mt_json_parse_file(path, (mt_stop){0}, measure_lists, &told, &err));
+    expect_ok(mt_json_parse_text(path, text, size, measure_lists, &counted, &err));
+    expect(told.hash == counted.hash);
 }
 
 static void read_coco(const char *path, bool collecting)
