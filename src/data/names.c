@@ -1,5 +1,6 @@
 #include "data/names.h"
 
+#include "base/encoding.h"
 #include "base/memory.h"
 #include "base/poll.h"
 
@@ -9,6 +10,7 @@
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
+#include <unicase.h>
 #include <unistd.h>
 
 mt_status mt_names_add(mt_names *names, const char *name, size_t length, mt_error *err)
@@ -149,10 +151,12 @@ mt_status mt_go_up(char folder[MT_PATH_MAX], mt_error *err)
 
 char *mt_name_key(const char *name, mt_error *err)
 {
-    char *key = mt_strdup(name, err);
-    for (char *at = key; at && *at; at++)
-        if (*at >= 'A' && *at <= 'Z') *at += 'a' - 'A';
-    return key;
+    if (!mt_is_utf8(name)) return mt_strdup(name, err); /* stray bytes would all fold alike */
+    size_t length;
+    uint8_t *key =
+        u8_casefold((const uint8_t *)name, strlen(name) + 1, NULL, UNINORM_NFD, NULL, &length);
+    if (!key) mt_error_set(err, MT_ERR_MEMORY, "out of host memory for a file name");
+    return (char *)key;
 }
 
 bool mt_starts_with(const char *name, const char *prefix)

@@ -378,7 +378,7 @@ def test_boxes_are_fractions_of_the_upright_image(read, labelled):
 
 
 def test_names_in_other_scripts(read, tmp_path):
-    image, label = "\u00e9t\u00e9 \u304c A", "\u00e9T\u00e9 \u304c a"
+    image, label = "E\u0301te\u0301 \u304b\u3099", "\u00e9T\u00c9 \u304c"  # a Mac's, and typed
     files = {f"{image}.jpg": None, f"{label}.txt": ROW, "classes.txt": "\u732b\r\n\r\nbig dog \r\n"}
     store = read("train", write(tmp_path, files))
     assert store["classes"] == [[0, "\u732b"], [1, "big dog"]] and boxes(store) == [[BOX]]
