@@ -7,7 +7,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 build_packages=(
     gcc g++ libc6-dev cmake ninja-build ca-certificates
     libdnnl-dev libjpeg-dev libpng-dev zlib1g-dev libyajl-dev libexpat1-dev libssl-dev
-    libunistring-dev libyaml-dev libzip-dev libfreetype-dev libfontconfig-dev fonts-dejavu-core
+    libunistring-dev libyaml-dev libzip-dev libfreetype-dev libfontconfig-dev libraqm-dev fonts-dejavu-core
     'libcurl4-openssl-dev|libcurl4-gnutls-dev'
 )
 test_packages=(libcmocka-dev python3-venv openssl libopenmpi-dev openmpi-bin iproute2)
