@@ -71,6 +71,7 @@ def mtrain_settings(bench: Bench, work: Work) -> list[str]:
         "roi.channels": model.roi_channels,
         "roi.samples": model.roi_samples,
         "data.path": work.data,
+        "data.val_fraction": 0,
         "data.min_size": work.size,
         "data.max_size": MAX_SIZE,
         "data.flip": work.flip,

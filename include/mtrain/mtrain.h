@@ -70,7 +70,7 @@ typedef struct {
 mt_status mt_train(const mt_train_options *options, mt_metrics *metrics, mt_error *err);
 
 typedef struct {
-    mt_job job;          /* needs `weights`; and `config` if they are not an mtrain checkpoint */
+    mt_job job;          /* needs `weights` */
     const char *split;   /* by default val, else test, else the only one */
     const char *results; /* if set, the detections are written to this COCO results file */
 } mt_evaluate_options;

@@ -2,6 +2,7 @@
 #include "base/config_keys.h"
 #include "base/ini.h"
 #include "base/memory.h"
+#include "base/number.h"
 
 #include <errno.h>
 #include <math.h>
@@ -29,7 +30,7 @@ static bool take_number(const char **cursor, bool whole, double *value)
 {
     const char *start = *cursor;
     char *end;
-    *value = strtod(start, &end) + 0.0; /* no negative zero */
+    *value = mt_strtod(start, &end) + 0.0; /* no negative zero */
     const size_t length = (size_t)(end - start);
     if (length == 0 || strspn(start, DIGITS "+-.eE") < length || !isfinite(*value)) return false;
     if (*end && strchr("+-.", *end)) return false;

@@ -151,7 +151,7 @@ mt_short_text mt_bytes(double bytes)
     for (; bytes >= 999.5 && unit + 1 < MT_COUNT(units); unit++)
         bytes /= 1000;
     mt_short_text out;
-    snprintf(out.text, sizeof out.text, "%.*f %s", unit && bytes < 10, bytes, units[unit]);
+    mt_snprintf(out.text, sizeof out.text, "%.*f %s", unit && bytes < 10, bytes, units[unit]);
     return out;
 }
 

@@ -3,7 +3,7 @@
 
 static const cli_option options[] = {
     {"--weights", "W", CLI_REQUIRED_TEXT, CLI_FIELD(weights),
-     .help = "a checkpoint, or other weights with --cfg"},
+     .help = "a checkpoint, or torchvision's or Detectron2's weights"},
     {"--data", "PATH", CLI_TEXT_LIST, CLI_FIELD(data),
      .help = "a data set (default: the built-in one)"},
     {"--split", "NAME", CLI_TEXT, CLI_FIELD(split),

@@ -1,5 +1,5 @@
 #include "base/file.h"
-#include "cli/command.h"
+#include "cli/commands.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -7,20 +7,14 @@
 #include <string.h>
 #include <unistd.h>
 
-/* The first is the default. */
-static const cli_command *const commands[] = {
-    &cli_train_command,   &cli_check_command,   &cli_convert_command, &cli_eval_command,
-    &cli_score_command,   &cli_predict_command, &cli_export_command,  &cli_replay_command,
-    &cli_devices_command, &cli_selftest_command};
-
 static void describe_program(mt_text *out)
 {
     mt_text_printf(out, "mtrain trains object detectors.\n\n");
-    for (size_t i = 0; i < MT_COUNT(commands); i++)
-        mt_text_printf(out, "%-6s mtrain %s\n", i ? "" : "Usage:", commands[i]->usage);
+    for (size_t i = 0; cli_commands[i]; i++)
+        mt_text_printf(out, "%-6s mtrain %s\n", i ? "" : "Usage:", cli_commands[i]->usage);
     mt_text_printf(out, "       mtrain --version\n\nCommands:\n");
-    for (size_t i = 0; i < MT_COUNT(commands); i++)
-        mt_text_printf(out, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
+    for (size_t i = 0; cli_commands[i]; i++)
+        mt_text_printf(out, "  %-10s%s\n", cli_commands[i]->name, cli_commands[i]->summary);
     mt_text_printf(out, "\n'mtrain COMMAND --help' lists a command's options.\n"
                         "'mtrain --cfg demo.ini' trains a small model on built-in data.\n");
 }
@@ -40,9 +34,9 @@ static bool is_help(const char *word)
 static const cli_command *find_command(const char *name, mt_error *err)
 {
     cli_guess guess = {.typed = name};
-    for (size_t i = 0; i < MT_COUNT(commands); i++) {
-        if (strcmp(commands[i]->name, name) == 0) return commands[i];
-        cli_guess_offer(&guess, commands[i]->name);
+    for (size_t i = 0; cli_commands[i]; i++) {
+        if (strcmp(cli_commands[i]->name, name) == 0) return cli_commands[i];
+        cli_guess_offer(&guess, cli_commands[i]->name);
     }
     cli_guess_offer(&guess, "--help");
     cli_guess_offer(&guess, "--version");
@@ -89,7 +83,7 @@ static mt_status dispatch(char *const *words, cli_session *session, mt_error *er
         mt_text_printf(&session->output, "mtrain %s\n", mt_version());
         return MT_OK;
     }
-    if (words[0][0] == '-') return run_command(commands[0], words, session, err);
+    if (words[0][0] == '-') return run_command(cli_commands[0], words, session, err);
     const cli_command *command = find_command(words[0], err);
     if (command) return run_command(command, words + 1, session, err);
     mt_text_printf(&session->advice, "See 'mtrain --help'.");

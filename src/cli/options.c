@@ -1,6 +1,7 @@
 #include "cli/options.h"
 
 #include "base/memory.h"
+#include "base/number.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -63,7 +64,7 @@ static mt_status set_fraction(const cli_option *option, const char *value, cli_f
                               mt_error *err)
 {
     char *end;
-    const double number = strtod(value, &end);
+    const double number = mt_strtod(value, &end);
     if (*end || !(number >= 0 && number <= 1))
         return mt_fail(err, MT_ERR_INPUT, "%s must be a number from 0 to 1, such as 0.5, not '%s'",
                        option->flag, value);

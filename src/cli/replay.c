@@ -4,7 +4,7 @@
 
 static const cli_option options[] = {
     {"--run", "DIR", CLI_REQUIRED_TEXT, CLI_FIELD(out), .help = "the folder of the run"},
-    {"--data", "PATH", CLI_TEXT, CLI_FIELD(data), .help = "its data set, if that has moved"},
+    {"--data", "PATH", CLI_TEXT_LIST, CLI_FIELD(data), .help = "its data set, if that has moved"},
     {0},
 };
 

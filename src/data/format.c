@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/number.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -30,7 +31,7 @@ void mt_layout_note(mt_layout *layout, const char *format, ...)
     if (end > layout->notice && limit - end > 2) end = stpcpy(end, "; ");
     va_list args;
     va_start(args, format);
-    vsnprintf(end, (size_t)(limit - end), format, args);
+    mt_vsnprintf(end, (size_t)(limit - end), format, args);
     va_end(args);
 }
 

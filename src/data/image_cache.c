@@ -2,6 +2,7 @@
 #include "data/image_cache.h"
 
 #include "base/memory.h"
+#include "base/number.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -112,10 +113,11 @@ mt_image_cache_line mt_image_cache_summary(mt_image_cache *cache)
     mt_image_cache_line line;
     pthread_mutex_lock(&cache->lock);
     const size_t reads = cache->hits + cache->misses;
-    snprintf(line.text, sizeof line.text,
-             "image cache: %zu of %zu images in %.1f of %.1f MB; %zu%% of %zu reads came from it",
-             cache->held, cache->image_count, 1e-6 * (double)cache->used,
-             1e-6 * (double)cache->budget, reads ? 100 * cache->hits / reads : 0, reads);
+    mt_snprintf(
+        line.text, sizeof line.text,
+        "image cache: %zu of %zu images in %.1f of %.1f MB; %zu%% of %zu reads came from it",
+        cache->held, cache->image_count, 1e-6 * (double)cache->used, 1e-6 * (double)cache->budget,
+        reads ? 100 * cache->hits / reads : 0, reads);
     pthread_mutex_unlock(&cache->lock);
     return line;
 }

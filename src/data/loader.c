@@ -6,6 +6,7 @@
 #include "base/activity.h"
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/thread.h"
 #include "data/batch.h"
 
 #include <pthread.h>
@@ -375,10 +376,7 @@ static mt_status start(mt_loader *loader, mt_error *err)
         filler *each = &loader->fillers[loader->started];
         *each =
             (filler){.loader = loader, .number = loader->started, .workspace.names_phases = true};
-        const int failure = pthread_create(&each->thread, NULL, run_filler, each);
-        if (failure)
-            return mt_fail(err, MT_ERR_MEMORY, "cannot start loader thread %d of %d: %s",
-                           loader->started + 1, options->threads, mt_reason(failure).text);
+        MT_TRY(mt_thread_start(&each->thread, run_filler, each, "a loader thread", err));
     }
     return MT_OK;
 }

@@ -1,8 +1,8 @@
 #include "data/number.h"
 
-#include <locale.h>
+#include "base/number.h"
+
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 bool mt_parse_number(const char *text, char decimal_mark, double *value)
@@ -13,10 +13,7 @@ bool mt_parse_number(const char *text, char decimal_mark, double *value)
     memcpy(digits, text, length + 1);
     char *comma = strchr(digits, ',');
     if (comma) *comma = '.';
-    const locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0); /* built in: no allocation */
-    if (!plain) return false;
-    *value = strtod_l(digits, &end, plain);
-    freelocale(plain);
+    *value = mt_strtod(digits, &end);
     return !*end && isfinite(*value);
 }
 

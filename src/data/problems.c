@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/number.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -48,7 +49,7 @@ void mt_problem_note(mt_problems *problems, const mt_problem_kind *kind, const c
     char example[sizeof((mt_error *)0)->message];
     va_list args;
     va_start(args, format);
-    vsnprintf(example, sizeof example, format, args);
+    mt_vsnprintf(example, sizeof example, format, args);
     va_end(args);
     add_example(problems, problem, example);
 }

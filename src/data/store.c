@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -185,6 +186,17 @@ static mt_status pair_classes(const mt_store *store, const mt_class *classes, si
     }
     free(all);
     return MT_OK;
+}
+
+void mt_classes_json(mt_text *json, const mt_class *classes, size_t count)
+{
+    mt_text_printf(json, "[");
+    for (size_t i = 0; i < count; i++) {
+        mt_text_printf(json, "%s{\"id\":%" PRId64 ",\"name\":", i ? "," : "", classes[i].id);
+        mt_text_json_string(json, classes[i].name);
+        mt_text_printf(json, "}");
+    }
+    mt_text_printf(json, "]");
 }
 
 mt_status mt_store_pair_classes(const mt_store *store, const mt_class *classes, size_t count,

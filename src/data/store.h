@@ -5,6 +5,7 @@
 #define MT_DATA_STORE_H
 
 #include "base/error.h"
+#include "base/text.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -67,6 +68,9 @@ int mt_compare_ids(const void *a, const void *b);
 /* The index of that id, or -1. */
 ptrdiff_t mt_store_find_image(const mt_store *store, int64_t id);
 ptrdiff_t mt_store_find_class(const mt_store *store, int64_t id);
+
+/* Appends [{"id":1,"name":"cat"},...]. */
+void mt_classes_json(mt_text *json, const mt_class *classes, size_t count);
 
 /* For each of `classes`, the index of the store's class of the same name, or -1. */
 mt_status mt_store_pair_classes(const mt_store *store, const mt_class *classes, size_t count,

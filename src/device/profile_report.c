@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/number.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -85,7 +86,7 @@ static mt_short_text gigaflops(const mt_tally *work)
 {
     mt_short_text out = {"-"};
     if (work->flops > 0 && work->seconds > 0)
-        snprintf(out.text, sizeof out.text, "%.1f", 1e-9 * work->flops / work->seconds);
+        mt_snprintf(out.text, sizeof out.text, "%.1f", 1e-9 * work->flops / work->seconds);
     return out;
 }
 

@@ -3,21 +3,11 @@
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/number.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
-
-static void append_classes(mt_text *json, const mt_checkpoint_info *info)
-{
-    mt_text_printf(json, "[");
-    for (size_t i = 0; i < info->class_count; i++) {
-        mt_text_printf(json, "%s{\"id\":%" PRId64 ",\"name\":", i ? "," : "", info->classes[i].id);
-        mt_text_json_string(json, info->classes[i].name);
-        mt_text_printf(json, "}");
-    }
-    mt_text_printf(json, "]");
-}
 
 static void end_string(mt_text *metadata)
 {
@@ -61,7 +51,7 @@ mt_status mt_checkpoint_describe(const mt_checkpoint_info *info, mt_text *metada
     add_string(metadata, "mtrain.config");
     add_string(metadata, info->config);
     add_string(metadata, "mtrain.classes");
-    append_classes(metadata, info);
+    mt_classes_json(metadata, info->classes, info->class_count);
     end_string(metadata);
     if (!isnan(info->ap)) add_number(metadata, "mtrain.ap", info->ap);
     if (info->threshold > 0) add_number(metadata, "mtrain.threshold", info->threshold);
@@ -122,7 +112,7 @@ static mt_status read_optional_number(const mt_safetensors *file, const char *ke
     const char *text = mt_safetensors_metadata(file, key);
     if (!text) return MT_OK;
     char *end;
-    *value = strtod(text, &end);
+    *value = mt_strtod(text, &end);
     if (end > text && !*end) return MT_OK;
     return mt_fail(err, MT_ERR_INPUT, "%s: metadata %s: \"%.40s\" is not a number",
                    mt_safetensors_path(file), key, text);

@@ -5,6 +5,7 @@
 #include "base/activity.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/number.h"
 #include "base/text.h"
 
 #include <curl/curl.h>
@@ -135,7 +136,7 @@ static mt_status configure(download *d, const char *url)
 {
     MT_TRY(add_token(d));
     const char *timeout = mt_setting("HF_HUB_DOWNLOAD_TIMEOUT");
-    d->timeout = timeout ? strtod(timeout, NULL) : 0;
+    d->timeout = timeout ? mt_strtod(timeout, NULL) : 0;
     if (!(d->timeout > 0 && d->timeout < 1e6)) d->timeout = DEFAULT_TIMEOUT_SECONDS;
     const char *bundle = mt_setting("CURL_CA_BUNDLE");
     if (!bundle) bundle = mt_setting("SSL_CERT_FILE");

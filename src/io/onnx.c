@@ -5,7 +5,6 @@
 #include "io/onnx_rules.h"
 #include "models/model.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 static mt_onnx_rule *const rules[MT_OP_COUNT] = {
@@ -79,13 +78,7 @@ static void describe(mt_onnx_builder *b, const mt_onnx_model *model)
         mt_text_json_number(&json, numbers[i].value);
         add_property(b, numbers[i].key, &json);
     }
-    for (size_t i = 0; i < model->class_count; i++) {
-        mt_text_printf(&json, "%s{\"id\":%" PRId64 ",\"name\":", i ? "," : "[",
-                       model->classes[i].id);
-        mt_text_json_string(&json, model->classes[i].name);
-        mt_text_printf(&json, "}");
-    }
-    mt_text_printf(&json, "]");
+    mt_classes_json(&json, model->classes, model->class_count);
     add_property(b, "mtrain.classes", &json);
 }
 

@@ -2,6 +2,7 @@
  * reporter needs beside them. */
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/number.h"
 #include "train/trainer.h"
 
 #include <inttypes.h>
@@ -14,8 +15,8 @@ static void report_progress(const mt_trainer *t)
     char detail[96] = "";
     if (t->recent_seconds > 0) {
         const double rate = t->session->config.train.batch / t->recent_seconds;
-        snprintf(detail, sizeof detail, "step %" PRId64 "  loss %.3f  %.*f img/s", t->state.step,
-                 t->recent_loss, rate < 10 ? 2 : rate < 100, rate);
+        mt_snprintf(detail, sizeof detail, "step %" PRId64 "  loss %.3f  %.*f img/s", t->state.step,
+                    t->recent_loss, rate < 10 ? 2 : rate < 100, rate);
     }
     mt_log_progress(t->session->log, "train", (double)t->state.step, (double)t->schedule.steps,
                     detail);

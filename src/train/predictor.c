@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/poll.h"
+#include "base/thread.h"
 #include "data/dataset.h"
 #include "train/threshold.h"
 
@@ -200,10 +201,7 @@ mt_status mt_predictor_start(mt_predictor *p, int useful, mt_batch_shape largest
     MT_TRY(mt_devices_choose(&session->devices, &p->job, &session->config, useful, err));
     MT_TRY(mt_trained_load(&p->trained, session, p->data, err));
     MT_TRY(open_lanes(p, err));
-    const int cause = pthread_create(&p->host, NULL, host_main, p);
-    if (cause != 0)
-        return mt_fail(err, MT_ERR_MEMORY, "cannot start the predictor's thread: %s",
-                       mt_reason(cause).text);
+    MT_TRY(mt_thread_start(&p->host, host_main, p, "the predictor's thread", err));
     p->hosting = true;
 
     pthread_mutex_lock(&p->lock);

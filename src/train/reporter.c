@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/thread.h"
 #include "io/events.h"
 #include "io/report/report.h"
 
@@ -218,11 +219,10 @@ static mt_status start(mt_reporter *r, const mt_reporter_options *options, mt_er
                           session->config.train.batch, err));
     /* A new run has its files before its first step. A resumed one may have much to read. */
     if (!options->first_step) write_files(r, true);
-    const int cause = pthread_create(&r->thread, NULL, reporter_main, r);
-    if (cause == 0) return MT_OK;
-    unlink(options->folder->report); /* it would say "running" for ever */
-    return mt_fail(err, MT_ERR_MEMORY, "cannot start the thread that reports: %s",
-                   mt_reason(cause).text);
+    const mt_status status =
+        mt_thread_start(&r->thread, reporter_main, r, "the thread that reports", err);
+    if (status != MT_OK) unlink(options->folder->report); /* it would say "running" for ever */
+    return status;
 }
 
 mt_reporter *mt_reporter_open(const mt_reporter_options *options)

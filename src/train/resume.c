@@ -133,6 +133,8 @@ static mt_status on_change(void *context, const char *key, const char *before, c
 {
     (void)err;
     comparison *c = context;
+    /* What these two select is compared by its fingerprint. */
+    if (strcmp(key, "data.val_fraction") == 0 || strcmp(key, "data.split_seed") == 0) return MT_OK;
     if (strcmp(key, "train.steps") == 0 || strcmp(key, "train.epochs") == 0)
         mt_warn(c->log, "%s changes from %s to %s; what is a share of the run moves with it", key,
                 before, after);

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/thread.h"
 #include "io/residuals.h"
 
 #include <inttypes.h>
@@ -189,12 +190,11 @@ mt_status mt_saver_open(mt_run_folder *folder, const mt_params *params, int keep
                         .lock = PTHREAD_MUTEX_INITIALIZER};
     mt_init_timed_condition(&saver->changed);
 
-    const int cause = pthread_create(&saver->thread, NULL, saver_main, saver);
-    if (cause == 0) return MT_OK;
+    if (mt_thread_start(&saver->thread, saver_main, saver, "the thread that saves", err) == MT_OK)
+        return MT_OK;
     destroy(saver);
     *out = NULL;
-    return mt_fail(err, MT_ERR_MEMORY, "cannot start the thread that saves: %s",
-                   mt_reason(cause).text);
+    return err->status;
 }
 
 void mt_saver_close(mt_saver *saver)

@@ -3,6 +3,7 @@
 
 #include "base/hash.h"
 #include "base/json.h"
+#include "base/number.h"
 #include "io/run_folder.h"
 #include "train/devices.h"
 
@@ -108,9 +109,9 @@ static mt_status check_run(trainings *t, const char *gpus, const char *precision
         check.limit = strcmp(precision, "fp32") == 0 ? FP32_LIMIT : HALF_LIMIT;
         for (int step = 0; step < STEPS; step++)
             check.error = fmax(check.error, fabs(result->losses[step] / other->losses[step] - 1));
-        snprintf(check.note, sizeof check.note, "%.4f to %.4f; on the CPU %.4f to %.4f",
-                 result->losses[0], result->losses[STEPS - 1], other->losses[0],
-                 other->losses[STEPS - 1]);
+        mt_snprintf(check.note, sizeof check.note, "%.4f to %.4f; on the CPU %.4f to %.4f",
+                    result->losses[0], result->losses[STEPS - 1], other->losses[0],
+                    other->losses[STEPS - 1]);
     }
     return mt_selftest_add(t->report, check, err);
 }

@@ -1,6 +1,7 @@
 /* What is decided once for all workers. Every rank decides from the same report, and so alike. */
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/number.h"
 #include "train/loss_scale.h"
 #include "train/trainer.h"
 
@@ -37,9 +38,10 @@ static bool find_bad_gradient(const mt_trainer *t, numeric_fault *fault)
         for (int i = 1; i < model->loss_count; i++)
             if (losses[i] > losses[largest]) largest = i;
         *fault = (numeric_fault){"", worker, t->session->devices.total};
-        snprintf(fault->what, sizeof fault->what,
-                 "the gradient of %s is not finite or too large to sum, with %s at %.3g",
-                 model->params.params[tag - 1].name, model->loss_names[largest], losses[largest]);
+        mt_snprintf(fault->what, sizeof fault->what,
+                    "the gradient of %s is not finite or too large to sum, with %s at %.3g",
+                    model->params.params[tag - 1].name, model->loss_names[largest],
+                    losses[largest]);
         return true;
     }
     return false;

@@ -2,6 +2,7 @@
  * over it, with strokes that do not scale. */
 #include "io/report/chart.h"
 
+#include "base/number.h"
 #include "io/report/html.h"
 
 #include <math.h>
@@ -63,10 +64,10 @@ static mt_short_text tick_label(double value)
     const double size = fabs(value);
     const double unit = size >= 1e9 ? 1 : size >= 1e6 ? 1e6 : size >= 1e3 ? 1e3 : 1;
     mt_short_text out;
-    snprintf(out.text, sizeof out.text, "%.4g%s", value / unit,
-             unit == 1e6   ? "M"
-             : unit == 1e3 ? "k"
-                           : "");
+    mt_snprintf(out.text, sizeof out.text, "%.4g%s", value / unit,
+                unit == 1e6   ? "M"
+                : unit == 1e3 ? "k"
+                              : "");
     return out;
 }
 

@@ -1,5 +1,7 @@
 #include "io/report/html.h"
 
+#include "base/number.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -53,7 +55,7 @@ mt_short_text mt_html_count(uint64_t count)
 mt_short_text mt_html_share(double share)
 {
     mt_short_text out = {"–"};
-    if (share >= 0) snprintf(out.text, sizeof out.text, "%.3f", share);
+    if (share >= 0) mt_snprintf(out.text, sizeof out.text, "%.3f", share);
     return out;
 }
 
@@ -61,7 +63,7 @@ mt_short_text mt_html_number(double value)
 {
     if (value >= 99.95 && value < 1e9) return mt_html_count((uint64_t)llround(value));
     mt_short_text out = {"–"};
-    if (isfinite(value)) snprintf(out.text, sizeof out.text, value != 0 ? "%#.3g" : "%g", value);
+    if (isfinite(value)) mt_snprintf(out.text, sizeof out.text, value != 0 ? "%#.3g" : "%g", value);
     return out;
 }
 
