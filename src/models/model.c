@@ -11,6 +11,18 @@ mt_dtype mt_precision_dtype(mt_precision precision)
                                             : MT_F32;
 }
 
+mt_model_needs mt_model_needs_of(const mt_config *config)
+{
+    (void)config;
+    return (mt_model_needs){0};
+}
+
+mt_model_gives mt_model_gives_of(const mt_config *config)
+{
+    (void)config;
+    return (mt_model_gives){.detections = true, .proposals = true};
+}
+
 static mt_status new_graph(const mt_model *model, bool training, mt_graph **out, mt_error *err)
 {
     mt_graph_options options = model->options;
@@ -41,6 +53,9 @@ mt_status mt_model_create(mt_model *model, const mt_config *config, int classes,
     *model = (mt_model){
         .config = config,
         .classes = classes,
+        .needs = mt_model_needs_of(config),
+        .gives = mt_model_gives_of(config),
+        .result_limit = config->roi.detections,
         .options = {.dtype = mt_precision_dtype(train->precision),
                     .sum_dtype = train->accumulate == MT_ACCUMULATE_EXACT ? MT_I64 : MT_F32,
                     .passes = train->batch / train->micro_batch,

@@ -9,15 +9,35 @@
 #include "graph/graph.h"
 #include "math/batch_layout.h"
 
-/* The values that every detector names outside training, as DETECTIONS writes them. */
+/* The values that every model names outside training, as DETECTIONS writes them: by falling score,
+ * in the original image's pixels. Proposals have the label 1. */
 #define MT_RESULT_BOXES "boxes"
 #define MT_RESULT_SCORES "scores"
 #define MT_RESULT_LABELS "labels"
 #define MT_RESULT_COUNTS "counts"
+/* With `gives.masks`: f32 [n * limit,mask_size,mask_size,1], probabilities over each box. */
+#define MT_RESULT_MASKS "masks"
+
+/* What a batch must hold besides pixels and the truth's boxes. */
+typedef struct {
+    bool masks;              /* of the truth, in training */
+    bool training_proposals; /* fixed ones, in training */
+    bool test_proposals;     /* fixed ones, outside training */
+} mt_model_needs;
+
+typedef struct {
+    bool detections; /* else its results are proposals, which have no class */
+    bool masks;
+    bool proposals; /* it has an RPN, and so a proposal graph */
+} mt_model_gives;
 
 typedef struct {
     const mt_config *config;
     int classes; /* without the background */
+    mt_model_needs needs;
+    mt_model_gives gives;
+    int result_limit; /* per image */
+    int mask_size;    /* 0 without masks */
     mt_graph_options options;
     mt_params params;
     const char *loss_names[MT_MAX_LOSSES];
@@ -25,6 +45,10 @@ typedef struct {
 } mt_model;
 
 mt_dtype mt_precision_dtype(mt_precision precision);
+
+/* A model's fields of these names, for use before the classes are known. */
+mt_model_needs mt_model_needs_of(const mt_config *config);
+mt_model_gives mt_model_gives_of(const mt_config *config);
 
 /* config->train.precision must be resolved. Free the model also after a failure. */
 mt_status mt_model_create(mt_model *model, const mt_config *config, int classes, int image_channels,
@@ -34,6 +58,10 @@ void mt_model_free(mt_model *model);
 /* Forward and backward to the gradient sums, or forward to the results. */
 mt_status mt_model_graph(const mt_model *model, bool training, mt_batch_shape shape, mt_graph **out,
                          mt_error *err);
+/* With `gives.proposals`: forward to the RPN's proposals as the results, with the limits of
+ * training (rpn.post_nms_train per image). It reads the filters of the graph outside training. */
+mt_status mt_model_proposal_graph(const mt_model *model, mt_batch_shape shape, mt_graph **out,
+                                  mt_error *err);
 /* Makes the frozen filters that those graphs read, or the others, from the master weights. */
 mt_status mt_model_fold_graph(const mt_model *model, bool training, bool frozen, mt_graph **out,
                               mt_error *err);
