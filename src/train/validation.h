@@ -21,6 +21,9 @@ typedef struct {
     int32_t *store_class; /* of each of the model's classes, or -1 */
     const char *results;  /* a COCO results file to write, or NULL */
     bool analysed;        /* each run leaves an `analysis`, which the caller may take */
+    /* The store's, for a model that needs them in testing. Set it before the first shape is asked.
+     */
+    const struct mt_proposals *proposals;
 
     mt_loader *loader;
     mt_image_detections *images;
