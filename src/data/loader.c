@@ -409,7 +409,8 @@ mt_status mt_loader_open(const mt_loader_options *options, mt_loader **out, mt_e
     if (!loader) return MT_ERR_MEMORY;
     *loader = (mt_loader){
         .options = *options,
-        .largest = mt_loader_largest_shape(options->config, options->store, options->training),
+        .largest = mt_loader_largest_shape(options->config, options->store, options->needs,
+                                           options->training),
         .micro_batches = options->config->train.batch / options->config->train.micro_batch,
         .source = {options->store, options->cache, options->config->data.scaled_jpeg},
         .board = mt_activity_board(),

@@ -1,16 +1,17 @@
 /* loader.h: decodes and augments micro-batches ahead of the workers.
  * What a micro-batch holds depends on the config, the store, its files and its number alone: not
  * on the number of consumers, threads or ranks, nor on where the run was resumed.
- * Ownership: the loader owns its threads and batches. It borrows the store, the config and the
- *   cache, which must outlive it.
+ * Ownership: the loader owns its threads and batches. It borrows the store, the config, the
+ *   proposals and the cache, which must outlive it.
  * Threads: each consumer number belongs to one thread at a time. The loader's threads join the
  *   activity board of the thread that opens it. */
 #ifndef MT_DATA_LOADER_H
 #define MT_DATA_LOADER_H
 
 #include "base/config.h"
+#include "data/batch_needs.h"
 #include "data/image_cache.h"
-#include "data/store.h"
+#include "data/proposals.h"
 #include "math/batch_layout.h"
 
 /* How many images are tried for one training sample, its own included. */
@@ -48,7 +49,9 @@ typedef struct {
     const mt_store *store;
     const mt_config *config; /* after mt_loader_resolve */
     bool training;
-    int64_t first_step; /* steps already done */
+    mt_model_needs needs;
+    const mt_proposals *proposals; /* of the store, if they are needed */
+    int64_t first_step;            /* steps already done */
     /* This loader's consumers are numbered from 0, and are the job's from `first_consumer` on. */
     int consumers, first_consumer;
     int all_consumers; /* 0 means `consumers` */
@@ -68,9 +71,10 @@ typedef struct mt_loader mt_loader;
 mt_status mt_loader_resolve(mt_config *config, const mt_store *store, mt_error *err);
 /* Steps that see every image once; not a whole number in general. */
 double mt_loader_steps_per_epoch(const mt_config *config, const mt_store *store);
-/* No batch has more pixels or truth capacity than this one. */
+/* No batch has more pixels than this one, and all have its capacities. That for proposals is
+ * data.proposals_train or data.proposals_test, so it is known before there are any. */
 mt_batch_shape mt_loader_largest_shape(const mt_config *config, const mt_store *store,
-                                       bool training);
+                                       mt_model_needs needs, bool training);
 /* No image of any size has more pixels in evaluation than this. */
 mt_batch_shape mt_loader_bounding_shape(const mt_config *config);
 

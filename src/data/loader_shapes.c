@@ -92,8 +92,9 @@ double mt_loader_steps_per_epoch(const mt_config *config, const mt_store *store)
 }
 
 mt_batch_shape mt_loader_largest_shape(const mt_config *config, const mt_store *store,
-                                       bool training)
+                                       mt_model_needs needs, bool training)
 {
+    (void)needs;
     const mt_number_list scales =
         training ? config->data.min_size : (mt_number_list){1, {config->eval.min_size}};
     const int pad_to = training ? config->data.pad_to : MT_EVALUATION_PAD;

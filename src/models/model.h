@@ -6,6 +6,7 @@
 #define MT_MODELS_MODEL_H
 
 #include "base/config.h"
+#include "data/batch_needs.h"
 #include "graph/graph.h"
 #include "math/batch_layout.h"
 
@@ -17,13 +18,6 @@
 #define MT_RESULT_COUNTS "counts"
 /* With `gives.masks`: f32 [n * limit,mask_size,mask_size,1], probabilities over each box. */
 #define MT_RESULT_MASKS "masks"
-
-/* What a batch must hold besides pixels and the truth's boxes. */
-typedef struct {
-    bool masks;              /* of the truth, in training */
-    bool training_proposals; /* fixed ones, in training */
-    bool test_proposals;     /* fixed ones, outside training */
-} mt_model_needs;
 
 typedef struct {
     bool detections; /* else its results are proposals, which have no class */

@@ -23,8 +23,9 @@ static mt_status plan_replica(mt_team *team, int member, void *context, mt_error
                                  model->params.statistics_length,
                                  (size_t)(config->train.bucket_mb * 1e6), contributors)};
     mt_replica_uses uses = {0};
-    if (member < contributors) uses.training = mt_loader_largest_shape(config, c->train, true);
-    if (c->val) uses.evaluation = mt_loader_largest_shape(config, c->val, false);
+    if (member < contributors)
+        uses.training = mt_loader_largest_shape(config, c->train, model->needs, true);
+    if (c->val) uses.evaluation = mt_loader_largest_shape(config, c->val, model->needs, false);
     const size_t beside = mt_optimizer_bytes(&config->train, &exchange.buckets, member) +
                           mt_exchange_staging_bytes(&exchange, session->devices.backend);
     mt_replica replica = {0};

@@ -146,7 +146,8 @@ static void describe_plan(const mt_trainer *t)
         parameters += (double)mt_elements(param->tensor);
         if (param->trainable) trained += (double)mt_elements(param->tensor);
     }
-    const mt_batch_shape largest = mt_loader_largest_shape(config, t->train_store, true);
+    const mt_batch_shape largest =
+        mt_loader_largest_shape(config, t->train_store, session->model.needs, true);
     mt_info(session->log, "model    %.2f M parameters, %.2f M trained, in %s; images up to %dx%d",
             parameters / 1e6, trained / 1e6, mt_precision_name(config->train.precision),
             largest.width, largest.height);

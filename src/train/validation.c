@@ -42,7 +42,7 @@ void mt_validation_free(mt_validation *v)
 
 mt_batch_shape mt_validation_largest_shape(const mt_validation *v)
 {
-    return mt_loader_largest_shape(&v->session->config, v->store, false);
+    return mt_loader_largest_shape(&v->session->config, v->store, v->session->model.needs, false);
 }
 
 static void report_progress(const mt_validation *v, size_t done)

@@ -51,7 +51,8 @@ static mt_status open_worker(mt_worker *w, mt_error *err)
     const mt_buckets *buckets = &t->exchange.buckets;
     mt_replica_uses uses = {0};
     if (w->member < t->exchange.contributors)
-        uses.training = mt_loader_largest_shape(&session->config, t->train_store, true);
+        uses.training =
+            mt_loader_largest_shape(&session->config, t->train_store, session->model.needs, true);
     if (t->val_store) uses.evaluation = mt_validation_largest_shape(&t->validation);
     const size_t beside = mt_optimizer_bytes(&session->config.train, buckets, w->member) +
                           mt_exchange_staging_bytes(&t->exchange, session->devices.backend) +

@@ -102,7 +102,8 @@ static void bytes_depend_on_the_number_alone(void **state)
 static void training_batches_describe_their_images(void **state)
 {
     fixture *f = *state;
-    const mt_batch_shape largest = mt_loader_largest_shape(&f->config, f->store, true);
+    const mt_batch_shape largest =
+        mt_loader_largest_shape(&f->config, f->store, (mt_model_needs){0}, true);
     reopen(f, 1, 2, 1);
     for (int number = 0; number < BATCHES; number++) {
         const mt_batch *batch = next_batch(f->loader, 0);

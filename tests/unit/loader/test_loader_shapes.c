@@ -75,7 +75,8 @@ static void check_largest(mt_config config, bool training, mt_batch_shape expect
     const mt_size sizes[] = {{200, 100}, {100, 150}};
     config = resolved(config, sizes, 2);
     mt_store *store = store_of_sizes(sizes, 2);
-    const mt_batch_shape found = mt_loader_largest_shape(&config, store, training);
+    const mt_batch_shape found =
+        mt_loader_largest_shape(&config, store, (mt_model_needs){0}, training);
     assert_memory_equal(&found, &expected, sizeof found);
     assert_true(mt_loader_steps_per_epoch(&config, store) == 0.25);
     mt_store_free(store);

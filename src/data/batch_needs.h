@@ -1,0 +1,13 @@
+/* batch_needs.h: what a model wants in a batch besides pixels and the truth's boxes. */
+#ifndef MT_DATA_BATCH_NEEDS_H
+#define MT_DATA_BATCH_NEEDS_H
+
+#include <stdbool.h>
+
+typedef struct {
+    bool masks;              /* of the truth, in training */
+    bool training_proposals; /* fixed ones, in training */
+    bool test_proposals;     /* fixed ones, outside training */
+} mt_model_needs;
+
+#endif
