@@ -91,6 +91,10 @@ static void *scratch_of(const mt_cpu_conv *plan, const mt_cpu_call *call)
 static mt_status launch_filter_pass(const mt_cpu_conv *plan, const mt_onednn *library,
                                     const mt_cpu_call *call, mt_error *err)
 {
+    /* On a map narrower than the filter, oneDNN 2.6 may take padding from scratch memory that it
+     * has not written. */
+    if (plan->problem.x.w < plan->problem.filter.w && call->workspace)
+        memset(scratch_of(plan, call), 0, mt_onednn_bytes(plan->convolution, DNNL_ARG_SCRATCHPAD));
     void *gradient = call->out[MT_FILTER_GRAD_OUT_FILTER];
     const mt_onednn_argument arguments[MT_ONEDNN_MAX_ARGUMENTS] = {
         {DNNL_ARG_SRC, call->in[MT_FILTER_GRAD_X]},

@@ -217,6 +217,27 @@ static void conv_filter_grad_is_the_adjoint(void **state)
     check_filter_grads(begin(state), geometries, MT_COUNT(geometries));
 }
 
+/* Libraries go wrong where the padding outweighs the map. A GPU's simulator is spared most. */
+static void convs_handle_every_tiny_map(void **state)
+{
+    static const int sizes[] = {3, 7}, channels[] = {5, 32};
+    bench *b = begin(state);
+    const int longest = b->is_gpu ? 1 : 2;
+    for (size_t kind = 0; kind < MT_COUNT(sizes) * MT_COUNT(channels); kind++)
+        for (int stride = 1; stride <= 2; stride++)
+            for (int map = 0; map < 2 * longest; map++) {
+                const int size = sizes[kind % MT_COUNT(sizes)],
+                          c = channels[kind / MT_COUNT(sizes)];
+                const layer l = random_layer(b, (geometry){2, 1 + map % 2 * 2, 1 + map / 2, c, 8,
+                                                           size, size, stride, size / 2});
+                op_case forward = forward_case(&b->pool, &l, BIAS);
+                op_case backward = data_grad_case(&b->pool, &l, false);
+                check_op(b, &forward);
+                check_op(b, &backward);
+                check_filter_grad(b, &l);
+            }
+}
+
 /* A back end is likely to sum so many positions, or channels, in several parts. */
 static void conv_bias_grad_sums_large_maps(void **state)
 {
@@ -394,6 +415,7 @@ static const struct CMUnitTest tests[] = {
     typed_op_test(conv_data_grad_is_the_adjoint),
     typed_op_test(conv_data_grad_adds_its_addend),
     typed_op_test(conv_filter_grad_is_the_adjoint),
+    typed_op_test(convs_handle_every_tiny_map),
     typed_op_test(conv_bias_grad_sums_large_maps),
     op_test(convs_handle_many_tiles_and_channels),
     typed_op_test(fold_joins_and_pads_parts),
