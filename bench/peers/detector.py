@@ -5,6 +5,7 @@ usage: detector.py FOLDER DEPTH FPN_CHANNELS ROI_CHANNELS [BACKBONE [ITS_DATE]]
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -14,7 +15,7 @@ from torchvision.models.detection.faster_rcnn import FasterRCNN, FastRCNNPredict
 from torchvision.ops import FrozenBatchNorm2d
 
 
-def build(depth: int, fpn: int, hidden: int, classes: int, **options: int) -> torch.nn.Module:
+def build(depth: int, fpn: int, hidden: int, classes: int, **options: Any) -> torch.nn.Module:
     """`classes` leaves out the background. The stem and the first stage are frozen."""
     body = getattr(models, f"resnet{depth}")(weights=None, norm_layer=FrozenBatchNorm2d)
     body.conv1.requires_grad_(False)
