@@ -122,7 +122,7 @@ static mt_status list_findings(const mt_matches *m, mt_analysis *a, mt_error *er
     qsort(kept, count, sizeof(const mt_detection *), by_image_then_falling_score);
     for (size_t i = count; i-- > 0;) {
         const bool right = m->of_detections[kept[i] - m->detections] == MT_MATCH_MADE;
-        a->findings[i] = (mt_finding){*kept[i], right};
+        a->findings[i] = (mt_finding){*kept[i], right, (uint32_t)(kept[i] - m->detections)};
         a->images[kept[i]->image].first_finding = i;
         count_finding(&a->images[kept[i]->image].hits, right);
         count_finding(&a->classes[kept[i]->class_index].hits, right);

@@ -47,6 +47,7 @@ typedef struct {
 typedef struct {
     mt_detection detection;
     bool right;
+    uint32_t index; /* among the detections that were measured, and so of its mask */
 } mt_finding;
 
 typedef struct {

@@ -12,6 +12,15 @@ typedef struct {
     uint32_t image, class_index; /* indices in the truth store */
 } mt_detection;
 
+/* What a model found in a split. */
+typedef struct {
+    const mt_detection *detections;
+    size_t count;
+    /* NULL, or each detection's mask at its image's size, as by mt_rle_to_string. */
+    const char *const *masks;
+    bool boxless; /* the boxes were made from the masks, whose areas then count as the sizes */
+} mt_results;
+
 /* Crowds, the detections that fit only a crowd, and those over the cap are ignored. */
 typedef enum { MT_MATCH_IGNORED, MT_MATCH_MADE, MT_MATCH_NONE } mt_match;
 
