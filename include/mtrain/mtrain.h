@@ -39,6 +39,7 @@ typedef struct {
      */
     void (*give_up)(void *user, const mt_error *why);
     mt_ranks *ranks; /* the job's other processes, each of which makes the same call; or NULL */
+    const char *proposals; /* overrides data.proposals */
 } mt_job;
 
 /* What a training run leaves behind, however it ends. */

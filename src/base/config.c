@@ -9,6 +9,7 @@
 
 /* Exact gradient sums have headroom for this many terms. */
 enum { MAX_MICRO_BATCHES = 4096 };
+enum { PYRAMID_LEVELS = 5, MAX_ANCHORS = 16 };
 
 /* Of a long origin the end is kept: it has the file's name and the line. */
 static void note_origin(mt_config *config, const mt_config_key *key, const char *origin,
@@ -111,6 +112,60 @@ static mt_status check_sampling(const mt_config *config, const mt_sampling_confi
 {
     return require(config, sampling->negative_iou <= sampling->positive_iou, negative,
                    sampling->negative_iou, "not exceed", positive, sampling->positive_iou, err);
+}
+
+/* Fails unless `holds`; the message reads "<origin>: <key> = <value>: <rule>, and <other> is ...".
+ */
+static mt_status suit(const mt_config *config, bool holds, const char *key, const char *rule,
+                      const char *other, mt_error *err)
+{
+    if (holds) return MT_OK;
+    const mt_config_key *first, *second;
+    MT_TRY(mt_key_find(key, &first, err));
+    MT_TRY(mt_key_find(other, &second, err));
+    mt_text text = {0};
+    mt_text_printf(&text, "%s: %s = ", mt_config_origin(config, key), key);
+    mt_key_format(first, config, &text);
+    mt_text_printf(&text, ": %s, and %s = ", rule, other);
+    mt_key_format(second, config, &text);
+    mt_text_printf(&text, " (%s)", mt_config_origin(config, other));
+    if (mt_text_check(&text, err) == MT_OK) mt_error_set(err, MT_ERR_INPUT, "%s", text.data);
+    mt_text_free(&text);
+    return err->status;
+}
+
+mt_status mt_config_check_model(const mt_config *config, mt_error *err)
+{
+    const mt_model_config *model = &config->model;
+    const bool pyramid = model->neck == MT_NECK_FPN, has_rpn = model->type != MT_DETECTOR_FAST_RCNN;
+    const int sizes = config->rpn.sizes.count;
+    MT_TRY(suit(config, !pyramid || model->backbone < MT_ALEXNET, "model.backbone",
+                "it needs model.neck = none", "model.neck", err));
+    MT_TRY(suit(config, !has_rpn || !pyramid || sizes == PYRAMID_LEVELS, "rpn.sizes",
+                "a pyramid needs exactly 5 numbers", "model.neck", err));
+    return suit(config, !has_rpn || pyramid || sizes * config->rpn.ratios.count <= MAX_ANCHORS,
+                "rpn.sizes", "one map takes at most 16 anchors, sizes times ratios", "rpn.ratios",
+                err);
+}
+
+mt_status mt_config_resolve_metric(mt_config *config, mt_error *err)
+{
+    const bool rpn = config->model.type == MT_DETECTOR_RPN;
+    const bool masks = config->model.type == MT_DETECTOR_MASK_RCNN;
+    const bool voc = config->eval.protocol != MT_PROTOCOL_COCO;
+    if (config->eval.metric == MT_METRIC_AUTO)
+        config->eval.metric = rpn     ? MT_METRIC_AR1000
+                              : voc   ? MT_METRIC_VOC_AP
+                              : masks ? MT_METRIC_MASK_AP
+                                      : MT_METRIC_AP;
+    const mt_metric_kind metric = config->eval.metric;
+    const bool of_masks = metric >= MT_METRIC_MASK_AP && metric <= MT_METRIC_MASK_AR;
+    MT_TRY(suit(config, rpn == (metric >= MT_METRIC_AR100), "eval.metric",
+                rpn ? "an RPN alone has only ar100 and ar1000" : "it measures an RPN alone",
+                "model.type", err));
+    MT_TRY(suit(config, masks || !of_masks, "eval.metric", "it measures masks", "model.type", err));
+    return suit(config, voc || metric != MT_METRIC_VOC_AP, "eval.metric", "it needs a VOC protocol",
+                "eval.protocol", err);
 }
 
 mt_status mt_config_check(const mt_config *config, mt_error *err)

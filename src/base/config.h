@@ -39,8 +39,31 @@ typedef struct {
     mt_span values[MT_LIST_MAX];
 } mt_span_list;
 
-typedef enum { MT_DETECTOR_FASTER_RCNN } mt_detector_kind;
-typedef enum { MT_RESNET18, MT_RESNET34, MT_RESNET50, MT_RESNET101 } mt_backbone_kind;
+typedef enum {
+    MT_DETECTOR_FASTER_RCNN,
+    MT_DETECTOR_RPN,
+    MT_DETECTOR_FAST_RCNN,
+    MT_DETECTOR_MASK_RCNN
+} mt_detector_kind;
+typedef enum {
+    MT_RESNET18,
+    MT_RESNET34,
+    MT_RESNET50,
+    MT_RESNET101,
+    MT_ALEXNET,
+    MT_VGG16
+} mt_backbone_kind;
+typedef enum { MT_NECK_FPN, MT_NECK_NONE } mt_neck_kind;
+/* The backbone includes the pyramid; the head includes the mask head, and layer4 without a neck. */
+typedef enum { MT_PART_BACKBONE = 1, MT_PART_RPN = 2, MT_PART_HEAD = 4 } mt_part;
+typedef enum { MT_POOL_ALIGN, MT_POOL_MAX } mt_pool_kind;
+typedef enum { MT_PROPOSALS_OWN, MT_PROPOSALS_FIXED } mt_proposal_source;
+typedef enum {
+    MT_PASTE_WHOLE_PIXELS, /* torchvision's: resized to the box, which is cut to whole pixels */
+    MT_PASTE_PIXEL_CENTRES /* Detectron2's: sampled at the centre of each pixel */
+} mt_paste_rule;
+typedef enum { MT_ORDER_AUTO, MT_ORDER_XYXY, MT_ORDER_XYWH, MT_ORDER_YXYX } mt_box_order;
+typedef enum { MT_PROTOCOL_COCO, MT_PROTOCOL_VOC07, MT_PROTOCOL_VOC } mt_protocol_kind;
 typedef enum { MT_NORM_FROZEN, MT_NORM_BATCH } mt_norm_kind;
 typedef enum { MT_CHANNELS_RGB, MT_CHANNELS_BGR } mt_channel_order;
 typedef enum { MT_ANCHORS_ROUNDED, MT_ANCHORS_EXACT } mt_anchor_kind;
@@ -50,7 +73,20 @@ typedef enum { MT_OPTIMIZER_SGD, MT_OPTIMIZER_ADAMW } mt_optimizer_kind;
 typedef enum { MT_SCHEDULE_CONSTANT, MT_SCHEDULE_STEP, MT_SCHEDULE_COSINE } mt_schedule_kind;
 typedef enum { MT_ACCUMULATE_EXACT, MT_ACCUMULATE_FP32 } mt_accumulate_kind;
 typedef enum { MT_WIRE_EXACT, MT_WIRE_16BIT, MT_WIRE_1BIT } mt_wire_kind;
-typedef enum { MT_METRIC_AP, MT_METRIC_AP50, MT_METRIC_AP75, MT_METRIC_AR } mt_metric_kind;
+typedef enum {
+    MT_METRIC_AUTO,
+    MT_METRIC_AP,
+    MT_METRIC_AP50,
+    MT_METRIC_AP75,
+    MT_METRIC_AR,
+    MT_METRIC_MASK_AP,
+    MT_METRIC_MASK_AP50,
+    MT_METRIC_MASK_AP75,
+    MT_METRIC_MASK_AR,
+    MT_METRIC_VOC_AP,
+    MT_METRIC_AR100,
+    MT_METRIC_AR1000
+} mt_metric_kind;
 typedef enum {
     MT_PRECISION_AUTO,
     MT_PRECISION_FP32,
@@ -61,10 +97,12 @@ typedef enum {
 typedef struct {
     mt_detector_kind type;
     mt_backbone_kind backbone;
+    mt_neck_kind neck;
     int width; /* channels of the stem; each stage doubles them */
     mt_norm_kind norm;
     double norm_eps, norm_momentum;
-    int freeze; /* 0 nothing, 1 the stem, 2 also layer1, ... 5 the whole body */
+    int freeze;      /* 0 nothing, 1 the stem, 2 also layer1, ... 5 the whole body */
+    unsigned frozen; /* mt_part bits */
     int fpn_channels;
     mt_channel_order channel_order;
     mt_number_list pixel_mean, pixel_std; /* in that order, of pixels from 0 to 255 */
@@ -80,8 +118,9 @@ typedef struct {
 } mt_sampling_config;
 
 typedef struct {
-    mt_number_list sizes; /* one per pyramid level */
+    mt_number_list sizes; /* one per pyramid level, or all on the one map */
     mt_number_list ratios;
+    int channels; /* or MT_AUTO: those of its input */
     mt_anchor_kind anchors;
     double anchor_offset; /* in cells */
     mt_sampling_config sampling;
@@ -90,15 +129,25 @@ typedef struct {
 } mt_rpn_config;
 
 typedef struct {
+    mt_proposal_source proposals; /* in training */
+    mt_pool_kind pool;
     int pool_size;
     int pool_samples; /* or MT_AUTO */
     bool pool_aligned;
     int channels;
+    double dropout;
     mt_background_place background;
     mt_sampling_config sampling;
     double score_threshold, nms_iou, min_side, smooth_l1_beta;
     int detections;
 } mt_roi_config;
+
+typedef struct {
+    int pool_size; /* masks have twice this side */
+    int channels, layers;
+    double threshold;
+    mt_paste_rule paste;
+} mt_mask_config;
 
 typedef struct {
     char path[MT_PATH_MAX];                                /* empty: the built-in set */
@@ -115,8 +164,12 @@ typedef struct {
     int loaders; /* threads; or MT_AUTO */
     bool scaled_jpeg;
     double cache_mb;
-    int skip_unreadable; /* distinct images */
+    int skip_unreadable;                   /* distinct images */
+    mt_path_list proposals, val_proposals; /* without the second, the first serves validation too */
+    int proposals_train, proposals_test;   /* the best that are kept per image */
+    mt_box_order proposal_order;
     int builtin_train, builtin_val, builtin_size;
+    bool masks; /* not a key: set from the model, and makes the readers keep masks */
 } mt_data_config;
 
 typedef struct {
@@ -150,6 +203,7 @@ typedef struct {
 typedef struct {
     mt_span every;
     int min_size; /* or MT_AUTO: the largest of data.min_size */
+    mt_protocol_kind protocol;
     mt_metric_kind metric;
     int max_detections; /* per image and class */
     int patience;       /* evaluations; 0: never stop early */
@@ -180,6 +234,7 @@ typedef struct {
     mt_model_config model;
     mt_rpn_config rpn;
     mt_roi_config roi;
+    mt_mask_config mask;
     mt_data_config data;
     mt_train_config train;
     mt_eval_config eval;
@@ -219,6 +274,12 @@ void mt_config_list_conventions(const mt_config *config, mt_text *out);
 
 /* Checks the rules that span several keys. Call it after the last change. */
 mt_status mt_config_check(const mt_config *config, mt_error *err);
+/* Those among the keys of the model, which initial weights may still set after that check. */
+mt_status mt_config_check_model(const mt_config *config, mt_error *err);
+/* Replaces an eval.metric of `auto`, and refuses one that the model and protocol do not give. */
+mt_status mt_config_resolve_metric(mt_config *config, mt_error *err);
+/* As eval.metric is written, which is the figure's key in mt_metrics_figure. */
+const char *mt_metric_name(mt_metric_kind metric);
 /* Where "section.key" got its value. */
 const char *mt_config_origin(const mt_config *config, const char *key);
 

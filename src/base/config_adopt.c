@@ -5,17 +5,11 @@
 #include "base/memory.h"
 
 #include <stdlib.h>
-#include <string.h>
-
-static bool same_value(const mt_config_key *key, const mt_config *a, const mt_config *b)
-{
-    return memcmp((const char *)a + key->offset, (const char *)b + key->offset, key->size) == 0;
-}
 
 static mt_status adopt(mt_config *config, const mt_config_key *key, const mt_config *needed,
                        const char *file, const mt_log *log, mt_error *err)
 {
-    if (same_value(key, config, needed)) return MT_OK;
+    if (mt_key_same(key, config, needed)) return MT_OK;
     const size_t index = (size_t)(key - mt_config_keys);
     mt_text ours = {0}, theirs = {0};
     mt_key_format(key, config, &ours);
@@ -52,7 +46,7 @@ void mt_config_list_conventions(const mt_config *config, mt_text *out)
     const char *separator = "";
     for (const mt_config_key *key = mt_config_keys; key < mt_config_keys + mt_config_key_count;
          key++) {
-        if (!key->convention || same_value(key, config, &torchvision)) continue;
+        if (!key->convention || mt_key_same(key, config, &torchvision)) continue;
         mt_text_printf(out, "%s%s = ", separator, key->name);
         mt_key_format(key, config, out);
         separator = "; ";

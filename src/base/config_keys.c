@@ -24,18 +24,26 @@
 #define INCIDENTAL .incidental = true
 #define INHERITED .inherited = true
 #define CONVENTION INHERITED, .convention = true
+#define QUIET .quiet = true
 #define NINTH "0.11111111" /* the same float as 1/9 */
 #define LOCAL INCIDENTAL, .local = true
 
+static const char *const metric_names[] = {"auto",    "ap",        "ap50",      "ap75",    "ar",
+                                           "mask_ap", "mask_ap50", "mask_ap75", "mask_ar", "voc_ap",
+                                           "ar100",   "ar1000",    NULL};
+
 const mt_config_key mt_config_keys[] = {
-    {KEY(model.type, CHOICE, "faster_rcnn"), CHOICES("faster_rcnn"), INHERITED},
+    {KEY(model.type, CHOICE, "faster_rcnn"),
+     CHOICES("faster_rcnn", "rpn", "fast_rcnn", "mask_rcnn"), INHERITED},
     {KEY(model.backbone, CHOICE, "resnet50"),
-     CHOICES("resnet18", "resnet34", "resnet50", "resnet101"), INHERITED},
+     CHOICES("resnet18", "resnet34", "resnet50", "resnet101", "alexnet", "vgg16"), INHERITED},
+    {KEY(model.neck, CHOICE, "fpn"), CHOICES("fpn", "none"), INHERITED, QUIET},
     {KEY(model.width, INT, "64"), CHANNELS(512), INHERITED},
     {KEY(model.norm, CHOICE, "frozen"), CHOICES("frozen", "batch")},
     {KEY(model.norm_eps, REAL, "1e-5"), FRACTION, INHERITED},
     {KEY(model.norm_momentum, REAL, "0.1"), FRACTION},
     {KEY(model.freeze, INT, "2"), RANGE(0, 5)},
+    {KEY(model.frozen, CHOICES, "none"), CHOICES("backbone", "rpn", "head"), .word = "none", QUIET},
     {KEY(model.fpn_channels, INT, "256"), CHANNELS(2048), INHERITED},
     {KEY(model.channel_order, CHOICE, "rgb"), CHOICES("rgb", "bgr"), CONVENTION},
     {KEY(model.pixel_mean, NUMBERS, "123.675, 116.28, 103.53"), RANGE(0, 255), COUNT(3, 3),
@@ -45,8 +53,10 @@ const mt_config_key mt_config_keys[] = {
     {KEY(model.stride_in_1x1, BOOL, "false"), CONVENTION},
     {KEY(model.weights, WEIGHTS, "none"), LOCAL},
 
-    {KEY(rpn.sizes, NUMBERS, "32, 64, 128, 256, 512"), RANGE(1, 16384), COUNT(5, 5), INHERITED},
+    {KEY(rpn.sizes, NUMBERS, "32, 64, 128, 256, 512"), RANGE(1, 16384), COUNT(1, MT_LIST_MAX),
+     INHERITED},
     {KEY(rpn.ratios, NUMBERS, "0.5, 1, 2"), RANGE(0.01, 100), COUNT(1, 8), INHERITED},
+    {KEY(rpn.channels, INT, "auto"), CHANNELS(4096), .word = "auto", INHERITED, QUIET},
     {KEY(rpn.anchors, CHOICE, "rounded"), CHOICES("rounded", "exact"), CONVENTION},
     {KEY(rpn.anchor_offset, REAL, "0"), FRACTION, .below = true, CONVENTION},
     {RPN_SAMPLING(positive_iou, REAL, "0.7"), FRACTION, .above = true},
@@ -61,10 +71,13 @@ const mt_config_key mt_config_keys[] = {
     {KEY(rpn.min_side, REAL, "0.001"), RANGE(0, 16384), INHERITED},
     {KEY(rpn.smooth_l1_beta, REAL, NINTH), RANGE(0, 1000), INHERITED},
 
+    {KEY(roi.proposals, CHOICE, "own"), CHOICES("own", "fixed"), QUIET},
+    {KEY(roi.pool, CHOICE, "align"), CHOICES("align", "max"), INHERITED, QUIET},
     {KEY(roi.pool_size, INT, "7"), RANGE(1, 16), INHERITED},
     {KEY(roi.pool_samples, INT, "2"), RANGE(1, 4), .word = "auto", CONVENTION},
     {KEY(roi.pool_aligned, BOOL, "false"), CONVENTION},
     {KEY(roi.channels, INT, "1024"), CHANNELS(8192), INHERITED},
+    {KEY(roi.dropout, REAL, "0"), RANGE(0, 0.9), QUIET},
     {KEY(roi.background, CHOICE, "first"), CHOICES("first", "last"), CONVENTION},
     {ROI_SAMPLING(positive_iou, REAL, "0.5"), FRACTION, .above = true},
     {ROI_SAMPLING(negative_iou, REAL, "0.5"), FRACTION},
@@ -75,6 +88,13 @@ const mt_config_key mt_config_keys[] = {
     {KEY(roi.detections, INT, "100"), RANGE(1, 4096)},
     {KEY(roi.min_side, REAL, "0.01"), RANGE(0, 16384), INHERITED},
     {KEY(roi.smooth_l1_beta, REAL, NINTH), RANGE(0, 1000), INHERITED},
+
+    {KEY(mask.pool_size, INT, "14"), RANGE(1, 16), INHERITED, QUIET},
+    {KEY(mask.channels, INT, "256"), CHANNELS(2048), INHERITED, QUIET},
+    {KEY(mask.layers, INT, "4"), RANGE(0, 8), INHERITED, QUIET},
+    {KEY(mask.threshold, REAL, "0.5"), FRACTION, .above = true, .below = true, QUIET},
+    {KEY(mask.paste, CHOICE, "whole_pixels"), CHOICES("whole_pixels", "pixel_centres"), CONVENTION,
+     QUIET},
 
     {KEY(data.path, PATH, ""), LOCAL},
     {KEY(data.join, PATHS, ""), LOCAL},
@@ -94,6 +114,11 @@ const mt_config_key mt_config_keys[] = {
     {KEY(data.scaled_jpeg, BOOL, "false")},
     {KEY(data.cache_mb, REAL, "0"), RANGE(0, 1e8), LOCAL},
     {KEY(data.skip_unreadable, INT, "0"), RANGE(0, 100000), INCIDENTAL},
+    {KEY(data.proposals, PATHS, ""), LOCAL},
+    {KEY(data.val_proposals, PATHS, ""), LOCAL},
+    {KEY(data.proposals_train, INT, "2000"), PROPOSALS, QUIET},
+    {KEY(data.proposals_test, INT, "1000"), PROPOSALS, QUIET},
+    {KEY(data.proposal_order, CHOICE, "auto"), CHOICES("auto", "xyxy", "xywh", "yxyx"), LOCAL},
     {KEY(data.builtin_train, INT, "2000"), RANGE(1, 1e6)},
     {KEY(data.builtin_val, INT, "200"), RANGE(1, 1e6), INCIDENTAL},
     {KEY(data.builtin_size, INT, "128"), RANGE(32, 4096)},
@@ -136,7 +161,8 @@ const mt_config_key mt_config_keys[] = {
 
     {KEY(eval.every, SPAN, "1 epoch"), POSITIVE, .word = "never", INCIDENTAL},
     {KEY(eval.min_size, INT, "auto"), PIXELS, .word = "auto"},
-    {KEY(eval.metric, CHOICE, "ap"), CHOICES("ap", "ap50", "ap75", "ar")},
+    {KEY(eval.protocol, CHOICE, "coco"), CHOICES("coco", "voc07", "voc"), QUIET},
+    {KEY(eval.metric, CHOICE, "auto"), .choices = metric_names},
     {KEY(eval.max_detections, INT, "100"), RANGE(1, 1e6)},
     {KEY(eval.patience, INT, "0"), RANGE(0, 1e6), INCIDENTAL},
     {KEY(eval.min_gain, REAL, "0"), FRACTION, INCIDENTAL},
@@ -159,6 +185,16 @@ const size_t mt_config_key_count = MT_COUNT(mt_config_keys);
 
 _Static_assert(MT_COUNT(mt_config_keys) <= MT_CONFIG_MAX_KEYS, "each key needs an origin");
 _Static_assert(sizeof(mt_precision) == sizeof(int), "choices are stored as int");
+
+const char *mt_metric_name(mt_metric_kind metric)
+{
+    return metric_names[metric];
+}
+
+bool mt_key_same(const mt_config_key *key, const mt_config *a, const mt_config *b)
+{
+    return memcmp((const char *)a + key->offset, (const char *)b + key->offset, key->size) == 0;
+}
 
 static const char *after_section(const char *name)
 {

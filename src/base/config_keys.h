@@ -11,6 +11,7 @@ typedef enum {
     MT_KEY_SEED,
     MT_KEY_BOOL,
     MT_KEY_CHOICE,
+    MT_KEY_CHOICES, /* any of them, as bits */
     MT_KEY_NAME,
     MT_KEY_PATH,
     MT_KEY_PATHS,   /* with | between them; || is a bar in a name */
@@ -37,6 +38,7 @@ typedef struct {
     bool incidental;      /* outside MT_CONFIG_RESULT */
     bool inherited;       /* within MT_CONFIG_MODEL */
     bool convention;      /* its default is torchvision's */
+    bool quiet;           /* MT_CONFIG_RESULT leaves it out while it has its default */
     bool local;           /* may differ from host to host */
 } mt_config_key;
 
@@ -68,6 +70,8 @@ mt_status mt_key_parse(const mt_config_key *key, const char *text, const char *f
  * `chosen` tells that the value is the user's. */
 mt_status mt_key_set(const mt_config_key *key, const char *text, const char *folder,
                      const char *origin, bool chosen, mt_config *config, mt_error *err);
+
+bool mt_key_same(const mt_config_key *key, const mt_config *a, const mt_config *b);
 
 /* Appends the key's value as a file would hold it, or "unset". */
 void mt_key_format(const mt_config_key *key, const mt_config *config, mt_text *out);

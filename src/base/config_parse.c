@@ -113,6 +113,22 @@ static int find_word(const char *const *words, const char *text)
     return -1;
 }
 
+/* Written as other lists are. */
+static bool take_choices(const mt_config_key *key, const char **cursor, int *bits)
+{
+    const char *close = take_word(cursor, "[") ? "]" : take_word(cursor, "(") ? ")" : "";
+    while (**cursor && **cursor != *close) {
+        char word[MT_NAME_MAX];
+        snprintf(word, sizeof word, "%.*s", (int)strcspn(*cursor, ", \t])"), *cursor);
+        const int choice = find_word(key->choices, word);
+        if (choice < 0) return false;
+        *bits |= 1 << choice;
+        take_word(cursor, word);
+        take_word(cursor, ",");
+    }
+    return take_word(cursor, close);
+}
+
 /* `value` starts zeroed, which is also the empty list. */
 static bool parse_value(const mt_config_key *key, const char *text, any_value *value)
 {
@@ -139,6 +155,7 @@ static bool parse_value(const mt_config_key *key, const char *text, any_value *v
         value->flag = find_word(flags, text) % 2 == 1;
         return find_word(flags, text) >= 0;
     case MT_KEY_CHOICE: value->whole = find_word(key->choices, text); return value->whole >= 0;
+    case MT_KEY_CHOICES: return take_choices(key, &text, &value->whole) && !*text;
     case MT_KEY_SPAN: return take_span(key, &text, &value->span, &bare) && !*text;
     default: return take_list(key, &text, value) && !*text;
     }
@@ -164,7 +181,8 @@ static void describe(const mt_config_key *key, mt_text *out)
         mt_text_printf(out, "a whole number from 0 to %ju", (uintmax_t)UINT64_MAX);
     } else if (key->type == MT_KEY_BOOL) {
         mt_text_printf(out, "true or false");
-    } else if (key->type == MT_KEY_CHOICE) {
+    } else if (key->type == MT_KEY_CHOICE || key->type == MT_KEY_CHOICES) {
+        if (key->type == MT_KEY_CHOICES) mt_text_printf(out, "a list of ");
         for (int i = 0; key->choices[i]; i++)
             mt_text_printf(out, "%s%s",
                            i == 0                ? ""

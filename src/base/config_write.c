@@ -34,6 +34,14 @@ static void format_list(const mt_config_key *key, const void *field, mt_text *ou
     }
 }
 
+static void format_choices(const mt_config_key *key, int bits, mt_text *out)
+{
+    if (!bits) mt_text_printf(out, "%s", key->word);
+    for (int i = 0; key->choices[i]; i++)
+        if (bits >> i & 1)
+            mt_text_printf(out, "%s%s", key->choices[i], bits >> (i + 1) ? ", " : "");
+}
+
 /* Paths become absolute, so that the text means the same in any folder. */
 static void append_absolute(const char *path, mt_text *out)
 {
@@ -103,6 +111,7 @@ void mt_key_format(const mt_config_key *key, const mt_config *config, mt_text *o
     case MT_KEY_SEED: mt_text_printf(out, "%ju", (uintmax_t)((const uint64_t *)field)[0]); break;
     case MT_KEY_BOOL: mt_text_printf(out, *(const bool *)field ? "true" : "false"); break;
     case MT_KEY_CHOICE: mt_text_printf(out, "%s", key->choices[*whole]); break;
+    case MT_KEY_CHOICES: format_choices(key, *whole, out); break;
     case MT_KEY_NAME:
     case MT_KEY_PATH:
     case MT_KEY_PATHS:
@@ -116,11 +125,15 @@ void mt_key_format(const mt_config_key *key, const mt_config *config, mt_text *o
 void mt_config_write(const mt_config *config, mt_config_scope scope, mt_text *out)
 {
     mt_text_printf(out, "version = %d\n", MT_CONFIG_VERSION);
+    mt_config defaults;
+    mt_config_defaults(&defaults);
     const char *previous = "";
     for (size_t i = 0; i < mt_config_key_count; i++) {
         const mt_config_key *key = &mt_config_keys[i];
         if ((scope == MT_CONFIG_RESULT && key->incidental) ||
             (scope == MT_CONFIG_MODEL && !key->inherited) || is_unset(key, config))
+            continue;
+        if (scope == MT_CONFIG_RESULT && key->quiet && mt_key_same(key, config, &defaults))
             continue;
         const size_t dot = strcspn(key->name, ".");
         if (strncmp(key->name, previous, dot + 1) != 0)

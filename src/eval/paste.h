@@ -3,13 +3,9 @@
 #ifndef MT_EVAL_PASTE_H
 #define MT_EVAL_PASTE_H
 
+#include "base/config.h"
 #include "data/rle.h"
 #include "math/boxes.h"
-
-typedef enum {
-    MT_PASTE_WHOLE_PIXELS, /* torchvision's: resized to the box, which is cut to whole pixels */
-    MT_PASTE_PIXEL_CENTRES /* Detectron2's: sampled at the centre of each pixel */
-} mt_paste_rule;
 
 typedef struct {
     mt_paste_rule rule;

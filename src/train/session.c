@@ -91,6 +91,8 @@ mt_status mt_session_configure(mt_session *session, mt_error *err)
     if (job->data) MT_TRY(mt_config_set_data(config, job->data, job->more_data, err));
     if (job->weights)
         MT_TRY(mt_config_set(config, "model.weights", job->weights, "--weights", err));
+    if (job->proposals)
+        MT_TRY(mt_config_set(config, "data.proposals", job->proposals, "--proposals", err));
     MT_TRY(mt_config_check(config, err));
     set_time_limits(session);
     return MT_OK;
@@ -129,6 +131,7 @@ mt_status mt_session_build_model(mt_session *session, size_t classes, int moment
     if (classes < 1 || classes > MT_MAX_MODEL_CLASSES)
         return mt_fail(err, MT_ERR_INPUT, "%s: there are %zu classes; a model takes 1 to %d",
                        session->config.data.path, classes, MT_MAX_MODEL_CLASSES);
+    MT_TRY(mt_config_check_model(&session->config, err));
     MT_TRY(mt_model_create(&session->model, &session->config, (int)classes,
                            session->devices.backend->image_channels, err));
     return mt_snapshot_allocate(&session->start, &session->model.params, moments, err);

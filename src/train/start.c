@@ -140,6 +140,7 @@ static mt_status read_model(mt_trainer *t, const mt_resume *resume, mt_import *i
     mt_session *session = t->session;
     if (session->leader) MT_TRY(configure_model(t, resume, initial, err));
     MT_TRY(share_model_config(session, err));
+    MT_TRY(mt_config_resolve_metric(&session->config, err));
     MT_TRY(mt_session_build_model(session, t->train_store->class_count,
                                   t->resuming ? mt_moment_count(&session->config.train) : 0, err));
     if (!session->leader) return MT_OK;

@@ -142,10 +142,10 @@ mt_status mt_judge_step(void *trainer, mt_error *err)
 
 double mt_validation_metric(const mt_trainer *t)
 {
-    static const mt_stat stats[] = {[MT_METRIC_AP] = MT_STAT_AP,
-                                    [MT_METRIC_AP50] = MT_STAT_AP50,
-                                    [MT_METRIC_AP75] = MT_STAT_AP75,
-                                    [MT_METRIC_AR] = MT_STAT_AR};
+    static const mt_stat stats[MT_METRIC_AR1000 + 1] = {[MT_METRIC_AP] = MT_STAT_AP,
+                                                        [MT_METRIC_AP50] = MT_STAT_AP50,
+                                                        [MT_METRIC_AP75] = MT_STAT_AP75,
+                                                        [MT_METRIC_AR] = MT_STAT_AR};
     return t->validation.metrics.stats[stats[t->session->config.eval.metric]];
 }
 

@@ -42,15 +42,10 @@ static mt_config read_back(const mt_config *config, mt_config_scope scope)
     return copy;
 }
 
-static bool same_value(const mt_config *a, const mt_config *b, const mt_config_key *key)
-{
-    return memcmp((const char *)a + key->offset, (const char *)b + key->offset, key->size) == 0;
-}
-
 static void assert_same_values(const mt_config *a, const mt_config *b)
 {
     for (size_t i = 0; i < mt_config_key_count; i++)
-        if (!same_value(a, b, &mt_config_keys[i])) fail_msg("%s differs", mt_config_keys[i].name);
+        if (!mt_key_same(&mt_config_keys[i], a, b)) fail_msg("%s differs", mt_config_keys[i].name);
 }
 
 static void version_1_sample_loads(void **state)
@@ -83,6 +78,7 @@ static void written_text_reads_back(void **state)
     mt_error err;
     mt_config configs[] = {defaults(), sample()};
     assert_ok(mt_config_assign(&configs[0], "data.min_size=auto", &err));
+    assert_ok(mt_config_assign(&configs[0], "model.frozen=backbone,head", &err));
     assert_ok(mt_config_assign(&configs[0], "train.lr=0.30000000000000004", &err));
     for (size_t i = 0; i < MT_COUNT(configs); i++) {
         const mt_config copy = read_back(&configs[i], MT_CONFIG_ALL);
@@ -96,7 +92,7 @@ static void result_scope_leaves_out_paths_and_execution(void **state)
     const mt_config full = sample(), result = read_back(&full, MT_CONFIG_RESULT);
     mt_text lost = {0};
     for (size_t i = 0; i < mt_config_key_count; i++)
-        if (!same_value(&full, &result, &mt_config_keys[i]))
+        if (!mt_key_same(&mt_config_keys[i], &full, &result))
             mt_text_printf(&lost, "%s ", mt_config_keys[i].name);
     assert_string_equal(mt_text_string(&lost),
                         "model.weights data.path data.train_split data.val_split data.loaders "
@@ -138,6 +134,7 @@ static void spellings_agree(void **state)
         {"[data]\naspect_grouping = false", "[data]\naspect_grouping = No"},
         {"[data]\npath = '/a#b;c=d'", "[data]\npath = /a#b;c=d ;note"},
         {"[data]\npath = '/a\\new'", "[data]\npath = \"/a\\new\""},
+        {"[model]\nfrozen = backbone, head", "[model]\nfrozen = [Head backbone]"},
         {"[model]\nweights = none", "[model]\nweights = None"},
     };
     for (size_t i = 0; i < MT_COUNT(pairs); i++) {
@@ -173,7 +170,8 @@ static void bad_values_say_what_is_allowed(void **state)
         {"train.drops", "60,000, 80,000", "cannot hold a comma"},
         {"eval.every", "0", "never or a length above 0"},
         {"model.width", "60", "divisible by 8"},
-        {"rpn.sizes", "32, 64", "exactly 5 numbers"},
+        {"model.pixel_std", "32, 64", "exactly 3 numbers"},
+        {"model.frozen", "rpn, neck", "none or a list of backbone, rpn or head"},
         {"rpn.ratios", "1 2 3 4 5 6 7 8 9", "1 to 8 numbers"},
         {"rpn.ratios", "0,5, 1, 2", "cannot hold a comma"},
         {"rpn.ratios", "0.5.1", "numbers"},
