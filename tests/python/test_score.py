@@ -197,7 +197,7 @@ def test_class_names_stay_text(score):
         "plain": ("plain", 5),
         "猫と犬": ("猫と犬", 6),
         "cafe\u0301": ("cafe\u0301", 4),
-        '\x1b[2J"\n': ('\\x1b[2J"\\x0a', 12),
+        '\x1b[2J\n"': ('\\x1b[2J\\x0a"', 12),
     }
     truth = make_truth([placed([0, 0, 9, 9])], categories=list(enumerate(shown, 1)))
     classes = json.loads(score(truth, [], "--json").stdout)["classes"]

@@ -128,7 +128,8 @@ def test_selftest_names_the_ops_that_compute_wrongly():
     wrong = {key: check for key, check in failures(report).items() if key[0].startswith("gpu")}
     assert not report["passed"]
     assert set(wrong) == {(f"gpu 0 {name}", op) for name in ("fp32", "fp16") for op in CONVS}
-    assert all(check["error"] > 10 * check["limit"] for check in wrong.values())
+    # JSON has null for an infinite error, as when part of an output is never written.
+    assert all(c["error"] is None or c["error"] > 10 * c["limit"] for c in wrong.values())
 
 
 # With too little memory the ops fail at once, which keeps these tests short.
