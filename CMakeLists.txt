@@ -73,7 +73,10 @@ else()
   target_link_libraries(mt_gpu PUBLIC mt_device)
 endif()
 
+add_subdirectory(packaging)
+
 if(MTRAIN_TESTS)
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()

@@ -1,0 +1,92 @@
+# The shared library, the manuals, and what `cmake --install` and `cpack` make of them.
+include(CMakePackageConfigHelpers)
+
+# The library exports what the public headers declare, and nothing else.
+file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/mtrain/*.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
+set(functions "")
+foreach(header ${headers})
+  file(READ ${header} text)
+  string(REGEX MATCHALL "\n[a-z][a-z_0-9 *]*[ *]mt_[a-z_0-9]+\\(" declarations "${text}")
+  list(TRANSFORM declarations REPLACE ".*[ *](mt_[a-z_0-9]+)\\(" "\\1")
+  list(APPEND functions ${declarations})
+endforeach()
+set(exports ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
+file(CONFIGURE OUTPUT ${exports} CONTENT "{ global: @functions@; local: *; };\n" @ONLY)
+list(TRANSFORM functions PREPEND "LINKER:--undefined=" OUTPUT_VARIABLE wanted)
+
+# Callers allocate the structs, so the soname changes with each minor version, where they may grow.
+set(abi ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+add_library(libmtrain SHARED $<TARGET_OBJECTS:mt_train>)
+add_library(mtrain::mtrain ALIAS libmtrain)
+get_target_property(layers mt_train LINK_LIBRARIES)
+target_link_libraries(libmtrain PRIVATE ${layers} mt_gpu)
+target_include_directories(libmtrain INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                               $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_options(libmtrain PRIVATE ${wanted} LINKER:--version-script=${exports}
+                    $<$<NOT:$<BOOL:${MTRAIN_SANITIZE}>>:LINKER:--no-undefined>)
+set_target_properties(libmtrain PROPERTIES OUTPUT_NAME mtrain EXPORT_NAME mtrain LINKER_LANGUAGE C
+                      VERSION ${PROJECT_VERSION} SOVERSION ${abi} LINK_DEPENDS ${exports}
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+add_executable(write_manual write_manual.c completion.c man_page.c)
+target_link_libraries(write_manual PRIVATE mt_cli mt_train mt_gpu)
+set(manuals man=mtrain.1 bash=mtrain.bash zsh=_mtrain fish=mtrain.fish)
+foreach(manual ${manuals})
+  string(REPLACE "=" ";" manual ${manual})
+  list(GET manual 1 file)
+  add_custom_command(OUTPUT ${file} COMMAND write_manual ${manual} DEPENDS write_manual VERBATIM)
+  list(APPEND manual_files ${file})
+endforeach()
+add_custom_command(OUTPUT mtrain.1.gz COMMAND gzip -9nkf mtrain.1 DEPENDS mtrain.1 VERBATIM)
+add_custom_target(manuals ALL DEPENDS ${manual_files} mtrain.1.gz)
+
+# Both find the installation from their own place, so that it can be moved.
+write_basic_package_version_file(mtrain-config-version.cmake COMPATIBILITY AnyNewerVersion)
+set(pkgconfig ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)
+file(RELATIVE_PATH pc_includedir ${pkgconfig} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(mtrain.pc.in mtrain.pc @ONLY)
+
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME mtrain)
+set(here ${CMAKE_CURRENT_BINARY_DIR})
+set(share ${CMAKE_INSTALL_DATADIR})
+set_target_properties(mtrain libmtrain PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS mtrain)
+install(TARGETS libmtrain EXPORT mtrain)
+install(EXPORT mtrain NAMESPACE mtrain:: FILE mtrain-config.cmake
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/mtrain)
+install(FILES ${here}/mtrain-config-version.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/mtrain)
+install(FILES ${here}/mtrain.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+install(DIRECTORY ../include/mtrain TYPE INCLUDE)
+install(DIRECTORY ../data/ DESTINATION ${share}/mtrain/configs FILES_MATCHING PATTERN *.ini)
+install(DIRECTORY ../docs ../examples TYPE DOC PATTERN build EXCLUDE)
+install(FILES ../README.md ../LICENSE copyright TYPE DOC)
+install(FILES ${here}/mtrain.1.gz DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES ${here}/mtrain.bash RENAME mtrain DESTINATION ${share}/bash-completion/completions)
+install(FILES ${here}/mtrain.fish DESTINATION ${share}/fish/vendor_completions.d)
+# zsh looks in the first under /usr/local, and Debian's in the second under /usr.
+install(FILES ${here}/_mtrain DESTINATION ${share}/zsh/site-functions)
+install(FILES ${here}/_mtrain DESTINATION ${share}/zsh/vendor-completions)
+if(TARGET mtrain-mpi)
+  set_target_properties(mtrain-mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS mtrain-mpi DESTINATION ${CMAKE_INSTALL_LIBDIR}/mtrain COMPONENT mpi)
+endif()
+
+# The MPI plugin has a package of its own, so that mtrain does not depend on MPI.
+set(CPACK_GENERATOR DEB)
+set(CPACK_DEB_COMPONENT_INSTALL ON)
+set(CPACK_PACKAGE_CONTACT "mtrain maintainers" CACHE STRING "The Maintainer field of the .deb")
+set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_MTRAIN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_SOURCE_DIR}/triggers)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+set(CPACK_DEBIAN_MTRAIN_PACKAGE_NAME mtrain)
+set(CPACK_DEBIAN_MTRAIN_DESCRIPTION "The program, its C library, configs and manuals.")
+set(CPACK_DEBIAN_MTRAIN_PACKAGE_RECOMMENDS "ca-certificates, fonts-dejavu-core")
+set(CPACK_DEBIAN_MTRAIN_PACKAGE_SUGGESTS "mtrain-mpi, fonts-noto-core, fonts-noto-cjk")
+set(CPACK_DEBIAN_MPI_DESCRIPTION "The plugin that lets it train on several machines.")
+set(CPACK_DEBIAN_MPI_PACKAGE_DEPENDS "mtrain (= ${PROJECT_VERSION})")
+include(CPack)
