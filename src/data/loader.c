@@ -121,7 +121,8 @@ static void plan_batch(const mt_loader *loader, int64_t number, slot *into)
     }
     size =
         mt_size_padded(size, options->training ? options->config->data.pad_to : MT_EVALUATION_PAD);
-    const mt_batch_shape shape = {count, size.height, size.width, loader->largest.truth_capacity};
+    const mt_batch_shape shape = {count, size.height, size.width,
+                                  .truth_capacity = loader->largest.truth_capacity};
     mt_batch_clear(shape, into->block);
     forget_unreadable(loader, into);
     into->batch = (mt_batch){.shape = shape,

@@ -113,7 +113,7 @@ mt_batch_shape mt_loader_largest_shape(const mt_config *config, const mt_store *
         }
     }
     return (mt_batch_shape){images, largest.height, largest.width,
-                            training ? mt_truth_capacity(store) : 0};
+                            .truth_capacity = training ? mt_truth_capacity(store) : 0};
 }
 
 mt_batch_shape mt_loader_bounding_shape(const mt_config *config)
@@ -121,5 +121,5 @@ mt_batch_shape mt_loader_bounding_shape(const mt_config *config)
     const int longest = config->data.max_size;
     const mt_size size = mt_size_padded(
         (mt_size){longest, clamp(config->eval.min_size, 1, longest)}, MT_EVALUATION_PAD);
-    return (mt_batch_shape){1, size.height, size.width, 0};
+    return (mt_batch_shape){1, size.height, .width = size.width};
 }

@@ -72,6 +72,31 @@ static void conv_rule(backward_pass *b, const mt_node *node, mt_value dy)
     }
 }
 
+/* Of a transposed convolution, whose dy and x are those of a convolution, swapped. */
+static void transposed_conv_rule(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    const mt_value x = node->in[MT_DATA_GRAD_DY], filter = node->in[MT_DATA_GRAD_FILTER];
+    contribute(b, node->in[MT_DATA_GRAD_ADDEND], dy);
+    if (wanted(b, filter))
+        contribute(b, filter,
+                   apply(b, (mt_op){.kind = MT_OP_CONV_FILTER_GRAD, .conv = node->op.conv}, x, dy));
+    if (wanted(b, x)) {
+        const mt_node data = {
+            .op = {.kind = MT_OP_CONV, .conv = {node->op.conv.stride, .pad = node->op.conv.pad}},
+            .in = {dy, filter, MT_NO_VALUE, b->gradients[x]}};
+        b->gradients[x] = mt_graph_add(b->g, &data).at[0];
+    }
+}
+
+static void bias_rule(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    if (node->op.bias.relu) dy = through_relu(b, node, dy);
+    contribute(b, node->in[MT_BIAS_X], dy);
+    if (wanted(b, node->in[MT_BIAS_BIAS]))
+        contribute(b, node->in[MT_BIAS_BIAS],
+                   apply(b, (mt_op){.kind = MT_OP_BIAS_GRAD}, dy, MT_NO_VALUE));
+}
+
 /* Running statistics go the way of gradients: summed over the step, then applied. */
 static void batch_norm_rule(backward_pass *b, const mt_node *node, mt_value dy)
 {
@@ -98,6 +123,17 @@ static void add_rule(backward_pass *b, const mt_node *node, mt_value dy)
 static void relu_rule(backward_pass *b, const mt_node *node, mt_value dy)
 {
     contribute(b, node->in[0], through_relu(b, node, dy));
+}
+
+static void dropout_rule(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    contribute(b, node->in[MT_DROPOUT_X], apply(b, node->op, dy, node->in[MT_DROPOUT_INFOS]));
+}
+
+static void average_pool_rule(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    const mt_op op = {.kind = MT_OP_AVERAGE_POOL_GRAD, .average = {node->op.in[0]}};
+    contribute(b, node->in[0], apply(b, op, dy, MT_NO_VALUE));
 }
 
 static void max_pool_rule(backward_pass *b, const mt_node *node, mt_value dy)
@@ -139,13 +175,34 @@ static void roi_align_rule(backward_pass *b, const mt_node *node, mt_value dy)
     pyramid_rule(b, node, dy, &gradient, gradient.op.roi.levels, MT_ROI_LEVELS);
 }
 
+static void roi_pool_rule(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    mt_node forward = *node, gradient = {.op = {.kind = MT_OP_ROI_POOL_GRAD, .roi = node->op.roi}};
+    forward.in[MT_ROI_WINNERS] = node->out[MT_ROI_OUT_WINNERS];
+    pyramid_rule(b, &forward, dy, &gradient, gradient.op.roi.levels, MT_ROI_LEVELS);
+}
+
 /* No gradient flows through an op that has no rule, such as those that choose boxes. */
 static const gradient_rule rules[MT_OP_COUNT] = {
-    [MT_OP_CONV] = conv_rule,         [MT_OP_BATCH_NORM] = batch_norm_rule,
-    [MT_OP_ADD] = add_rule,           [MT_OP_RELU] = relu_rule,
-    [MT_OP_MAX_POOL] = max_pool_rule, [MT_OP_UPSAMPLE] = upsample_rule,
-    [MT_OP_PATCHES] = patches_rule,   [MT_OP_ROI_ALIGN] = roi_align_rule,
+    [MT_OP_CONV] = conv_rule,
+    [MT_OP_CONV_DATA_GRAD] = transposed_conv_rule,
+    [MT_OP_BATCH_NORM] = batch_norm_rule,
+    [MT_OP_BIAS] = bias_rule,
+    [MT_OP_ADD] = add_rule,
+    [MT_OP_RELU] = relu_rule,
+    [MT_OP_DROPOUT] = dropout_rule,
+    [MT_OP_MAX_POOL] = max_pool_rule,
+    [MT_OP_AVERAGE_POOL] = average_pool_rule,
+    [MT_OP_UPSAMPLE] = upsample_rule,
+    [MT_OP_PATCHES] = patches_rule,
+    [MT_OP_ROI_ALIGN] = roi_align_rule,
+    [MT_OP_ROI_POOL] = roi_pool_rule,
 };
+
+bool mt_gradient_flows_through(mt_op_kind kind)
+{
+    return rules[kind] != NULL;
+}
 
 static bool is_loss(const mt_graph *g, mt_value terms)
 {

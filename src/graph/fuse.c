@@ -1,4 +1,4 @@
-/* Fusion: a convolution or norm takes over the sum and the ReLU that follow it. */
+/* Fusion: a convolution, norm or bias takes over the sum and the ReLU that follow it. */
 #include "graph/graph.h"
 
 #include "base/memory.h"
@@ -10,7 +10,7 @@ typedef struct {
     int readers;
 } value_use;
 
-/* Where a node keeps what can be merged into it; NULL members if nothing can. */
+/* Where a node keeps what can be merged into it; NULL members for what cannot. */
 typedef struct {
     mt_value *addend;
     mt_tensor *addend_shape;
@@ -25,6 +25,7 @@ static epilogue epilogue_of(mt_node *node)
     if (node->op.kind == MT_OP_BATCH_NORM)
         return (epilogue){&node->in[MT_NORM_ADDEND], &node->op.in[MT_NORM_ADDEND],
                           &node->op.norm.relu};
+    if (node->op.kind == MT_OP_BIAS) return (epilogue){.relu = &node->op.bias.relu};
     return (epilogue){0};
 }
 
@@ -44,7 +45,7 @@ static bool merge(mt_graph *g, const value_use *uses, bool *removed, size_t at, 
     if (node->op.kind == MT_OP_RELU) {
         *tail.relu = true;
     } else {
-        if (*tail.addend) return false;
+        if (!tail.addend || *tail.addend) return false;
         *tail.addend = node->in[1 - side];
         *tail.addend_shape = node->op.in[1 - side];
     }

@@ -82,6 +82,9 @@ mt_outputs mt_graph_add(mt_graph *g, const mt_node *node)
         if (added.op.in[i].dtype == MT_ABSENT) added.op.in[i] = mt_shape(g, added.in[i]);
         needs_gradient |= g->values[added.in[i]].needs_gradient;
     }
+    needs_gradient &= mt_gradient_flows_through(added.op.kind);
+    if (added.op.kind == MT_OP_ROI_POOL)
+        added.op.roi.winners = needs_gradient && g->options.training;
     if (g->error.status != MT_OK || mt_op_infer(&added.op, &g->error) != MT_OK ||
         mt_reserve(&g->nodes, &g->node_capacity, g->node_count + 1, sizeof *g->nodes, &g->error))
         return outputs;

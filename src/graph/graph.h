@@ -111,9 +111,9 @@ void mt_graph_name(mt_graph *g, mt_value value, const char *name);
 mt_value mt_graph_find(const mt_graph *g, const char *name);
 void mt_graph_name_loss(mt_graph *g, mt_value terms, int index, const char *name);
 
-/* Merges each sum and ReLU into the convolution or norm before it, where nothing else reads that.
- */
+/* Merges each sum and ReLU into the op before it, if that can do it and has no other reader. */
 void mt_graph_fuse(mt_graph *g);
+bool mt_gradient_flows_through(mt_op_kind kind);
 /* Appends the backward pass of all losses, ending in the sums of the trainable parameters. */
 void mt_graph_derive_backward(mt_graph *g);
 

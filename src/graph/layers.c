@@ -10,13 +10,25 @@ mt_inputs mt_batch_inputs(mt_graph *g, mt_batch_shape shape)
     const mt_batch_layout at = mt_batch_layout_of(shape);
     const int n = shape.images, truths = shape.truth_capacity;
     const mt_region batch = MT_REGION_BATCH;
-    mt_inputs in;
+    mt_inputs in = {0};
     in.infos = mt_graph_external(g, batch, at.infos, mt_list(MT_U8, n, 1, sizeof(mt_image_info)));
     in.truth_counts = mt_graph_external(g, batch, at.truth_counts, mt_vector(MT_I32, n));
     in.truth_labels = mt_graph_external(g, batch, at.truth_labels, mt_list(MT_I32, n, truths, 1));
     in.truth_boxes = mt_graph_external(g, batch, at.truth_boxes, mt_list(MT_F32, n, truths, 4));
     in.pixels = mt_graph_external(g, batch, at.pixels,
                                   (mt_tensor){MT_U16, n, shape.height, shape.width, 3});
+    if (shape.proposal_capacity > 0) {
+        in.proposal_counts = mt_graph_external(g, batch, at.proposal_counts, mt_vector(MT_I32, n));
+        in.proposal_boxes = mt_graph_external(g, batch, at.proposal_boxes,
+                                              mt_list(MT_F32, n, shape.proposal_capacity, 4));
+    }
+    if (shape.mask_capacity > 0) {
+        in.mask_spans =
+            mt_graph_external(g, batch, at.mask_spans,
+                              mt_list(MT_I32, n, truths, sizeof(mt_mask_span) / sizeof(int32_t)));
+        in.mask_ends =
+            mt_graph_external(g, batch, at.mask_ends, mt_list(MT_I32, n, shape.mask_capacity, 1));
+    }
     return in;
 }
 
@@ -67,7 +79,20 @@ static void declare_norm(mt_graph *g, const mt_conv_layer *layer, int norm[MT_NO
     }
 }
 
-static mt_filter declare_filter(mt_graph *g, const mt_conv_layer *layer, mt_tensor x)
+/* Finds, or in the first graph adds, the filter of these weights. */
+static mt_filter declare_filter(mt_graph *g, mt_filter filter)
+{
+    for (size_t i = 0; i < g->params->filter_count; i++)
+        if (g->params->filters[i].weights[0] == filter.weights[0]) return g->params->filters[i];
+    mt_params *table = g->declaring;
+    if (table && g->error.status == MT_OK &&
+        mt_reserve(&table->filters, &table->filter_capacity, table->filter_count + 1, sizeof filter,
+                   &g->error) == MT_OK)
+        table->filters[table->filter_count++] = filter;
+    return filter;
+}
+
+static mt_filter declare_layer(mt_graph *g, const mt_conv_layer *layer, mt_tensor x)
 {
     const int height = layer->linear ? x.h : layer->size, width = layer->linear ? x.w : layer->size;
     mt_filter filter = {.eps = layer->norm.eps, .tensor = {x.dtype, 0, height, width, x.c}};
@@ -93,15 +118,7 @@ static mt_filter declare_filter(mt_graph *g, const mt_conv_layer *layer, mt_tens
     }
     filter.tensor.n = (int)mt_round_up((size_t)filter.tensor.n, 8);
     declare_norm(g, layer, filter.norm);
-
-    for (size_t i = 0; i < g->params->filter_count; i++)
-        if (g->params->filters[i].weights[0] == filter.weights[0]) return g->params->filters[i];
-    mt_params *table = g->declaring;
-    if (table && g->error.status == MT_OK &&
-        mt_reserve(&table->filters, &table->filter_capacity, table->filter_count + 1, sizeof filter,
-                   &g->error) == MT_OK)
-        table->filters[table->filter_count++] = filter;
-    return filter;
+    return declare_filter(g, filter);
 }
 
 static bool trainable(const mt_graph *g, int param)
@@ -152,7 +169,7 @@ static mt_value batch_norm(mt_graph *g, const mt_filter *filter, mt_value x)
 
 mt_value mt_conv(mt_graph *g, const mt_conv_layer *layer, mt_value x)
 {
-    const mt_filter filter = declare_filter(g, layer, mt_shape(g, x));
+    const mt_filter filter = declare_layer(g, layer, mt_shape(g, x));
     const mt_outputs folded = folded_values(g, &filter);
     const bool apart = norm_is_apart(g, &filter);
     const bool scaled = filter.norm[MT_GAMMA] != MT_NO_PARAM && !apart;
@@ -168,6 +185,38 @@ mt_value mt_conv(mt_graph *g, const mt_conv_layer *layer, mt_value x)
                                  apart ? MT_NO_VALUE : folded.at[MT_FOLD_OUT_BIAS]}};
     const mt_value y = mt_graph_add(g, &node).at[0];
     return apart ? batch_norm(g, &filter, y) : y;
+}
+
+/* The data gradient of the convolution that has the same weights and goes the other way. */
+mt_value mt_transposed_conv(mt_graph *g, const mt_layer_part *part, int size, bool frozen,
+                            mt_value x)
+{
+    const mt_tensor from = mt_shape(g, x);
+    const mt_tensor to = {from.dtype, from.n, from.h * size, from.w * size, part->outputs};
+    const mt_param weights = {.tensor = {MT_F32, from.c, size, size, to.c},
+                              .file_rank = 4,
+                              .role = MT_ROLE_WEIGHT,
+                              .trainable = !frozen,
+                              .init = part->weights};
+    const mt_param biases = {.tensor = mt_vector(MT_F32, to.c),
+                             .file_rank = 1,
+                             .role = MT_ROLE_BIAS,
+                             .trainable = !frozen,
+                             .init = part->biases};
+    const mt_filter filter = declare_filter(
+        g, (mt_filter){.weights = {declare_param(g, &part->name, "weight", weights), MT_NO_PARAM},
+                       .biases = {MT_NO_PARAM, MT_NO_PARAM},
+                       .norm = {MT_NO_PARAM, MT_NO_PARAM, MT_NO_PARAM, MT_NO_PARAM},
+                       .tensor = mt_with_dtype(weights.tensor, from.dtype)});
+    const mt_value bias = mt_graph_param(g, declare_param(g, &part->name, "bias", biases));
+    const mt_value folded = folded_values(g, &filter).at[MT_FOLD_OUT_FILTER];
+    set_source(g, folded, filter.weights, MT_NO_VALUE);
+
+    const mt_node spread = {.op = {.kind = MT_OP_CONV_DATA_GRAD,
+                                   .conv = {.stride = size, .x = to, .filter = filter.tensor}},
+                            .in = {x, folded}};
+    const mt_value y = mt_graph_add(g, &spread).at[0];
+    return mt_graph_add(g, &(mt_node){.op = {.kind = MT_OP_BIAS}, .in = {y, bias}}).at[0];
 }
 
 mt_value mt_add(mt_graph *g, mt_value a, mt_value b)
@@ -186,9 +235,21 @@ mt_value mt_max_pool(mt_graph *g, mt_value x, int size, int stride, int pad)
     return mt_graph_add(g, &node).at[0];
 }
 
+mt_value mt_average_pool(mt_graph *g, mt_value x)
+{
+    return mt_graph_add(g, &(mt_node){.op = {.kind = MT_OP_AVERAGE_POOL}, .in = {x}}).at[0];
+}
+
 mt_value mt_upsample(mt_graph *g, mt_value x)
 {
     return mt_graph_add(g, &(mt_node){.op = {.kind = MT_OP_UPSAMPLE}, .in = {x}}).at[0];
+}
+
+mt_value mt_dropout(mt_graph *g, mt_value x, mt_value infos, mt_dropout_attributes dropout)
+{
+    if (!g->options.training || dropout.rate == 0) return x;
+    const mt_node node = {.op = {.kind = MT_OP_DROPOUT, .dropout = dropout}, .in = {x, infos}};
+    return mt_graph_add(g, &node).at[0];
 }
 
 void mt_fold_filters(mt_graph *g, bool frozen)

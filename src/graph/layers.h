@@ -8,6 +8,8 @@
 
 typedef struct {
     mt_value infos, truth_counts, truth_labels, truth_boxes, pixels;
+    mt_value proposal_boxes, proposal_counts; /* MT_NO_VALUE where the shape has no capacity */
+    mt_value mask_spans, mask_ends;           /* likewise */
 } mt_inputs;
 
 mt_inputs mt_batch_inputs(mt_graph *g, mt_batch_shape shape);
@@ -42,10 +44,17 @@ typedef struct {
 } mt_conv_layer;
 
 mt_value mt_conv(mt_graph *g, const mt_conv_layer *layer, mt_value x);
+/* Multiplies the sides by `size`, which is also the stride; with biases. Files hold the weights as
+ * [inputs,outputs,size,size]. Both channel counts are multiples of 8. */
+mt_value mt_transposed_conv(mt_graph *g, const mt_layer_part *part, int size, bool frozen,
+                            mt_value x);
 mt_value mt_add(mt_graph *g, mt_value a, mt_value b);
 mt_value mt_relu(mt_graph *g, mt_value x);
 mt_value mt_max_pool(mt_graph *g, mt_value x, int size, int stride, int pad);
+mt_value mt_average_pool(mt_graph *g, mt_value x);
 mt_value mt_upsample(mt_graph *g, mt_value x);
+/* Outside training, and at a rate of 0, it is x itself. */
+mt_value mt_dropout(mt_graph *g, mt_value x, mt_value infos, mt_dropout_attributes dropout);
 
 /* Adds the nodes that make the frozen filters, or the others, from the master weights. */
 void mt_fold_filters(mt_graph *g, bool frozen);

@@ -18,19 +18,36 @@ typedef struct {
     uint64_t position; /* the sample's number since training began; keys its random numbers */
 } mt_image_info;
 
+/* Where an object's mask lies among its image's run ends. A mask is kept as annotated: at the
+ * original size, unflipped, as COCO's runs (down the columns, starting with zeros). Each end is the
+ * sum of the runs so far, so the last is original_height * original_width. */
+typedef struct {
+    int32_t first,
+        count;       /* a count of 0: the object has no mask, and teaches the mask head nothing */
+    int32_t flipped; /* the image was mirrored left to right */
+} mt_mask_span;
+
+/* Capacities are per image. 0 leaves that part out. */
 typedef struct {
     int images;
     int height, width; /* padded */
     int truth_capacity;
+    int proposal_capacity;
+    int mask_capacity; /* run ends of all of an image's objects */
 } mt_batch_shape;
 
-/* Byte offsets. Unused boxes and labels are zero; pixels outside an image are unspecified. */
+/* Byte offsets. Unused boxes, labels and spans are zero; unused run ends and pixels outside an
+ * image are unspecified. */
 typedef struct {
-    size_t infos;        /* mt_image_info [images] */
-    size_t truth_counts; /* int32 [images] */
-    size_t truth_labels; /* int32 [images, truth_capacity], from 1; 0 is the background */
-    size_t truth_boxes;  /* float [images, truth_capacity, 4]: x1 y1 x2 y2 in resized pixels */
-    size_t pixels;       /* uint16 [images, height, width, 3], RGB */
+    size_t infos;           /* mt_image_info [images] */
+    size_t truth_counts;    /* int32 [images] */
+    size_t truth_labels;    /* int32 [images, truth_capacity], from 1; 0 is the background */
+    size_t truth_boxes;     /* float [images, truth_capacity, 4]: x1 y1 x2 y2 in resized pixels */
+    size_t proposal_counts; /* int32 [images] */
+    size_t proposal_boxes;  /* float [images, proposal_capacity, 4], as the truth's */
+    size_t mask_spans;      /* mt_mask_span [images, truth_capacity] */
+    size_t mask_ends;       /* uint32 [images, mask_capacity] */
+    size_t pixels;          /* uint16 [images, height, width, 3], RGB */
     size_t bytes;
 } mt_batch_layout;
 
@@ -42,12 +59,19 @@ MT_INLINE size_t mt_batch_align(size_t offset)
 MT_INLINE mt_batch_layout mt_batch_layout_of(mt_batch_shape shape)
 {
     const size_t images = (size_t)shape.images, truths = images * (size_t)shape.truth_capacity;
+    const size_t proposals = images * (size_t)shape.proposal_capacity;
+    const size_t ends = images * (size_t)shape.mask_capacity;
     mt_batch_layout at;
     at.infos = 0;
     at.truth_counts = mt_batch_align(images * sizeof(mt_image_info));
     at.truth_labels = mt_batch_align(at.truth_counts + images * sizeof(int32_t));
     at.truth_boxes = mt_batch_align(at.truth_labels + truths * sizeof(int32_t));
-    at.pixels = mt_batch_align(at.truth_boxes + truths * 4 * sizeof(float));
+    at.proposal_counts = mt_batch_align(at.truth_boxes + truths * 4 * sizeof(float));
+    at.proposal_boxes =
+        mt_batch_align(at.proposal_counts + (proposals ? images : 0) * sizeof(int32_t));
+    at.mask_spans = mt_batch_align(at.proposal_boxes + proposals * 4 * sizeof(float));
+    at.mask_ends = mt_batch_align(at.mask_spans + (ends ? truths : 0) * sizeof(mt_mask_span));
+    at.pixels = mt_batch_align(at.mask_ends + ends * sizeof(uint32_t));
     at.bytes =
         at.pixels + images * (size_t)shape.height * (size_t)shape.width * 3 * sizeof(uint16_t);
     return at;

@@ -10,12 +10,13 @@
 
 /* Append only: the values decide what a seed trains. */
 typedef enum {
-    MT_RANDOM_INIT,        /* position: hash of the parameter's name */
-    MT_RANDOM_ORDER,       /* position: epoch */
-    MT_RANDOM_AUGMENT,     /* position: sample */
-    MT_RANDOM_ANCHORS,     /* position: sample */
-    MT_RANDOM_ROIS,        /* position: sample */
-    MT_RANDOM_BUILTIN_DATA /* position: image */
+    MT_RANDOM_INIT,         /* position: hash of the parameter's name */
+    MT_RANDOM_ORDER,        /* position: epoch */
+    MT_RANDOM_AUGMENT,      /* position: sample */
+    MT_RANDOM_ANCHORS,      /* position: sample */
+    MT_RANDOM_ROIS,         /* position: sample */
+    MT_RANDOM_BUILTIN_DATA, /* position: image */
+    MT_RANDOM_DROPOUT       /* position: sample */
 } mt_random_purpose;
 
 typedef struct {
@@ -46,6 +47,21 @@ MT_INLINE mt_philox_block mt_random_block(uint64_t seed, mt_random_purpose purpo
     const mt_philox_block counter = {
         {block, (uint32_t)purpose, (uint32_t)position, (uint32_t)(position >> 32)}};
     return mt_philox(counter, seed);
+}
+
+/* Dropout's words 4 * block to 4 * block + 3 for a sample. Each layer has a stream of its own. */
+MT_INLINE mt_philox_block mt_dropout_block(uint64_t seed, int layer, uint64_t position,
+                                           uint32_t block)
+{
+    const mt_philox_block counter = {{block, (uint32_t)MT_RANDOM_DROPOUT | (uint32_t)layer << 16,
+                                      (uint32_t)position, (uint32_t)(position >> 32)}};
+    return mt_philox(counter, seed);
+}
+
+/* An element is dropped if its word is below this. `rate` is in [0, 1). */
+MT_INLINE uint32_t mt_dropout_threshold(float rate)
+{
+    return (uint32_t)(rate * 4294967296.0F);
 }
 
 /* A stream read in order. */

@@ -65,7 +65,7 @@ mt_status mt_model_create(mt_model *model, const mt_config *config, int classes,
     mt_graph *g;
     MT_TRY(new_graph(model, true, &g, err));
     g->declaring = &model->params;
-    add_detector(model, g, (mt_batch_shape){1, 64, 64, 1});
+    add_detector(model, g, (mt_batch_shape){1, 64, 64, .truth_capacity = 1});
     for (; model->loss_count < g->loss_count; model->loss_count++)
         model->loss_names[model->loss_count] = g->losses[model->loss_count].name;
     mt_params_lay_out(&model->params);

@@ -104,6 +104,43 @@ static bool elementwise_shape(mt_op *op)
     return op->kind == MT_OP_RELU || mt_same_tensor(op->in[0], op->in[1]);
 }
 
+static bool bias_shape(mt_op *op)
+{
+    op->out[0] = op->in[MT_BIAS_X];
+    return mt_same_tensor(op->in[MT_BIAS_BIAS], mt_vector(MT_F32, op->out[0].c));
+}
+
+static bool bias_grad_shape(mt_op *op)
+{
+    op->out[0] = mt_vector(MT_F32, op->in[MT_GRAD_DY].c);
+    return true;
+}
+
+static bool dropout_shape(mt_op *op)
+{
+    const int images = op->in[MT_DROPOUT_INFOS].n;
+    op->out[0] = op->in[MT_DROPOUT_X];
+    return images > 0 && op->out[0].n % images == 0 && op->dropout.rate >= 0 &&
+           op->dropout.rate < 1;
+}
+
+static mt_tensor averaged(mt_tensor x)
+{
+    return (mt_tensor){x.dtype, x.n, 1, 1, x.c};
+}
+
+static bool average_shape(mt_op *op)
+{
+    op->out[0] = averaged(op->in[0]);
+    return mt_elements(op->in[0]) > 0;
+}
+
+static bool average_grad_shape(mt_op *op)
+{
+    op->out[0] = op->average.x;
+    return mt_same_tensor(op->in[MT_GRAD_DY], averaged(op->average.x));
+}
+
 static mt_tensor pooled(mt_tensor x, const mt_pool_attributes *pool)
 {
     x.h = window_positions(x.h, pool->size, pool->stride, pool->pad);
@@ -162,6 +199,21 @@ static bool proposals_shape(mt_op *op)
     return op->in[MT_PROPOSALS_ANCHORS].h == anchors;
 }
 
+static void results_shape(mt_op *op, int images, int limit)
+{
+    op->out[MT_DETECT_OUT_BOXES] = mt_list(MT_F32, images, limit, 4);
+    op->out[MT_DETECT_OUT_SCORES] = mt_list(MT_F32, images, limit, 1);
+    op->out[MT_DETECT_OUT_LABELS] = mt_list(MT_I32, images, limit, 1);
+    op->out[MT_DETECT_OUT_COUNTS] = mt_vector(MT_I32, images);
+}
+
+static bool proposal_results_shape(mt_op *op)
+{
+    const mt_tensor boxes = op->in[MT_PROPOSED_BOXES];
+    results_shape(op, boxes.n, boxes.h);
+    return mt_same_tensor(op->in[MT_PROPOSED_LOGITS], op->out[MT_DETECT_OUT_SCORES]);
+}
+
 static bool append_shape(mt_op *op)
 {
     const mt_tensor boxes = op->in[MT_PAIR_BOXES], truth = op->in[MT_PAIR_TRUTH];
@@ -192,6 +244,18 @@ static bool targets_shape(mt_op *op)
     op->out[MT_TARGETS_OUT_LABELS] = picks;
     op->out[MT_TARGETS_OUT_DELTAS] = op->out[MT_TARGETS_OUT_BOXES];
     return op->in[MT_TARGETS_MATCHES].h == op->in[MT_TARGETS_BOXES].h;
+}
+
+static bool mask_targets_shape(mt_op *op)
+{
+    const mt_tensor picks = op->in[MT_MASK_TARGETS_PICKS];
+    const int capacity = op->mask_targets.capacity, size = op->mask_targets.size;
+    op->out[MT_MASK_OUT_BOXES] = mt_list(MT_F32, picks.n, capacity, 4);
+    op->out[MT_MASK_OUT_LABELS] = mt_list(MT_I32, picks.n, capacity, 1);
+    op->out[MT_MASK_OUT_COUNTS] = counts_for(picks);
+    op->out[MT_MASK_OUT_TARGETS] = (mt_tensor){MT_F32, picks.n * capacity, size, size, 1};
+    return capacity > 0 && size > 0 && mt_same_tensor(op->in[MT_MASK_TARGETS_LABELS], picks) &&
+           op->in[MT_MASK_TARGETS_SPANS].n == picks.n && op->in[MT_MASK_TARGETS_ENDS].n == picks.n;
 }
 
 /* One size x size window per item of `list`, from levels that agree in all but their size. */
@@ -235,6 +299,21 @@ static bool roi_shape(mt_op *op)
            (forward || level_grads_shape(op, levels, inputs));
 }
 
+static bool roi_pool_shape(mt_op *op)
+{
+    const bool forward = op->kind == MT_OP_ROI_POOL;
+    const mt_tensor *inputs = &op->in[MT_ROI_LEVELS], *levels = forward ? inputs : op->roi.levels;
+    if (op->roi.size > MT_MAX_POOL_SIZE ||
+        !windows_shape(op, op->in[MT_ROI_BOXES], levels, op->roi.size))
+        return false;
+    const mt_tensor winners = mt_with_dtype(op->out[MT_ROI_OUT_POOLED], MT_I32);
+    if (!forward)
+        return mt_same_tensor(op->in[MT_ROI_WINNERS], winners) &&
+               level_grads_shape(op, levels, inputs);
+    if (op->roi.winners) op->out[MT_ROI_OUT_WINNERS] = winners;
+    return true;
+}
+
 static bool scores_fit(mt_tensor scores, mt_tensor list, int logits, bool background_last)
 {
     return scores.dtype == MT_F32 && mt_rows(scores) == mt_rows(list) &&
@@ -249,13 +328,35 @@ static bool loss_shape(mt_op *op)
                       op->loss.background_last);
 }
 
+/* One channel of the scores of each label. */
+static mt_tensor masks_for(mt_tensor scores, mt_tensor labels)
+{
+    return (mt_tensor){MT_F32, labels.n * labels.h, scores.h, scores.w, 1};
+}
+
+static bool mask_loss_shape(mt_op *op)
+{
+    const mt_tensor scores = op->in[MT_LOSS_SCORES];
+    const mt_tensor masks = masks_for(scores, op->in[MT_LOSS_LABELS]);
+    op->out[MT_LOSS_OUT_TERMS] = mt_vector(MT_F32, 1);
+    op->out[MT_LOSS_OUT_GRADIENT] = mt_with_dtype(scores, op->loss.dtype);
+    return scores.dtype == MT_F32 && scores.n == masks.n &&
+           scores.c >= op->loss.logits - op->loss.background_last &&
+           mt_same_tensor(op->in[MT_LOSS_MASKS], masks);
+}
+
+static bool masks_shape(mt_op *op)
+{
+    const mt_tensor scores = op->in[MT_MASKS_SCORES];
+    op->out[0] = masks_for(scores, op->in[MT_MASKS_LABELS]);
+    return scores.dtype == MT_F32 && scores.n == op->out[0].n;
+}
+
 static bool detections_shape(mt_op *op)
 {
     const mt_tensor boxes = op->in[MT_DETECT_BOXES];
-    op->out[MT_DETECT_OUT_BOXES] = mt_list(MT_F32, boxes.n, op->detect.limit, 4);
-    op->out[MT_DETECT_OUT_SCORES] = mt_list(MT_F32, boxes.n, op->detect.limit, 1);
-    op->out[MT_DETECT_OUT_LABELS] = mt_list(MT_I32, boxes.n, op->detect.limit, 1);
-    op->out[MT_DETECT_OUT_COUNTS] = counts_for(boxes);
+    results_shape(op, boxes.n, op->detect.limit);
+    if (op->detect.resized_boxes) op->out[MT_DETECT_OUT_RESIZED] = op->out[MT_DETECT_OUT_BOXES];
     return scores_fit(op->in[MT_DETECT_SCORES], boxes, op->detect.classes,
                       op->detect.background_last);
 }
@@ -337,26 +438,37 @@ static const struct {
     [MT_OP_CONV_FILTER_GRAD] = {"conv_filter_grad", filter_grad_shape},
     [MT_OP_BATCH_NORM] = {"batch_norm", norm_shape},
     [MT_OP_BATCH_NORM_GRAD] = {"batch_norm_grad", norm_grad_shape},
+    [MT_OP_BIAS] = {"bias", bias_shape},
+    [MT_OP_BIAS_GRAD] = {"bias_grad", bias_grad_shape},
     [MT_OP_ADD] = {"add", elementwise_shape},
     [MT_OP_RELU] = {"relu", elementwise_shape},
     [MT_OP_RELU_GRAD] = {"relu_grad", elementwise_shape},
+    [MT_OP_DROPOUT] = {"dropout", dropout_shape},
     [MT_OP_MAX_POOL] = {"max_pool", pool_shape},
     [MT_OP_MAX_POOL_GRAD] = {"max_pool_grad", pool_grad_shape},
+    [MT_OP_AVERAGE_POOL] = {"average_pool", average_shape},
+    [MT_OP_AVERAGE_POOL_GRAD] = {"average_pool_grad", average_grad_shape},
     [MT_OP_UPSAMPLE] = {"upsample", upsample_shape},
     [MT_OP_UPSAMPLE_GRAD] = {"upsample_grad", upsample_grad_shape},
     [MT_OP_ANCHORS] = {"anchors", anchors_shape},
     [MT_OP_PROPOSALS] = {"proposals", proposals_shape},
+    [MT_OP_PROPOSAL_RESULTS] = {"proposal_results", proposal_results_shape},
     [MT_OP_APPEND_BOXES] = {"append_boxes", append_shape},
     [MT_OP_MATCH] = {"match", match_shape},
     [MT_OP_SAMPLE] = {"sample", sample_shape},
     [MT_OP_TARGETS] = {"targets", targets_shape},
+    [MT_OP_MASK_TARGETS] = {"mask_targets", mask_targets_shape},
     [MT_OP_PATCHES] = {"patches", patches_shape},
     [MT_OP_PATCHES_GRAD] = {"patches_grad", patches_shape},
     [MT_OP_ROI_ALIGN] = {"roi_align", roi_shape},
     [MT_OP_ROI_ALIGN_GRAD] = {"roi_align_grad", roi_shape},
+    [MT_OP_ROI_POOL] = {"roi_pool", roi_pool_shape},
+    [MT_OP_ROI_POOL_GRAD] = {"roi_pool_grad", roi_pool_shape},
     [MT_OP_RPN_LOSS] = {"rpn_loss", loss_shape},
     [MT_OP_BOX_LOSS] = {"box_loss", loss_shape},
+    [MT_OP_MASK_LOSS] = {"mask_loss", mask_loss_shape},
     [MT_OP_DETECTIONS] = {"detections", detections_shape},
+    [MT_OP_MASKS] = {"masks", masks_shape},
     [MT_OP_ACCUMULATE] = {"accumulate", accumulate_shape},
     [MT_OP_CHUNK_SQUARES] = {"chunk_squares", squares_shape},
     [MT_OP_UPDATE] = {"update", update_shape},
@@ -398,9 +510,12 @@ bool mt_op_may_overwrite(const mt_op *op, int output, int input)
     case MT_OP_CONV: return input == MT_CONV_ADDEND;
     case MT_OP_CONV_DATA_GRAD: return input == MT_DATA_GRAD_ADDEND;
     case MT_OP_ADD: return true;
+    case MT_OP_BIAS:
+    case MT_OP_DROPOUT:
     case MT_OP_RELU:
     case MT_OP_RELU_GRAD: return input == 0;
     case MT_OP_PATCHES_GRAD: return input == MT_PATCHES_LEVELS + output;
+    case MT_OP_ROI_POOL_GRAD:
     case MT_OP_ROI_ALIGN_GRAD: return input == MT_ROI_LEVELS + output;
     case MT_OP_PACK: return output == MT_PACK_OUT_RESIDUAL && input == MT_PACK_RESIDUAL;
     default: return false;

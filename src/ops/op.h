@@ -19,7 +19,7 @@ enum {
     MT_MAX_INPUTS = 8,
     MT_MAX_OUTPUTS = 5,
     MT_MAX_LEVELS = 5,
-    MT_MAX_ANCHORS = 8, /* per position */
+    MT_MAX_ANCHORS = 32, /* per position */
     MT_MAX_POOL_SIZE = 16,
     MT_MAX_POOL_SAMPLES = 4, /* unless adaptive */
     MT_FILTER_PARTS = 2
@@ -33,26 +33,37 @@ typedef enum {
     MT_OP_CONV_FILTER_GRAD,
     MT_OP_BATCH_NORM,
     MT_OP_BATCH_NORM_GRAD,
+    MT_OP_BIAS,
+    MT_OP_BIAS_GRAD,
     MT_OP_ADD,
     MT_OP_RELU,
     MT_OP_RELU_GRAD,
+    MT_OP_DROPOUT,
     MT_OP_MAX_POOL,
     MT_OP_MAX_POOL_GRAD,
+    MT_OP_AVERAGE_POOL,
+    MT_OP_AVERAGE_POOL_GRAD,
     MT_OP_UPSAMPLE,
     MT_OP_UPSAMPLE_GRAD,
     MT_OP_ANCHORS,
     MT_OP_PROPOSALS,
+    MT_OP_PROPOSAL_RESULTS,
     MT_OP_APPEND_BOXES,
     MT_OP_MATCH,
     MT_OP_SAMPLE,
     MT_OP_TARGETS,
+    MT_OP_MASK_TARGETS,
     MT_OP_PATCHES,
     MT_OP_PATCHES_GRAD,
     MT_OP_ROI_ALIGN,
     MT_OP_ROI_ALIGN_GRAD,
+    MT_OP_ROI_POOL,
+    MT_OP_ROI_POOL_GRAD,
     MT_OP_RPN_LOSS,
     MT_OP_BOX_LOSS,
+    MT_OP_MASK_LOSS,
     MT_OP_DETECTIONS,
+    MT_OP_MASKS,
     MT_OP_ACCUMULATE,
     MT_OP_CHUNK_SQUARES,
     MT_OP_UPDATE,
@@ -95,7 +106,8 @@ typedef struct {
 /* CONV: x T, filter T [k,r,s,c], bias? f32 [k], addend? -> relu?(x * filter + bias + addend), in T
  * or, with `float_output`, in f32. A filter as large as the unpadded input is a linear layer.
  *
- * CONV_DATA_GRAD: dy T, filter, addend? -> dx + addend, shaped as `x`.
+ * CONV_DATA_GRAD: dy T, filter, addend? -> dx + addend, shaped as `x`. In a forward pass this is
+ * a transposed convolution.
  *
  * CONV_FILTER_GRAD: dy T, x -> dfilter f32 shaped as `filter`; dbias f32 [k] if `bias_gradient`.
  *
@@ -133,6 +145,28 @@ typedef struct {
     bool relu;
 } mt_norm_attributes;
 
+/* BIAS: x T, bias f32 [c] -> relu?(x + bias). BIAS_GRAD: dy T -> f32 [c], each channel's sum. */
+enum { MT_BIAS_X, MT_BIAS_BIAS };
+typedef struct {
+    bool relu;
+} mt_bias_attributes;
+
+/* DROPOUT: x T, whose rows are shared evenly among the images, infos -> x / (1 - rate), or 0.
+ * Element i of an image is 0 if word i of mt_dropout_block()'s stream is below
+ * mt_dropout_threshold(). The op is its own gradient. */
+enum { MT_DROPOUT_X, MT_DROPOUT_INFOS };
+typedef struct {
+    float rate;
+    int layer;
+    uint64_t seed;
+} mt_dropout_attributes;
+
+/* AVERAGE_POOL: x T -> [n,1,1,c], the mean over all positions.
+ * AVERAGE_POOL_GRAD: dy T -> dx, shaped as `x`. */
+typedef struct {
+    mt_tensor x; /* gradient only */
+} mt_average_attributes;
+
 /* ADD: a, b -> a + b; for T, f32 and i64.
  * RELU: x T -> max(x, 0), keeping NaN.
  * RELU_GRAD: dy T, y (the forward result) -> dy where y > 0, else 0.
@@ -167,6 +201,10 @@ typedef struct {
     int anchors, pre_nms, post_nms;
     float nms_iou, min_side;
 } mt_proposal_attributes;
+
+/* PROPOSAL_RESULTS: the three outputs of PROPOSALS, infos -> the first four of DETECTIONS: boxes
+ * in the original image's pixels, the sigmoid of each logit, labels of 1, counts. */
+enum { MT_PROPOSED_BOXES, MT_PROPOSED_LOGITS, MT_PROPOSED_COUNTS, MT_PROPOSED_INFOS };
 
 /* APPEND_BOXES: boxes, counts, truth boxes, truth counts -> each image's boxes followed by its
  * truth, counts.
@@ -207,6 +245,27 @@ typedef struct {
     mt_delta_weights weights;
 } mt_target_attributes;
 
+/* MASK_TARGETS: picks, matches, the boxes and labels that TARGETS gave, infos, mask spans (as i32
+ * [n,truths,1,3]), run ends (as i32) -> of the first `capacity` picks whose label is above 0 and
+ * whose truth has a mask: boxes f32 [n,capacity,1,4], labels i32, counts, and targets f32
+ * [n * capacity,size,size,1]. A target is ROI_ALIGN, with adaptive samples and at stride 1, of the
+ * truth's bitmap, which is first flipped and then resized to the nearest pixel as PyTorch does.
+ * With `rounded` it is 1 from 0.5 on, else 0. */
+enum {
+    MT_MASK_TARGETS_PICKS,
+    MT_MASK_TARGETS_MATCHES,
+    MT_MASK_TARGETS_BOXES,
+    MT_MASK_TARGETS_LABELS,
+    MT_MASK_TARGETS_INFOS,
+    MT_MASK_TARGETS_SPANS,
+    MT_MASK_TARGETS_ENDS
+};
+enum { MT_MASK_OUT_BOXES, MT_MASK_OUT_LABELS, MT_MASK_OUT_COUNTS, MT_MASK_OUT_TARGETS };
+typedef struct {
+    int capacity, size;
+    bool aligned, rounded;
+} mt_mask_target_attributes;
+
 /* PATCHES: picks of anchors, one T [n,h,w,c] per level -> T [n * samples,size,size,c]: the window
  * centred on each pick's position; zero outside the map and for no pick.
  * PATCHES_GRAD: picks, one addend? per level, dy T -> per level, gradient + addend. */
@@ -221,23 +280,35 @@ typedef struct {
  * level that suits the box, as torchvision's MultiScaleRoIAlign. With MT_ADAPTIVE_SAMPLES each
  * axis has as many as a bin covers cells, rounded up. `aligned` puts a cell's value at its centre
  * and lets a box be smaller than a cell.
- * ROI_ALIGN_GRAD: boxes, counts, one addend? per level, dy T -> per level, gradient + addend. */
+ * ROI_ALIGN_GRAD: boxes, counts, one addend? per level, dy T -> per level, gradient + addend.
+ *
+ * ROI_POOL: the inputs of ROI_ALIGN -> the maximum of each bin, as torchvision's roi_pool (0 for an
+ * empty bin), though NaN wins; with `winners` also i32 of that shape: y * w + x of the bin's first
+ * maximum, or last NaN, and -1 for an empty bin and past the count.
+ * ROI_POOL_GRAD: boxes, winners, one addend? per level, dy T -> per level, gradient + addend. */
 enum { MT_ROI_BOXES, MT_ROI_COUNTS, MT_ROI_LEVELS, MT_ROI_DY = MT_ROI_LEVELS + MT_MAX_LEVELS };
+enum { MT_ROI_WINNERS = MT_ROI_COUNTS };
+enum { MT_ROI_OUT_POOLED, MT_ROI_OUT_WINNERS };
 typedef struct {
     int size, samples, finest_stride;
     mt_tensor levels[MT_MAX_LEVELS]; /* gradient only */
-    bool aligned;
+    bool aligned, winners;
 } mt_roi_attributes;
 
-/* Both losses: scores f32 [n * samples,1,1,c] holding `logits` logits and then four deltas for
- * each, labels, target deltas, picks (RPN only), controls? -> f32 [2]: the class and box terms; and
- * the gradient of their sum for the scores, times the loss scale, in `dtype`. Both terms are
- * divided by the number of labels
+/* RPN_LOSS and BOX_LOSS: scores f32 [n * samples,1,1,c] holding `logits` logits and then four
+ * deltas for each, labels, target deltas, picks (RPN only), controls? -> f32 [2]: the class and box
+ * terms; and the gradient of their sum for the scores, times the loss scale, in `dtype`. Both terms
+ * are divided by the number of labels
  * >= 0 (or 1). The box term is smooth L1 over labels > 0.
  * RPN_LOSS: binary cross-entropy of logit pick % logits against label > 0; that anchor's deltas.
  * BOX_LOSS: softmax cross-entropy against the label; that label's deltas. With
- * `background_last`, label 0 has the last logit and no deltas, and the others move down by one. */
+ * `background_last`, label 0 has the last logit and no deltas, and the others move down by one.
+ *
+ * MASK_LOSS: scores f32 [n * capacity,size,size,c], the labels and targets of MASK_TARGETS, no
+ * picks, controls? -> f32 [1]: the mean binary cross-entropy of each label's channel (one lower
+ * with `background_last`) over all labels > 0, or 0 without any; and the gradient, as above. */
 enum { MT_LOSS_SCORES, MT_LOSS_LABELS, MT_LOSS_DELTAS, MT_LOSS_PICKS, MT_LOSS_CONTROLS };
+enum { MT_LOSS_MASKS = MT_LOSS_DELTAS };
 enum { MT_LOSS_OUT_TERMS, MT_LOSS_OUT_GRADIENT };
 typedef struct {
     mt_dtype dtype;
@@ -249,15 +320,29 @@ typedef struct {
 /* DETECTIONS: scores as for BOX_LOSS, the boxes that they refine, counts, infos -> boxes f32
  * [n,limit,1,4] in the original image's pixels, probabilities f32, labels i32, counts.
  * Per class but 0: softmax above `score_threshold`, decoded, clipped, sides of at least `min_side`,
- * NMS. The best of all classes are kept, by falling probability, then box, then class. */
+ * NMS. The best of all classes are kept, by falling probability, then box, then class.
+ * With `resized_boxes`, a fifth output holds the same boxes in the resized image's pixels. */
 enum { MT_DETECT_SCORES, MT_DETECT_BOXES, MT_DETECT_COUNTS, MT_DETECT_INFOS };
-enum { MT_DETECT_OUT_BOXES, MT_DETECT_OUT_SCORES, MT_DETECT_OUT_LABELS, MT_DETECT_OUT_COUNTS };
+enum {
+    MT_DETECT_OUT_BOXES,
+    MT_DETECT_OUT_SCORES,
+    MT_DETECT_OUT_LABELS,
+    MT_DETECT_OUT_COUNTS,
+    MT_DETECT_OUT_RESIZED
+};
 typedef struct {
     int classes, limit;
     mt_delta_weights weights;
     float score_threshold, nms_iou, min_side;
-    bool background_last;
+    bool background_last, resized_boxes;
 } mt_detect_attributes;
+
+/* MASKS: scores as for MASK_LOSS, the labels of DETECTIONS -> f32 [n * limit,size,size,1]: the
+ * sigmoid of each label's channel; zeros for label 0. */
+enum { MT_MASKS_SCORES, MT_MASKS_LABELS };
+typedef struct {
+    bool background_last;
+} mt_mask_attributes;
 
 /* ACCUMULATE: gradient f32 [k,r,s,c], row scale? f32 [k], controls (mt_pass_controls, as u8) ->
  * `sums`, fault i32 [1]; both are also read. Takes rows from `first_row` and the leading channels,
@@ -312,16 +397,21 @@ typedef struct {
         mt_fold_attributes fold;
         mt_conv_attributes conv;
         mt_norm_attributes norm;
+        mt_bias_attributes bias;
+        mt_dropout_attributes dropout;
+        mt_average_attributes average;
         mt_pool_attributes pool;
         mt_anchor_attributes anchors;
         mt_proposal_attributes proposals;
         mt_match_attributes match;
         mt_sample_attributes sample;
         mt_target_attributes targets;
+        mt_mask_target_attributes mask_targets;
         mt_patch_attributes patches;
         mt_roi_attributes roi;
         mt_loss_attributes loss;
         mt_detect_attributes detect;
+        mt_mask_attributes masks;
         mt_accumulate_attributes accumulate;
         mt_update_attributes update;
         mt_pack_attributes pack;

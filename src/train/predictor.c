@@ -266,7 +266,7 @@ static mt_transform transform_for(const mt_predictor *p, mt_size size)
 mt_batch_shape mt_predictor_shape(const mt_predictor *p, mt_size size)
 {
     const mt_size padded = mt_size_padded(transform_for(p, size).size, MT_EVALUATION_PAD);
-    return (mt_batch_shape){1, padded.height, padded.width, 0};
+    return (mt_batch_shape){1, padded.height, .width = padded.width};
 }
 
 mt_status mt_predictor_load(const mt_predictor *p, mt_lane *lane, const char *path, mt_size size,

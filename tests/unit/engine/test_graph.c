@@ -197,7 +197,8 @@ static int build_res50(void **state)
     mt_config_defaults(&d->config);
     d->config.train.precision = MT_PRECISION_BF16;
     return mt_model_create(&d->model, &d->config, 80, 8, &err) ||
-           mt_model_graph(&d->model, true, (mt_batch_shape){2, 256, 320, 9}, &d->graph, &err);
+           mt_model_graph(&d->model, true, (mt_batch_shape){2, 256, 320, .truth_capacity = 9},
+                          &d->graph, &err);
 }
 
 static int free_detector(void **state)

@@ -170,7 +170,7 @@ static void evaluation_gives_each_image_once(void **state)
                 const mt_batch *batch = next_batch(f->loader, consumer);
                 const mt_image_info *info = batch->block;
                 const mt_batch_shape expected = {1, (info->height + 31) / 32 * 32,
-                                                 (info->width + 31) / 32 * 32, 0};
+                                                 .width = (info->width + 31) / 32 * 32};
                 assert_memory_equal(&batch->shape, &expected, sizeof expected);
                 assert_true((int)batch->images[0] == image && (int)info->position == image);
                 assert_int_equal(info->width < info->height ? info->width : info->height, 56);

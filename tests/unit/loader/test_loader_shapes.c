@@ -86,12 +86,12 @@ static void the_largest_shape_is_tight(void **state)
 {
     (void)state;
     mt_config config = config_with("data.min_size=100, 50", "data.pad_to=64", "train.batch=8");
-    check_largest(config, true, (mt_batch_shape){1, 128, 256, 1});
+    check_largest(config, true, (mt_batch_shape){1, 128, 256, .truth_capacity = 1});
     config.train.micro_batch = 2;
-    check_largest(config, true, (mt_batch_shape){2, 128, 256, 1});
+    check_largest(config, true, (mt_batch_shape){2, 128, 256, .truth_capacity = 1});
     config.data.aspect_grouping = false;
-    check_largest(config, true, (mt_batch_shape){2, 192, 256, 1});
-    check_largest(config, false, (mt_batch_shape){1, 128, 224, 0});
+    check_largest(config, true, (mt_batch_shape){2, 192, 256, .truth_capacity = 1});
+    check_largest(config, false, (mt_batch_shape){1, 128, .width = 224});
 }
 
 int main(void)
