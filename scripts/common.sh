@@ -7,10 +7,14 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 build_packages=(
     gcc g++ libc6-dev cmake ninja-build ca-certificates
     libdnnl-dev libjpeg-dev libpng-dev zlib1g-dev libyajl-dev libexpat1-dev libssl-dev
-    libunistring-dev libyaml-dev libzip-dev libfreetype-dev libfontconfig-dev libraqm-dev fonts-dejavu-core
+    libunistring-dev libyaml-dev libzip-dev
+    libfreetype-dev libfontconfig-dev libraqm-dev fonts-dejavu-core
     'libcurl4-openssl-dev|libcurl4-gnutls-dev'
 )
-test_packages=(libcmocka-dev python3-venv openssl libopenmpi-dev openmpi-bin iproute2)
+test_packages=(
+    libcmocka-dev python3-venv openssl libopenmpi-dev openmpi-bin iproute2
+    pkg-config groff-base locales
+)
 venv=${XDG_CACHE_HOME:-$HOME/.cache}/mtrain/venv
 
 announce() {
@@ -51,9 +55,8 @@ install_packages() {
     "${apt[@]}" install --yes --no-install-recommends --no-remove "${missing[@]}"
 }
 
-# The system packages and the Python environment that the tests need.
-install_test_tools() {
-    install_packages "${build_packages[@]}" "${test_packages[@]}"
+# The Python environment of the tests. Bytecode is left to the first import, which needs little.
+install_python_tools() {
     local installed=$venv/requirements.txt
     if ! "$venv/bin/python" -c 'import pip' 2>/dev/null; then
         python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
@@ -63,7 +66,8 @@ install_test_tools() {
     fi
     cmp -s tests/requirements.txt "$installed" && return
     announce "Installing tests/requirements.txt in $venv (PyTorch takes several GB)"
-    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check -r tests/requirements.txt
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
+        -r tests/requirements.txt
     cp tests/requirements.txt "$installed"
 }
 
@@ -72,4 +76,12 @@ build() {
     announce "Building the '$1' preset"
     cmake --preset "$@" | sed -n '/^-- .*\(CUDA \|cuDNN\|oneDNN\|NCCL\|MPI\)/p'
     cmake --build --preset "$1"
+}
+
+# Installs what the tests need, and builds them meanwhile.
+prepare_tests() {
+    install_packages "${build_packages[@]}" "${test_packages[@]}"
+    install_python_tools &
+    build test
+    wait $!
 }
