@@ -61,23 +61,44 @@ static void transform_axis(float box[4], int axis, int from, int to, bool flip)
     box[axis + 2] = fminf(high * ratio, (float)to);
 }
 
+/* False for a sliver that is lost to rounding. */
+static bool transform_box(float box[4], const mt_image_record *image, const mt_transform *to)
+{
+    transform_axis(box, 0, image->width, to->size.width, to->flip_x);
+    transform_axis(box, 1, image->height, to->size.height, to->flip_y);
+    return has_area(box);
+}
+
 static int32_t write_truth(const mt_store *store, const mt_sample *sample, int32_t *labels,
                            float (*boxes)[4])
 {
     const mt_image_record *image = &store->images[sample->image];
-    const mt_transform *to = &sample->transform;
     int32_t count = 0;
     for (uint32_t k = 0; k < image->object_count; k++) {
         const mt_object *object = &store->objects[image->first_object + k];
         float box[4];
-        if (!trainable_box(image, object, box)) continue;
-        transform_axis(box, 0, image->width, to->size.width, to->flip_x);
-        transform_axis(box, 1, image->height, to->size.height, to->flip_y);
-        if (!has_area(box)) continue; /* a sliver lost to rounding */
+        if (!trainable_box(image, object, box) || !transform_box(box, image, &sample->transform))
+            continue;
         memcpy(boxes[count], box, sizeof box);
         labels[count++] = object->class_index + 1;
     }
     return count;
+}
+
+void mt_batch_write_proposals(const mt_proposals *proposals, const mt_sample *sample,
+                              mt_batch_shape shape, int index, void *block)
+{
+    const mt_image_record *image = &mt_proposals_store(proposals)->images[sample->image];
+    const mt_batch_layout at = mt_batch_layout_of(shape);
+    float(*boxes)[4] = (float(*)[4])((char *)block + at.proposal_boxes) +
+                       (size_t)index * (size_t)shape.proposal_capacity;
+    const int given = mt_proposals_get(proposals, sample->image, shape.proposal_capacity, *boxes);
+    int32_t count = 0;
+    for (int i = 0; i < given; i++)
+        if (transform_box(boxes[i], image, &sample->transform))
+            memmove(boxes[count++], boxes[i], sizeof *boxes);
+    memset(boxes + count, 0, (size_t)(given - count) * sizeof *boxes);
+    ((int32_t *)((char *)block + at.proposal_counts))[index] = count;
 }
 
 static void announce(const mt_workspace *workspace, const char *phase, const char *file)
@@ -157,6 +178,8 @@ mt_status mt_batch_fill(mt_workspace *workspace, const mt_picture_source *source
     clear_padding(pixels, sample->transform.size, shape);
 
     write_info(store, sample, shape, index, block);
+    if (shape.proposal_capacity > 0)
+        mt_batch_write_proposals(source->proposals, sample, shape, index, block);
     if (shape.truth_capacity > 0) {
         const mt_batch_layout at = mt_batch_layout_of(shape);
         const size_t first = (size_t)index * (size_t)shape.truth_capacity;

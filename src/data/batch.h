@@ -1,10 +1,11 @@
-/* batch.h: puts a sample's pixels and boxes into a micro-batch's block.
+/* batch.h: puts a sample's pixels, boxes, masks and proposals into a micro-batch's block.
  * Ownership: a zeroed mt_workspace is ready. It keeps its buffers until mt_workspace_free.
  * Threads: one thread per workspace. Threads may fill different images of one block at once. */
 #ifndef MT_DATA_BATCH_H
 #define MT_DATA_BATCH_H
 
 #include "data/image_cache.h"
+#include "data/proposals.h"
 #include "data/sampler.h"
 #include "math/batch_layout.h"
 
@@ -15,6 +16,7 @@ typedef struct {
     const mt_store *store;
     mt_image_cache *cache; /* or NULL */
     bool scaled_jpeg;
+    const mt_proposals *proposals; /* of the store, for a shape with room for them */
 } mt_picture_source;
 
 typedef struct {
@@ -33,13 +35,16 @@ mt_size mt_size_padded(mt_size size, int multiple);
 
 /* Once for each micro-batch, before its images are filled. */
 void mt_batch_clear(mt_batch_shape shape, void *block);
-/* Fills image `index` of the block. A shape with no truth capacity gets no boxes. MT_ERR_INPUT
+/* Fills image `index` of the block. It gets the parts that the shape has room for. MT_ERR_INPUT
  * means that the file cannot be read or decoded; any failure leaves the block untouched but for
  * pixels. */
 mt_status mt_batch_fill(mt_workspace *workspace, const mt_picture_source *source,
                         const mt_sample *sample, mt_batch_shape shape, int index, void *block,
                         mt_error *err);
-/* In its place: the sample's size, black and without boxes. */
+/* That one part of it: the best of the sample's image, resized and flipped with it. */
+void mt_batch_write_proposals(const mt_proposals *proposals, const mt_sample *sample,
+                              mt_batch_shape shape, int index, void *block);
+/* In place of an image: the sample's size, black and without boxes. */
 void mt_batch_fill_blank(const mt_store *store, const mt_sample *sample, mt_batch_shape shape,
                          int index, void *block);
 void mt_workspace_free(mt_workspace *workspace);

@@ -121,8 +121,9 @@ static void plan_batch(const mt_loader *loader, int64_t number, slot *into)
     }
     size =
         mt_size_padded(size, options->training ? options->config->data.pad_to : MT_EVALUATION_PAD);
-    const mt_batch_shape shape = {count, size.height, size.width,
-                                  .truth_capacity = loader->largest.truth_capacity};
+    mt_batch_shape shape = loader->largest;
+    shape.height = size.height;
+    shape.width = size.width;
     mt_batch_clear(shape, into->block);
     forget_unreadable(loader, into);
     into->batch = (mt_batch){.shape = shape,
@@ -396,6 +397,10 @@ static mt_status check_options(const mt_loader_options *options, mt_error *err)
     if (options->training ? config->data.min_size.count == 0 || config->data.pad_to == MT_AUTO
                           : config->eval.min_size == MT_AUTO)
         return mt_fail(err, MT_ERR_INTERNAL, "a loader was opened before mt_loader_resolve");
+    if (mt_needs_proposals(options->needs, options->training) &&
+        (!options->proposals || mt_proposals_store(options->proposals) != options->store))
+        return mt_fail(err, MT_ERR_INTERNAL, "a loader lacks the proposals of the split \"%s\"",
+                       options->store->split);
     if (options->training && options->store->image_count == 0)
         return mt_fail(err, MT_ERR_INPUT, "the split \"%s\" has no images to train on",
                        options->store->split);
@@ -413,7 +418,8 @@ mt_status mt_loader_open(const mt_loader_options *options, mt_loader **out, mt_e
         .largest = mt_loader_largest_shape(options->config, options->store, options->needs,
                                            options->training),
         .micro_batches = options->config->train.batch / options->config->train.micro_batch,
-        .source = {options->store, options->cache, options->config->data.scaled_jpeg},
+        .source = {options->store, options->cache, options->config->data.scaled_jpeg,
+                   options->proposals},
         .board = mt_activity_board(),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .has_room = PTHREAD_COND_INITIALIZER,

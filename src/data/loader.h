@@ -66,6 +66,11 @@ typedef struct {
 
 typedef struct mt_loader mt_loader;
 
+static inline bool mt_needs_proposals(mt_model_needs needs, bool training)
+{
+    return training ? needs.training_proposals : needs.test_proposals;
+}
+
 /* Replaces `auto` in data.min_size, data.pad_to and eval.min_size by values fit for `store`. With
  * none it does so for evaluation alone, and chooses the largest size that it ever would. */
 mt_status mt_loader_resolve(mt_config *config, const mt_store *store, mt_error *err);

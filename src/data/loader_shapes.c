@@ -94,7 +94,6 @@ double mt_loader_steps_per_epoch(const mt_config *config, const mt_store *store)
 mt_batch_shape mt_loader_largest_shape(const mt_config *config, const mt_store *store,
                                        mt_model_needs needs, bool training)
 {
-    (void)needs;
     const mt_number_list scales =
         training ? config->data.min_size : (mt_number_list){1, {config->eval.min_size}};
     const int pad_to = training ? config->data.pad_to : MT_EVALUATION_PAD;
@@ -112,8 +111,12 @@ mt_batch_shape mt_loader_largest_shape(const mt_config *config, const mt_store *
                 largest = size;
         }
     }
-    return (mt_batch_shape){images, largest.height, largest.width,
-                            .truth_capacity = training ? mt_truth_capacity(store) : 0};
+    mt_batch_shape shape = {.images = images, .height = largest.height, .width = largest.width};
+    if (training) shape.truth_capacity = mt_truth_capacity(store);
+    if (mt_needs_proposals(needs, training))
+        shape.proposal_capacity =
+            training ? config->data.proposals_train : config->data.proposals_test;
+    return shape;
 }
 
 mt_batch_shape mt_loader_bounding_shape(const mt_config *config)

@@ -18,13 +18,15 @@ typedef struct {
     uint64_t position; /* the sample's number since training began; keys its random numbers */
 } mt_image_info;
 
+enum { MT_FLIPPED_X = 1, MT_FLIPPED_Y = 2 };
+
 /* Where an object's mask lies among its image's run ends. A mask is kept as annotated: at the
  * original size, unflipped, as COCO's runs (down the columns, starting with zeros). Each end is the
  * sum of the runs so far, so the last is original_height * original_width. */
 typedef struct {
     int32_t first,
         count;       /* a count of 0: the object has no mask, and teaches the mask head nothing */
-    int32_t flipped; /* the image was mirrored left to right */
+    int32_t flipped; /* MT_FLIPPED bits: how the image was mirrored */
 } mt_mask_span;
 
 /* Capacities are per image. 0 leaves that part out. */
