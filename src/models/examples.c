@@ -14,8 +14,7 @@ mt_examples mt_sample_examples(mt_graph *g, const mt_inputs *in, mt_box_list can
 
     const mt_node sample = {
         .op = {.kind = MT_OP_SAMPLE,
-               .sample = {config->samples, (int)(config->samples * config->positive_fraction),
-                          rule->seed, rule->purpose}},
+               .sample = {config->samples, mt_most_positives(config), rule->seed, rule->purpose}},
         .in = {matches, in->infos}};
     const mt_outputs picked = mt_graph_add(g, &sample);
     const mt_value picks = picked.at[MT_LIST_OUT_ITEMS];
@@ -24,8 +23,12 @@ mt_examples mt_sample_examples(mt_graph *g, const mt_inputs *in, mt_box_list can
         .op = {.kind = MT_OP_TARGETS, .targets = {rule->weights}},
         .in = {picks, matches, candidates.boxes, in->truth_boxes, in->truth_labels}};
     const mt_outputs targets = mt_graph_add(g, &assign);
-    return (mt_examples){picks, picked.at[MT_LIST_OUT_COUNTS], targets.at[MT_TARGETS_OUT_BOXES],
-                         targets.at[MT_TARGETS_OUT_LABELS], targets.at[MT_TARGETS_OUT_DELTAS]};
+    return (mt_examples){picks,
+                         picked.at[MT_LIST_OUT_COUNTS],
+                         targets.at[MT_TARGETS_OUT_BOXES],
+                         targets.at[MT_TARGETS_OUT_LABELS],
+                         targets.at[MT_TARGETS_OUT_DELTAS],
+                         matches};
 }
 
 void mt_head_losses(mt_graph *g, mt_op_kind kind, mt_value scores, mt_loss_attributes loss,

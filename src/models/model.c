@@ -2,7 +2,17 @@
 
 #include "models/parts.h"
 
-static mt_detector_fn *const detectors[] = {[MT_DETECTOR_FASTER_RCNN] = mt_faster_rcnn};
+static const struct {
+    mt_detector_fn *build, *propose;
+    mt_model_gives gives;
+} detectors[] = {
+    [MT_DETECTOR_FASTER_RCNN] = {mt_rcnn,
+                                 mt_rcnn_proposer,
+                                 {.detections = true, .proposals = true}},
+    [MT_DETECTOR_RPN] = {mt_rcnn, mt_rcnn_proposer, {.proposals = true}},
+    [MT_DETECTOR_FAST_RCNN] = {mt_rcnn, NULL, {.detections = true}},
+    [MT_DETECTOR_MASK_RCNN] = {
+        mt_rcnn, mt_rcnn_proposer, {.detections = true, .masks = true, .proposals = true}}};
 
 mt_dtype mt_precision_dtype(mt_precision precision)
 {
@@ -11,16 +21,24 @@ mt_dtype mt_precision_dtype(mt_precision precision)
                                             : MT_F32;
 }
 
+mt_part mt_part_of(const char *name)
+{
+    if (strncmp(name, "backbone.", strlen("backbone.")) == 0) return MT_PART_BACKBONE;
+    return strncmp(name, "rpn.", strlen("rpn.")) == 0 ? MT_PART_RPN : MT_PART_HEAD;
+}
+
 mt_model_needs mt_model_needs_of(const mt_config *config)
 {
-    (void)config;
-    return (mt_model_needs){0};
+    const mt_model_gives gives = mt_model_gives_of(config);
+    const bool fixed = !gives.proposals || config->roi.proposals == MT_PROPOSALS_FIXED;
+    return (mt_model_needs){.masks = gives.masks,
+                            .training_proposals = gives.detections && fixed,
+                            .test_proposals = !gives.proposals};
 }
 
 mt_model_gives mt_model_gives_of(const mt_config *config)
 {
-    (void)config;
-    return (mt_model_gives){.detections = true, .proposals = true};
+    return detectors[config->model.type].gives;
 }
 
 static mt_status new_graph(const mt_model *model, bool training, mt_graph **out, mt_error *err)
@@ -30,10 +48,11 @@ static mt_status new_graph(const mt_model *model, bool training, mt_graph **out,
     return mt_graph_create(&options, &model->params, out, err);
 }
 
-static void add_detector(const mt_model *model, mt_graph *g, mt_batch_shape shape)
+static void add_detector(const mt_model *model, mt_detector_fn *build, mt_graph *g,
+                         mt_batch_shape shape)
 {
     const mt_inputs in = mt_batch_inputs(g, shape);
-    detectors[model->config->model.type](g, model->config, model->classes + 1, &in);
+    build(g, model->config, model->classes + 1, &in);
 }
 
 static mt_status finish(mt_graph **graph, mt_error *err)
@@ -46,33 +65,50 @@ static mt_status finish(mt_graph **graph, mt_error *err)
     return status;
 }
 
+/* Building the detector at any size declares its parameters. */
+static mt_status declare(mt_model *model, bool training, mt_error *err)
+{
+    const mt_batch_shape any = {.images = 1,
+                                .height = 64,
+                                .width = 64,
+                                .truth_capacity = 1,
+                                .proposal_capacity = 1,
+                                .mask_capacity = 1};
+    mt_graph *g;
+    MT_TRY(new_graph(model, training, &g, err));
+    g->declaring = &model->params;
+    add_detector(model, detectors[model->config->model.type].build, g, any);
+    for (; model->loss_count < g->loss_count; model->loss_count++)
+        model->loss_names[model->loss_count] = g->losses[model->loss_count].name;
+    const mt_status status = mt_graph_check(g, err);
+    mt_graph_free(g);
+    return status;
+}
+
 mt_status mt_model_create(mt_model *model, const mt_config *config, int classes, int image_channels,
                           mt_error *err)
 {
     const mt_train_config *train = &config->train;
+    const mt_model_gives gives = mt_model_gives_of(config);
     *model = (mt_model){
         .config = config,
         .classes = classes,
         .needs = mt_model_needs_of(config),
-        .gives = mt_model_gives_of(config),
-        .result_limit = config->roi.detections,
+        .gives = gives,
+        .result_limit = gives.detections ? config->roi.detections : config->rpn.post_nms_test,
+        .mask_size = gives.masks ? 2 * config->mask.pool_size : 0,
         .options = {.dtype = mt_precision_dtype(train->precision),
                     .sum_dtype = train->accumulate == MT_ACCUMULATE_EXACT ? MT_I64 : MT_F32,
                     .passes = train->batch / train->micro_batch,
                     .image_channels = image_channels}};
 
-    /* Building the detector once, at any size, declares its parameters. */
-    mt_graph *g;
-    MT_TRY(new_graph(model, true, &g, err));
-    g->declaring = &model->params;
-    add_detector(model, g, (mt_batch_shape){1, 64, 64, .truth_capacity = 1});
-    for (; model->loss_count < g->loss_count; model->loss_count++)
-        model->loss_names[model->loss_count] = g->losses[model->loss_count].name;
+    MT_TRY(declare(model, true, err));
+    if (model->loss_count == 0)
+        return mt_fail(err, MT_ERR_INPUT, "%s: model.frozen leaves nothing to train",
+                       mt_config_origin(config, "model.frozen"));
+    MT_TRY(declare(model, false, err)); /* frozen parts that training does not run */
     mt_params_lay_out(&model->params);
-
-    const mt_status status = mt_graph_check(g, err);
-    mt_graph_free(g);
-    return status;
+    return MT_OK;
 }
 
 void mt_model_free(mt_model *model)
@@ -84,9 +120,20 @@ mt_status mt_model_graph(const mt_model *model, bool training, mt_batch_shape sh
                          mt_error *err)
 {
     MT_TRY(new_graph(model, training, out, err));
-    add_detector(model, *out, shape);
+    add_detector(model, detectors[model->config->model.type].build, *out, shape);
     mt_graph_fuse(*out);
     if (training) mt_graph_derive_backward(*out);
+    return finish(out, err);
+}
+
+mt_status mt_model_proposal_graph(const mt_model *model, mt_batch_shape shape, mt_graph **out,
+                                  mt_error *err)
+{
+    *out = NULL;
+    if (!model->gives.proposals) return mt_fail(err, MT_ERR_INPUT, "this model has no RPN");
+    MT_TRY(new_graph(model, false, out, err));
+    add_detector(model, detectors[model->config->model.type].propose, *out, shape);
+    mt_graph_fuse(*out);
     return finish(out, err);
 }
 

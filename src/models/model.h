@@ -5,10 +5,10 @@
 #ifndef MT_MODELS_MODEL_H
 #define MT_MODELS_MODEL_H
 
-#include "base/config.h"
 #include "data/batch_needs.h"
 #include "graph/graph.h"
 #include "math/batch_layout.h"
+#include "models/kinds.h"
 
 /* The values that every model names outside training, as DETECTIONS writes them: by falling score,
  * in the original image's pixels. Proposals have the label 1. */

@@ -3,8 +3,8 @@
 #ifndef MT_MODELS_PARTS_H
 #define MT_MODELS_PARTS_H
 
-#include "base/config.h"
 #include "graph/layers.h"
+#include "models/kinds.h"
 
 #include <float.h>
 
@@ -18,17 +18,27 @@ typedef struct {
     mt_value boxes, counts;
 } mt_box_list;
 
-/* Pixels to the input that the backbone expects. */
-mt_value mt_image_input(mt_graph *g, const mt_model_config *config, const mt_inputs *in);
+static inline bool mt_is_frozen(const mt_model_config *config, mt_part part)
+{
+    return config->frozen & part;
+}
 
-/* C2 to C5. */
+/* backbone.c. From pixels to P2 to P5, or without a neck to one map at stride 16. */
+mt_pyramid mt_backbone(mt_graph *g, const mt_model_config *config, const mt_inputs *in);
+
+/* C2 to C5, or without a neck to C4. */
 mt_pyramid mt_resnet(mt_graph *g, const mt_model_config *config, mt_value image);
-/* P2 to P6. */
-mt_pyramid mt_fpn(mt_graph *g, int channels, mt_pyramid body);
+/* The last stage, on boxes pooled from C4, and its average. */
+mt_value mt_resnet_head(mt_graph *g, const mt_model_config *config, mt_value pooled);
+/* AlexNet's or VGG16's last convolution. */
+mt_value mt_plain_net(mt_graph *g, const mt_model_config *config, mt_value image);
+/* P2 to P5. */
+mt_pyramid mt_fpn(mt_graph *g, const mt_model_config *config, mt_pyramid body);
 
 /* The boxes that a stage learns from, and what it should say of them. */
 typedef struct {
     mt_value picks, counts, boxes, labels, deltas;
+    mt_value matches; /* of all candidates */
 } mt_examples;
 
 typedef struct {
@@ -38,6 +48,11 @@ typedef struct {
     uint64_t seed;
     mt_random_purpose purpose;
 } mt_example_rule;
+
+static inline int mt_most_positives(const mt_sampling_config *config)
+{
+    return (int)(config->samples * config->positive_fraction);
+}
 
 mt_examples mt_sample_examples(mt_graph *g, const mt_inputs *in, mt_box_list candidates,
                                const mt_example_rule *rule);
@@ -51,14 +66,47 @@ static inline float mt_least_side(double min_side)
     return fmaxf((float)min_side, FLT_MIN);
 }
 
-/* Proposals; in training also the RPN's losses. */
-mt_box_list mt_rpn(mt_graph *g, const mt_config *config, const mt_inputs *in, mt_pyramid features);
-/* In training the head's losses, else the detections. `classes` counts the background. */
-void mt_box_head(mt_graph *g, const mt_config *config, int classes, const mt_inputs *in,
-                 mt_pyramid features, mt_box_list proposals);
+/* rpn.c. The maps that an RPN reads, and their anchors. */
+typedef struct {
+    const mt_config *config;
+    const mt_inputs *in;
+    mt_pyramid maps;
+    mt_value anchors;
+} mt_rpn;
 
-/* A whole detector. */
+mt_rpn mt_rpn_over(mt_graph *g, const mt_config *config, const mt_inputs *in, mt_pyramid features);
+/* The outputs of PROPOSALS, within the limits of training or those of testing. */
+mt_outputs mt_rpn_propose(mt_graph *g, const mt_rpn *rpn, bool training_limits);
+void mt_rpn_losses(mt_graph *g, const mt_rpn *rpn);
+
+/* What the heads read. */
+typedef struct {
+    const mt_config *config;
+    int classes; /* with the background */
+    const mt_inputs *in;
+    mt_pyramid features;
+} mt_heads;
+
+static inline bool mt_background_last(const mt_heads *heads)
+{
+    return heads->config->roi.background == MT_BACKGROUND_LAST;
+}
+
+/* box_head.c. A square of features for each box. */
+mt_value mt_pool_boxes(mt_graph *g, const mt_heads *heads, mt_pool_kind kind, int size,
+                       mt_box_list boxes);
+mt_examples mt_box_losses(mt_graph *g, const mt_heads *heads, mt_box_list proposals);
+/* The outputs of DETECTIONS. */
+mt_outputs mt_box_detections(mt_graph *g, const mt_heads *heads, mt_box_list proposals,
+                             bool resized_boxes);
+
+/* mask_head.c */
+void mt_mask_loss(mt_graph *g, const mt_heads *heads, const mt_examples *examples);
+mt_value mt_masks(mt_graph *g, const mt_heads *heads, mt_outputs detections);
+
+/* A whole detector. `classes` counts the background. */
 typedef void mt_detector_fn(mt_graph *g, const mt_config *config, int classes, const mt_inputs *in);
-mt_detector_fn mt_faster_rcnn;
+/* rcnn.c. Any of the R-CNN family; and its backbone and RPN alone. */
+mt_detector_fn mt_rcnn, mt_rcnn_proposer;
 
 #endif

@@ -1,23 +1,10 @@
 /* ResNet (He et al. 2016). */
 #include "models/parts.h"
 
-mt_value mt_image_input(mt_graph *g, const mt_model_config *config, const mt_inputs *in)
-{
-    mt_node node = {.op = {.kind = MT_OP_NORMALIZE,
-                           .normalize = {.dtype = g->options.dtype,
-                                         .channels = g->options.image_channels,
-                                         .bgr = config->channel_order == MT_CHANNELS_BGR}},
-                    .in = {in->pixels, in->infos}};
-    for (int c = 0; c < 3; c++) {
-        node.op.normalize.mean[c] = (float)(config->pixel_mean.values[c] / 255);
-        node.op.normalize.std[c] = (float)(config->pixel_std.values[c] / 255);
-    }
-    return mt_graph_add(g, &node).at[0];
-}
-
 typedef struct {
     mt_graph *g;
     const mt_model_config *config;
+    mt_part part;
     int stage; /* 0 is the stem */
     mt_name scope;
 } builder;
@@ -33,7 +20,7 @@ static mt_conv_layer conv_norm(const builder *b, const char *conv, const char *n
         .size = size,
         .stride = stride,
         .pad = size / 2,
-        .frozen = b->stage < b->config->freeze,
+        .frozen = b->stage < b->config->freeze || mt_is_frozen(b->config, b->part),
         .backbone = true};
 }
 
@@ -65,7 +52,7 @@ static mt_value residual_block(const builder *b, mt_value x, bool bottleneck, in
     return mt_relu(g, mt_add(g, branch, x));
 }
 
-mt_pyramid mt_resnet(mt_graph *g, const mt_model_config *config, mt_value image)
+static mt_value stage(builder b, const char *prefix, mt_value x)
 {
     static const struct {
         bool bottleneck;
@@ -74,20 +61,30 @@ mt_pyramid mt_resnet(mt_graph *g, const mt_model_config *config, mt_value image)
                     [MT_RESNET34] = {false, {3, 4, 6, 3}},
                     [MT_RESNET50] = {true, {3, 4, 6, 3}},
                     [MT_RESNET101] = {true, {3, 4, 23, 3}}};
+    const mt_model_config *config = b.config;
+    for (int block = 0; block < variants[config->backbone].blocks[b.stage - 1]; block++) {
+        b.scope = mt_name_of("%slayer%d.%d", prefix, b.stage, block);
+        x = residual_block(&b, x, variants[config->backbone].bottleneck,
+                           config->width << (b.stage - 1), block == 0 && b.stage > 1 ? 2 : 1);
+    }
+    return x;
+}
 
-    builder b = {g, config, 0, mt_name_of("backbone.body")};
+mt_pyramid mt_resnet(mt_graph *g, const mt_model_config *config, mt_value image)
+{
+    builder b = {g, config, MT_PART_BACKBONE, 0, mt_name_of("backbone.body")};
     mt_conv_layer stem = conv_norm(&b, "conv1", "bn1", config->width, 7, 2);
     stem.inputs = 3;
     mt_value x = mt_max_pool(g, mt_relu(g, mt_conv(g, &stem, image)), 3, 2, 1);
 
-    mt_pyramid body = {.count = 4, .finest_stride = 4};
-    for (b.stage = 1; b.stage <= body.count; b.stage++) {
-        for (int block = 0; block < variants[config->backbone].blocks[b.stage - 1]; block++) {
-            b.scope = mt_name_of("backbone.body.layer%d.%d", b.stage, block);
-            x = residual_block(&b, x, variants[config->backbone].bottleneck,
-                               config->width << (b.stage - 1), block == 0 && b.stage > 1 ? 2 : 1);
-        }
-        body.levels[b.stage - 1] = x;
-    }
+    mt_pyramid body = {.count = mt_is_c4(config) ? 3 : 4, .finest_stride = 4};
+    for (b.stage = 1; b.stage <= body.count; b.stage++)
+        body.levels[b.stage - 1] = x = stage(b, "backbone.body.", x);
     return body;
+}
+
+mt_value mt_resnet_head(mt_graph *g, const mt_model_config *config, mt_value pooled)
+{
+    const builder b = {g, config, MT_PART_HEAD, .stage = 4};
+    return mt_average_pool(g, stage(b, MT_C4_HEAD, pooled));
 }

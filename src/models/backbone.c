@@ -1,0 +1,25 @@
+/* From pixels to the maps that the RPN and the heads read. */
+#include "models/parts.h"
+
+static mt_value image_input(mt_graph *g, const mt_model_config *config, const mt_inputs *in)
+{
+    mt_node node = {.op = {.kind = MT_OP_NORMALIZE,
+                           .normalize = {.dtype = g->options.dtype,
+                                         .channels = g->options.image_channels,
+                                         .bgr = config->channel_order == MT_CHANNELS_BGR}},
+                    .in = {in->pixels, in->infos}};
+    for (int c = 0; c < 3; c++) {
+        node.op.normalize.mean[c] = (float)(config->pixel_mean.values[c] / 255);
+        node.op.normalize.std[c] = (float)(config->pixel_std.values[c] / 255);
+    }
+    return mt_graph_add(g, &node).at[0];
+}
+
+mt_pyramid mt_backbone(mt_graph *g, const mt_model_config *config, const mt_inputs *in)
+{
+    const mt_value image = image_input(g, config, in);
+    if (!mt_is_resnet(config)) return (mt_pyramid){1, 16, {mt_plain_net(g, config, image)}};
+    const mt_pyramid body = mt_resnet(g, config, image);
+    if (config->neck == MT_NECK_FPN) return mt_fpn(g, config, body);
+    return (mt_pyramid){1, 16, {body.levels[body.count - 1]}};
+}
