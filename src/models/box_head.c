@@ -12,10 +12,8 @@ mt_value mt_pool_boxes(mt_graph *g, const mt_heads *heads, mt_pool_kind kind, in
                            .roi = {.size = size, .finest_stride = features->finest_stride}},
                     .in = {boxes.boxes, boxes.counts}};
     memcpy(&pool.in[MT_ROI_LEVELS], features->levels, sizeof features->levels);
-    mt_roi_attributes *roi = &pool.op.roi;
-    if (kind == MT_POOL_MAX) {
-        roi->winners = g->options.training && g->values[features->levels[0]].needs_gradient;
-    } else {
+    if (kind == MT_POOL_ALIGN) {
+        mt_roi_attributes *roi = &pool.op.roi;
         roi->samples = config->pool_samples == MT_AUTO ? MT_ADAPTIVE_SAMPLES : config->pool_samples;
         roi->aligned = config->pool_aligned;
     }

@@ -30,12 +30,12 @@ static mt_value anchor_boxes(mt_graph *g, const mt_rpn_config *config, mt_tensor
                              mt_pyramid features)
 {
     /* torchvision divides sizes, so its coarsest stride need not be a power of two. */
-    const bool divided = config->anchors == MT_ANCHORS_ROUNDED;
-    const int sizes = sizes_per_map(config, features);
+    const bool torchvision = config->anchors == MT_ANCHORS_ROUNDED;
+    const int sizes = sizes_per_map(config, features), ratios = config->ratios.count;
     mt_node node = {.op = {.kind = MT_OP_ANCHORS,
                            .anchors = {.levels = features.count,
                                        .anchors = anchors_per_cell(config, features),
-                                       .strides_follow_image = divided}}};
+                                       .strides_follow_image = torchvision}}};
     for (int l = 0; l < features.count && g->error.status == MT_OK; l++) {
         const mt_tensor map = mt_shape(g, features.levels[l]);
         const int stride = features.finest_stride << l;
@@ -43,12 +43,15 @@ static mt_value anchor_boxes(mt_graph *g, const mt_rpn_config *config, mt_tensor
         mt_anchor_level *level = &node.op.anchors.level[l];
         *level = (mt_anchor_level){.height = map.h,
                                    .width = map.w,
-                                   .stride_y = divided ? image.h / map.h : stride,
-                                   .stride_x = divided ? image.w / map.w : stride};
+                                   .stride_y = torchvision ? image.h / map.h : stride,
+                                   .stride_x = torchvision ? image.w / map.w : stride};
         for (int a = 0; a < node.op.anchors.anchors; a++) {
+            /* torchvision runs through the sizes first, and Detectron2 through the ratios. */
+            const int size = torchvision ? a % sizes : a / ratios;
+            const int ratio = torchvision ? a / sizes : a % ratios;
             const mt_box box =
-                centred_anchor(config->anchors, config->sizes.values[l * sizes + a % sizes],
-                               config->ratios.values[a / sizes]);
+                centred_anchor(config->anchors, config->sizes.values[l * sizes + size],
+                               config->ratios.values[ratio]);
             level->base[a] =
                 (mt_box){box.x1 + shift, box.y1 + shift, box.x2 + shift, box.y2 + shift};
         }
