@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "cpu/convolver.h"
 #include "cpu/pages.h"
+#include "cpu/pieces.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,26 +30,37 @@ static const struct {
     [MT_OP_FOLD] = {mt_cpu_fold, NULL},
     [MT_OP_BATCH_NORM] = {mt_cpu_batch_norm, NULL},
     [MT_OP_BATCH_NORM_GRAD] = {mt_cpu_batch_norm, NULL},
+    [MT_OP_BIAS] = {mt_cpu_bias, NULL},
+    [MT_OP_BIAS_GRAD] = {mt_cpu_bias_grad, NULL},
     [MT_OP_ADD] = {mt_cpu_add, NULL},
     [MT_OP_RELU] = {mt_cpu_relu, NULL},
     [MT_OP_RELU_GRAD] = {mt_cpu_relu_grad, NULL},
+    [MT_OP_DROPOUT] = {mt_cpu_dropout, NULL},
     [MT_OP_MAX_POOL] = {mt_cpu_max_pool, NULL},
     [MT_OP_MAX_POOL_GRAD] = {mt_cpu_max_pool_grad, mt_cpu_max_pool_grad_workspace},
+    [MT_OP_AVERAGE_POOL] = {mt_cpu_average_pool, NULL},
+    [MT_OP_AVERAGE_POOL_GRAD] = {mt_cpu_average_pool_grad, NULL},
     [MT_OP_UPSAMPLE] = {mt_cpu_upsample, NULL},
     [MT_OP_UPSAMPLE_GRAD] = {mt_cpu_upsample_grad, NULL},
     [MT_OP_ANCHORS] = {mt_cpu_anchors, NULL},
     [MT_OP_PROPOSALS] = {mt_cpu_proposals, mt_cpu_proposals_workspace},
+    [MT_OP_PROPOSAL_RESULTS] = {mt_cpu_proposal_results, NULL},
     [MT_OP_APPEND_BOXES] = {mt_cpu_append_boxes, NULL},
     [MT_OP_MATCH] = {mt_cpu_match, mt_cpu_match_workspace},
     [MT_OP_SAMPLE] = {mt_cpu_sample, mt_cpu_sample_workspace},
     [MT_OP_TARGETS] = {mt_cpu_targets, NULL},
+    [MT_OP_MASK_TARGETS] = {mt_cpu_mask_targets, mt_cpu_mask_targets_workspace},
     [MT_OP_PATCHES] = {mt_cpu_patches, NULL},
     [MT_OP_PATCHES_GRAD] = {mt_cpu_patches_grad, mt_cpu_patches_grad_workspace},
     [MT_OP_ROI_ALIGN] = {mt_cpu_roi_align, mt_cpu_roi_align_workspace},
-    [MT_OP_ROI_ALIGN_GRAD] = {mt_cpu_roi_align_grad, mt_cpu_roi_align_grad_workspace},
+    [MT_OP_ROI_ALIGN_GRAD] = {mt_cpu_roi_grad, mt_cpu_roi_grad_workspace},
+    [MT_OP_ROI_POOL] = {mt_cpu_roi_pool, NULL},
+    [MT_OP_ROI_POOL_GRAD] = {mt_cpu_roi_grad, mt_cpu_roi_grad_workspace},
     [MT_OP_RPN_LOSS] = {mt_cpu_head_loss, NULL},
     [MT_OP_BOX_LOSS] = {mt_cpu_head_loss, NULL},
+    [MT_OP_MASK_LOSS] = {mt_cpu_mask_loss, NULL},
     [MT_OP_DETECTIONS] = {mt_cpu_detections, mt_cpu_detections_workspace},
+    [MT_OP_MASKS] = {mt_cpu_masks, NULL},
     [MT_OP_ACCUMULATE] = {mt_cpu_accumulate, NULL},
     [MT_OP_CHUNK_SQUARES] = {mt_cpu_chunk_squares, NULL},
     [MT_OP_UPDATE] = {mt_cpu_update, NULL},
@@ -260,8 +271,11 @@ static mt_status cpu_prepare(mt_device *device, const mt_op *op, mt_kernel **out
     *workspace_bytes = workspace ? workspace(op, cpu->threads) : 0;
     if (own_kernels[op->kind].run) return MT_OK;
 
+    const bool counted = op->in[MT_CONV_COUNTS].dtype != MT_ABSENT;
+    const mt_op planned = counted ? mt_piece_of(op) : *op;
     const mt_status status =
-        mt_convolver_prepare(cpu->convolver, op, &kernel->plan, workspace_bytes, err);
+        mt_convolver_prepare(cpu->convolver, &planned, &kernel->plan, workspace_bytes, err);
+    if (counted) *workspace_bytes += mt_pieces_workspace(op);
     if (status != MT_OK) {
         cpu_discard(device, kernel);
         *out = NULL;
@@ -278,7 +292,9 @@ static mt_status cpu_launch(mt_device *device, mt_stream stream, mt_kernel *kern
     const mt_cpu_call call = {&kernel->op, operands->in, operands->out, operands->workspace,
                               cpu->threads};
     if (!own_kernels[kind].run)
-        return mt_convolver_launch(cpu->convolver, kernel->plan, &call, err);
+        return call.in[MT_CONV_COUNTS]
+                   ? mt_launch_pieces(cpu->convolver, kernel->plan, &call, err)
+                   : mt_convolver_launch(cpu->convolver, kernel->plan, &call, err);
     if (kind == MT_OP_FOLD) mt_convolver_forget(cpu->convolver, call.out[MT_FOLD_OUT_FILTER]);
     own_kernels[kind].run(&call);
     return MT_OK;

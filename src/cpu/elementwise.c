@@ -162,3 +162,45 @@ void mt_cpu_relu_grad(const mt_cpu_call *call)
 {
     mt_cpu_parallel(call, mt_elements(call->op->out[0]), relu_grad_range);
 }
+
+/* `first` counts from the image's start, and is a multiple of four. */
+MT_INLINE void dropout_run(const mt_cpu_call *call, size_t image, size_t length, size_t first,
+                           int count)
+{
+    const mt_dropout_attributes rule = call->op->dropout;
+    const uint64_t position = ((const mt_image_info *)call->in[MT_DROPOUT_INFOS])[image].position;
+    const mt_dtype dtype = call->op->out[0].dtype;
+    uint32_t words[MT_LANES];
+    for (size_t i = 0; i < MT_LANES; i += 4) {
+        const mt_philox_block block =
+            mt_dropout_block(rule.seed, rule.layer, position, (uint32_t)((first + i) / 4));
+        memcpy(&words[i], &block, sizeof block);
+    }
+    float lanes[MT_LANES];
+    const uint32_t threshold = mt_dropout_threshold(rule.rate);
+    const float scale = 1 / (1 - rule.rate);
+    mt_load_lanes(lanes, call->in[MT_DROPOUT_X], dtype, image * length + first, count);
+    for (int i = 0; i < count; i++)
+        lanes[i] = words[i] < threshold ? 0 : lanes[i] * scale;
+    mt_store_lanes(call->out[0], dtype, image * length + first, lanes, count);
+}
+
+static size_t elements_per_image(const mt_op *op)
+{
+    return mt_elements(op->out[0]) / (size_t)op->in[MT_DROPOUT_INFOS].n;
+}
+
+MT_VECTORISED static void dropout_runs(const mt_cpu_call *call, size_t begin, size_t end,
+                                       int thread)
+{
+    (void)thread;
+    const size_t length = elements_per_image(call->op);
+    for (size_t image = 0; image < (size_t)call->op->in[MT_DROPOUT_INFOS].n; image++)
+        for (size_t first = begin * MT_LANES; first < end * MT_LANES; first += MT_LANES)
+            MT_ON_RUN(mt_run_length(first, length), dropout_run, call, image, length, first);
+}
+
+void mt_cpu_dropout(const mt_cpu_call *call)
+{
+    mt_cpu_parallel(call, mt_run_count(elements_per_image(call->op)), dropout_runs);
+}

@@ -103,6 +103,26 @@ void mt_cpu_proposals(const mt_cpu_call *call)
         propose_for_image(call, (size_t)image);
 }
 
+void mt_cpu_proposal_results(const mt_cpu_call *call)
+{
+    const mt_tensor list = call->op->in[MT_PROPOSED_BOXES];
+    const mt_box *boxes = call->in[MT_PROPOSED_BOXES];
+    const float *logits = call->in[MT_PROPOSED_LOGITS];
+    const int32_t *counts = call->in[MT_PROPOSED_COUNTS];
+    const mt_image_info *infos = call->in[MT_PROPOSED_INFOS];
+    size_t at = 0;
+    for (int image = 0; image < list.n; image++) {
+        for (int i = 0; i < list.h; i++, at++) {
+            const bool listed = i < counts[image];
+            ((mt_box *)call->out[MT_DETECT_OUT_BOXES])[at] =
+                listed ? mt_original_box(boxes[at], infos[image]) : (mt_box){0};
+            ((float *)call->out[MT_DETECT_OUT_SCORES])[at] = listed ? mt_sigmoid(logits[at]) : 0;
+            ((int32_t *)call->out[MT_DETECT_OUT_LABELS])[at] = listed;
+        }
+        ((int32_t *)call->out[MT_DETECT_OUT_COUNTS])[image] = counts[image];
+    }
+}
+
 /* One image's inputs to DETECTIONS. A candidate's index is box * classes + class. */
 typedef struct {
     const mt_detect_attributes *rule;
@@ -135,8 +155,6 @@ static mt_box candidate_box(const candidates *c, size_t box, size_t label)
 static void write_detections(const mt_cpu_call *call, const candidates *c, const mt_lowest *best,
                              size_t image)
 {
-    const float x_scale = (float)c->info.original_width / (float)c->info.width;
-    const float y_scale = (float)c->info.original_height / (float)c->info.height;
     for (int i = 0; i < best->limit; i++) {
         const size_t at = image * (size_t)best->limit + (size_t)i;
         scored_box found = {0};
@@ -144,11 +162,11 @@ static void write_detections(const mt_cpu_call *call, const candidates *c, const
         if (i < best->count) {
             const size_t box = mt_rank_index(best->keys[i]) / (size_t)c->rule->classes;
             label = mt_rank_index(best->keys[i]) % (size_t)c->rule->classes;
-            const mt_box b = candidate_box(c, box, label);
-            found.box = (mt_box){b.x1 * x_scale, b.y1 * y_scale, b.x2 * x_scale, b.y2 * y_scale};
-            found.score = candidate_score(c, box, label);
+            found = (scored_box){candidate_box(c, box, label), candidate_score(c, box, label)};
         }
-        ((mt_box *)call->out[MT_DETECT_OUT_BOXES])[at] = found.box;
+        if (c->rule->resized_boxes) ((mt_box *)call->out[MT_DETECT_OUT_RESIZED])[at] = found.box;
+        ((mt_box *)call->out[MT_DETECT_OUT_BOXES])[at] =
+            i < best->count ? mt_original_box(found.box, c->info) : found.box;
         ((float *)call->out[MT_DETECT_OUT_SCORES])[at] = found.score;
         ((int32_t *)call->out[MT_DETECT_OUT_LABELS])[at] = (int32_t)label;
     }

@@ -1,6 +1,6 @@
 /* Max pooling and nearest upsampling. */
 #include "cpu/kernels.h"
-#include "cpu/lanes.h"
+#include "cpu/maxima.h"
 
 /* The maxima of one window, and the cells of the image that hold them. */
 MT_INLINE void window_maxima(const void *input, mt_tensor x, mt_pool_attributes pool, size_t image,
@@ -8,21 +8,8 @@ MT_INLINE void window_maxima(const void *input, mt_tensor x, mt_pool_attributes 
                              int count)
 {
     const int top = out_y * pool.stride - pool.pad, left = out_x * pool.stride - pool.pad;
-    const int first_y = mt_max_int(top, 0), first_x = mt_max_int(left, 0);
-    for (int i = 0; i < count; i++) {
-        best[i] = -INFINITY;
-        cells[i] = first_y * x.w + first_x;
-    }
-    for (int y = first_y; y < mt_min_int(top + pool.size, x.h); y++)
-        for (int column = first_x; column < mt_min_int(left + pool.size, x.w); column++) {
-            float lanes[MT_LANES];
-            mt_load_lanes(lanes, input, x.dtype, mt_position(x, image, y, column) + channel, count);
-            for (int i = 0; i < count; i++) {
-                const bool wins = (lanes[i] > best[i]) | (isnan(lanes[i]) != 0);
-                best[i] = wins ? lanes[i] : best[i];
-                cells[i] = wins ? y * x.w + column : cells[i];
-            }
-        }
+    mt_find_maxima(input, x, image, mt_cells_within(top, top + pool.size, x.h),
+                   mt_cells_within(left, left + pool.size, x.w), channel, best, cells, count);
 }
 
 MT_INLINE void pool_run(const mt_cpu_call *call, size_t image, int y, int x, size_t channel,

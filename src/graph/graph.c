@@ -73,10 +73,36 @@ mt_value mt_graph_controls(mt_graph *g)
     return mt_graph_external(g, MT_REGION_CONTROLS, 0, mt_vector(MT_U8, sizeof(mt_pass_controls)));
 }
 
+static bool is_convolution(mt_op_kind kind)
+{
+    return kind == MT_OP_CONV || kind == MT_OP_CONV_DATA_GRAD || kind == MT_OP_CONV_FILTER_GRAD;
+}
+
+/* The output, if any, whose items each come from the same item of the first input. */
+static int itemwise_output(mt_op_kind kind)
+{
+    switch (kind) {
+    case MT_OP_CONV:
+    case MT_OP_CONV_DATA_GRAD:
+    case MT_OP_BIAS:
+    case MT_OP_RELU:
+    case MT_OP_RELU_GRAD: return 0;
+    case MT_OP_MASK_LOSS: return MT_LOSS_OUT_GRADIENT;
+    default: return -1;
+    }
+}
+
+void mt_graph_skip_padding(mt_graph *g, mt_value value, mt_value counts)
+{
+    if (value) g->values[value].counts = counts;
+}
+
 mt_outputs mt_graph_add(mt_graph *g, const mt_node *node)
 {
     mt_outputs outputs = {0};
     mt_node added = *node;
+    const mt_value counts = g->values[added.in[0]].counts;
+    if (is_convolution(added.op.kind)) added.in[MT_CONV_COUNTS] = counts;
     bool needs_gradient = false;
     for (int i = 0; i < MT_MAX_INPUTS; i++) {
         if (added.op.in[i].dtype == MT_ABSENT) added.op.in[i] = mt_shape(g, added.in[i]);
@@ -93,6 +119,7 @@ mt_outputs mt_graph_add(mt_graph *g, const mt_node *node)
         if (!added.out[i] && added.op.out[i].dtype != MT_ABSENT)
             added.out[i] = add_value(
                 g, (mt_value_info){.tensor = added.op.out[i], .needs_gradient = needs_gradient});
+        if (i == itemwise_output(added.op.kind)) mt_graph_skip_padding(g, added.out[i], counts);
         outputs.at[i] = added.out[i];
     }
     g->nodes[g->node_count++] = added;

@@ -37,6 +37,7 @@ typedef struct {
     const char *name; /* a named value can still be read after the run */
     bool needs_gradient;
     mt_value_source source;
+    mt_value counts; /* see mt_graph_skip_padding() */
 } mt_value_info;
 
 typedef struct {
@@ -100,6 +101,10 @@ mt_value mt_graph_controls(mt_graph *g);
 /* Appends a node. Its op takes the shapes of the inputs, but where it already has one, which views
  * the same memory. Outputs that are not given become new values in the arena. */
 mt_outputs mt_graph_add(mt_graph *g, const mt_node *node);
+
+/* Says that the maps of `value` are lists with these counts, and that no result depends on the
+ * items past them. Convolutions of it, of what they give and of the gradients may skip those. */
+void mt_graph_skip_padding(mt_graph *g, mt_value value, mt_value counts);
 
 /* Adds rows of `gradient`, from `first_row` and times `row_scale` if given, to a parameter's sums.
  * No node may move afterwards, so fusion comes first. */

@@ -3,7 +3,7 @@
 #ifndef MT_MATH_BATCH_LAYOUT_H
 #define MT_MATH_BATCH_LAYOUT_H
 
-#include "math/inline.h"
+#include "math/boxes.h"
 
 #include <stddef.h>
 #include <stdint.h>
@@ -18,14 +18,24 @@ typedef struct {
     uint64_t position; /* the sample's number since training began; keys its random numbers */
 } mt_image_info;
 
+/* From the resized image's pixels to the original's. */
+MT_INLINE mt_box mt_original_box(mt_box box, mt_image_info info)
+{
+    const float x_scale = (float)info.original_width / (float)info.width;
+    const float y_scale = (float)info.original_height / (float)info.height;
+    const mt_box original = {box.x1 * x_scale, box.y1 * y_scale, box.x2 * x_scale,
+                             box.y2 * y_scale};
+    return original;
+}
+
 enum { MT_FLIPPED_X = 1, MT_FLIPPED_Y = 2 };
 
 /* Where an object's mask lies among its image's run ends. A mask is kept as annotated: at the
  * original size, unflipped, as COCO's runs (down the columns, starting with zeros). Each end is the
  * sum of the runs so far, so the last is original_height * original_width. */
 typedef struct {
-    int32_t first,
-        count;       /* a count of 0: the object has no mask, and teaches the mask head nothing */
+    int32_t first;
+    int32_t count;   /* 0: the object has no mask, and teaches the mask head nothing */
     int32_t flipped; /* MT_FLIPPED bits: how the image was mirrored */
 } mt_mask_span;
 

@@ -19,12 +19,17 @@ MT_INLINE mt_loss_term mt_smooth_l1(float difference, float beta)
     return size < beta ? quadratic : linear;
 }
 
+MT_INLINE float mt_sigmoid(float logit)
+{
+    const float small = expf(-fabsf(logit));
+    return (logit < 0 ? small : 1) / (1 + small);
+}
+
 MT_INLINE mt_loss_term mt_binary_cross_entropy(float logit, float target)
 {
     const float small = expf(-fabsf(logit));
-    const float probability = (logit < 0 ? small : 1) / (1 + small);
     const mt_loss_term term = {mt_at_least(logit, 0) - logit * target + log1pf(small),
-                               probability - target};
+                               mt_sigmoid(logit) - target};
     return term;
 }
 
@@ -33,6 +38,12 @@ MT_INLINE int mt_class_slot(int label, int classes, bool background_last)
 {
     if (!background_last) return label;
     return label == 0 ? classes - 1 : label - 1;
+}
+
+/* Which of a mask head's channels is that of a label above 0. */
+MT_INLINE int mt_mask_slot(int label, bool background_last)
+{
+    return background_last ? label - 1 : label;
 }
 
 /* Probability i of a softmax is expf(logit[i] - top) / sum. */

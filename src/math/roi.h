@@ -1,4 +1,4 @@
-/* roi.h: where RoIAlign samples (in torchvision's order of operations). */
+/* roi.h: where RoIAlign and RoI pooling look (in torchvision's order of operations). */
 #ifndef MT_MATH_ROI_H
 #define MT_MATH_ROI_H
 
@@ -21,6 +21,13 @@ MT_INLINE int mt_roi_level(mt_box box, int finest_stride, int levels)
     for (; level + 1 < levels && side >= next_side; level++)
         next_side *= 2;
     return level;
+}
+
+MT_INLINE mt_box mt_box_in_cells(mt_box box, int stride)
+{
+    const float scale = 1 / (float)stride;
+    const mt_box cells = {box.x1 * scale, box.y1 * scale, box.x2 * scale, box.y2 * scale};
+    return cells;
 }
 
 enum { MT_ADAPTIVE_SAMPLES = 0 };
@@ -64,6 +71,32 @@ MT_INLINE mt_roi_tap mt_roi_tap_at(mt_roi_axis axis, int bin, int sample)
     tap.high_weight = (at - (float)tap.low) / samples;
     tap.low_weight = (1 - (at - (float)tap.low)) / samples;
     return tap;
+}
+
+typedef struct {
+    int begin, end;
+} mt_cell_range;
+
+MT_INLINE mt_cell_range mt_cells_within(int begin, int end, int cells)
+{
+    const mt_cell_range range = {mt_min_int(mt_max_int(begin, 0), cells),
+                                 mt_min_int(mt_max_int(end, 0), cells)};
+    return range;
+}
+
+/* Also for an edge that is no number, or that no integer could hold. */
+MT_INLINE int mt_nearest_cell(float edge)
+{
+    return (int)roundf(fminf(fmaxf(edge, -1e6F), 1e6F));
+}
+
+/* The cells, if any, of one of RoI pooling's bins. The edges are as for mt_roi_axis_of(). */
+MT_INLINE mt_cell_range mt_roi_pool_bin(float begin, float end, int cells, int bins, int bin)
+{
+    const int first = mt_nearest_cell(begin);
+    const float bin_size = (float)mt_max_int(mt_nearest_cell(end) - first + 1, 1) / (float)bins;
+    return mt_cells_within(first + (int)floorf((float)bin * bin_size),
+                           first + (int)ceilf((float)(bin + 1) * bin_size), cells);
 }
 
 #endif

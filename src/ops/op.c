@@ -52,12 +52,19 @@ static mt_tensor conv_result(mt_tensor x, mt_tensor filter, const mt_conv_attrib
                        window_positions(x.w, filter.w, conv->stride, conv->pad), filter.n};
 }
 
+static bool counts_fit(const mt_op *op)
+{
+    const mt_tensor counts = op->in[MT_CONV_COUNTS];
+    return counts.dtype == MT_ABSENT || (counts.c > 0 && op->in[0].n % counts.c == 0);
+}
+
 static bool conv_shape(mt_op *op)
 {
     const mt_tensor x = op->in[MT_CONV_X], filter = op->in[MT_CONV_FILTER];
     op->out[0] = conv_result(x, filter, &op->conv);
     if (op->conv.float_output) op->out[0].dtype = MT_F32;
-    return x.c == filter.c && x.dtype == filter.dtype && mt_elements(op->out[0]) > 0 &&
+    return counts_fit(op) && x.c == filter.c && x.dtype == filter.dtype &&
+           mt_elements(op->out[0]) > 0 &&
            absent_or(op->in[MT_CONV_BIAS], mt_vector(MT_F32, filter.n)) &&
            absent_or(op->in[MT_CONV_ADDEND], op->out[0]);
 }
@@ -65,7 +72,7 @@ static bool conv_shape(mt_op *op)
 static bool data_grad_shape(mt_op *op)
 {
     op->out[0] = op->conv.x;
-    return op->conv.x.c == op->in[MT_DATA_GRAD_FILTER].c &&
+    return counts_fit(op) && op->conv.x.c == op->in[MT_DATA_GRAD_FILTER].c &&
            mt_same_tensor(op->in[MT_DATA_GRAD_DY],
                           conv_result(op->conv.x, op->in[MT_DATA_GRAD_FILTER], &op->conv)) &&
            absent_or(op->in[MT_DATA_GRAD_ADDEND], op->conv.x);
@@ -76,7 +83,7 @@ static bool filter_grad_shape(mt_op *op)
     op->out[MT_FILTER_GRAD_OUT_FILTER] = mt_with_dtype(op->conv.filter, MT_F32);
     if (op->conv.bias_gradient)
         op->out[MT_FILTER_GRAD_OUT_BIAS] = mt_vector(MT_F32, op->conv.filter.n);
-    return op->in[MT_FILTER_GRAD_X].c == op->conv.filter.c &&
+    return counts_fit(op) && op->in[MT_FILTER_GRAD_X].c == op->conv.filter.c &&
            mt_same_tensor(op->in[MT_FILTER_GRAD_DY],
                           conv_result(op->in[MT_FILTER_GRAD_X], op->conv.filter, &op->conv));
 }

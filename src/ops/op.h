@@ -111,11 +111,14 @@ typedef struct {
  *
  * CONV_FILTER_GRAD: dy T, x -> dfilter f32 shaped as `filter`; dbias f32 [k] if `bias_gradient`.
  *
+ * All three may have counts?, for which the n maps are lists of equal length, one per image. A back
+ * end may then skip any item past its count: its result is zeros, and it adds nothing to dfilter.
+ *
  * Libraries compute these, and may round dx to T before the addend; those of GPUs also the bias,
  * the product and dfilter. Their ReLU may turn a NaN into 0, but keeps the infinity that precedes
  * one. An infinite input may give NaN, also a few positions away. Only FOLD may change a filter
  * that has been read, so a back end may keep its own copy. */
-enum { MT_CONV_X, MT_CONV_FILTER, MT_CONV_BIAS, MT_CONV_ADDEND };
+enum { MT_CONV_X, MT_CONV_FILTER, MT_CONV_BIAS, MT_CONV_ADDEND, MT_CONV_COUNTS };
 enum { MT_DATA_GRAD_DY, MT_DATA_GRAD_FILTER, MT_DATA_GRAD_ADDEND };
 enum { MT_FILTER_GRAD_DY, MT_FILTER_GRAD_X };
 enum { MT_FILTER_GRAD_OUT_FILTER, MT_FILTER_GRAD_OUT_BIAS };

@@ -120,27 +120,6 @@ static mt_product data_grad(const layer *l, const mt_cpu_call *call, int y, int 
                         .c_rows = places_of(l->x, y, x, l->stride, down.inputs, across.inputs)};
 }
 
-MT_INLINE void sum_columns(float *sums, const float *dy, mt_tensor y, int count)
-{
-    double lanes[MT_LANES] = {0};
-    for (size_t row = 0; row < mt_rows(y); row++)
-        for (int i = 0; i < count; i++)
-            lanes[i] += dy[row * (size_t)y.c + (size_t)i];
-    for (int i = 0; i < count; i++)
-        sums[i] = (float)lanes[i];
-}
-
-/* Over runs of channels. */
-static void bias_grad(const mt_cpu_call *call, size_t begin, size_t end, int thread)
-{
-    (void)thread;
-    const mt_tensor y = call->op->in[MT_FILTER_GRAD_DY];
-    for (size_t at = begin * MT_LANES; at < end * MT_LANES; at += MT_LANES)
-        MT_ON_RUN(mt_run_length(at, (size_t)y.c), sum_columns,
-                  (float *)call->out[MT_FILTER_GRAD_OUT_BIAS] + at,
-                  (const float *)call->in[MT_FILTER_GRAD_DY] + at, y);
-}
-
 static void run(const mt_cpu_call *call)
 {
     const mt_op *op = call->op;
@@ -159,8 +138,11 @@ static void run(const mt_cpu_call *call)
             op->kind == MT_OP_CONV ? forward(&l, call) : filter_grad(&l, call);
         mt_product_run(&product, call);
     }
-    if (op->kind == MT_OP_CONV_FILTER_GRAD && op->conv.bias_gradient)
-        mt_cpu_parallel(call, mt_run_count((size_t)l.y.c), bias_grad);
+    if (op->kind == MT_OP_CONV_FILTER_GRAD && op->conv.bias_gradient) {
+        mt_cpu_call sums = *call;
+        sums.out += MT_FILTER_GRAD_OUT_BIAS;
+        mt_cpu_bias_grad(&sums);
+    }
 }
 
 static size_t workspace(const mt_op *op, int threads)
