@@ -35,6 +35,10 @@ struct mt_watchdog {
     mt_text unspoken;
     bool speaking;
 
+    pthread_mutex_t farewell_lock; /* guards the next two, and is held during the call */
+    void (*farewell)(void *context, const mt_error *why);
+    void *farewell_context;
+
     /* The watcher's own. */
     uint64_t seen[1 + MT_BOARD_PLACES], seen_outside;
     double idle[1 + MT_BOARD_PLACES], all_idle;
@@ -103,6 +107,9 @@ static void give_up(mt_watchdog *w)
         mt_error_set(&why, w->failure.status, "%s; since then, %s%s", w->failure.message, w->prefix,
                      stall.message);
     say(w, stall.message, true);
+    pthread_mutex_lock(&w->farewell_lock);
+    if (w->farewell) w->farewell(w->farewell_context, &why);
+    pthread_mutex_unlock(&w->farewell_lock);
 
     const struct timespec deadline = mt_deadline(PATIENCE_WITH_LOG);
     pthread_mutex_lock(&w->lock);
@@ -215,6 +222,7 @@ mt_status mt_watchdog_start(const mt_watchdog_options *options, mt_watchdog **ou
     w->report_after = w->exit_after = INFINITY;
     mt_init_timed_condition(&w->changed);
     pthread_mutex_init(&w->lock, NULL);
+    pthread_mutex_init(&w->farewell_lock, NULL);
 
     mt_status status = mt_board_create(&w->board, err);
     mt_activity_join(w->board, "main");
@@ -237,6 +245,15 @@ void mt_watchdog_configure(mt_watchdog *w, double report_after, double exit_afte
     pthread_mutex_unlock(&w->lock);
 }
 
+void mt_watchdog_set_farewell(mt_watchdog *w, void (*farewell)(void *context, const mt_error *why),
+                              void *context)
+{
+    pthread_mutex_lock(&w->farewell_lock);
+    w->farewell = farewell;
+    w->farewell_context = context;
+    pthread_mutex_unlock(&w->farewell_lock);
+}
+
 void mt_watchdog_stop(mt_watchdog *w)
 {
     if (!w) return;
@@ -248,5 +265,6 @@ void mt_watchdog_stop(mt_watchdog *w)
     mt_text_free(&w->unspoken);
     pthread_cond_destroy(&w->changed);
     pthread_mutex_destroy(&w->lock);
+    pthread_mutex_destroy(&w->farewell_lock);
     free(w);
 }

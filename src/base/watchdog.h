@@ -32,6 +32,10 @@ typedef struct {
 mt_status mt_watchdog_start(const mt_watchdog_options *options, mt_watchdog **out, mt_error *err);
 /* In seconds without progress; 0 is never, as both are until this is called. */
 void mt_watchdog_configure(mt_watchdog *watchdog, double report_after, double exit_after);
+/* `farewell` is called before `give_up`, and must return within seconds whatever is stuck. NULL
+ * takes it back, and waits for a call that is under way. */
+void mt_watchdog_set_farewell(mt_watchdog *watchdog,
+                              void (*farewell)(void *context, const mt_error *why), void *context);
 /* After all other threads have left the board. Accepts NULL. */
 void mt_watchdog_stop(mt_watchdog *watchdog);
 

@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 /* In seconds. The page is rewritten less often as the run grows old. */
-enum { TICK = 5, LONGEST_PAGE_PERIOD = 60 };
+enum { TICK = 5, LONGEST_PAGE_PERIOD = 60, LONGEST_FAREWELL = 3 };
 /* However often the run evaluates, the thread rests this many times as long as it has worked. */
 enum { REST_FACTOR = 20 };
 
@@ -22,7 +22,7 @@ typedef struct {
     mt_work work[MT_MAX_DEVICES];
     double stepping_seconds;
     mt_report_evaluation evaluation; /* if it has a store */
-    bool ended;
+    bool ended, given_up;
     mt_error ending;
 } news;
 
@@ -125,7 +125,8 @@ static bool take_news(mt_reporter *r)
     r->report.stepping_seconds = latest->stepping_seconds;
     r->report.ended = latest->ended;
     r->report.ending = latest->ending;
-    if (!latest->evaluation.store) return false;
+    /* An evaluation's pictures would be read from what may have caused the stall. */
+    if (!latest->evaluation.store || (latest->given_up && !r->closing)) return false;
     free_evaluation(&r->unwritten);
     r->unwritten = latest->evaluation;
     latest->evaluation = (mt_report_evaluation){0};
@@ -135,7 +136,8 @@ static bool take_news(mt_reporter *r)
 static void wait_for_work(mt_reporter *r, double rested, double due)
 {
     while (r->served == r->asked) {
-        const double until = r->latest.evaluation.store ? fmin(rested, due) : due;
+        const bool evaluated = r->latest.evaluation.store && !r->latest.given_up;
+        const double until = evaluated ? fmin(rested, due) : due;
         const struct timespec deadline = mt_timespec(until);
         if (mt_seconds() >= until) return;
         pthread_cond_timedwait(&r->changed, &r->lock, &deadline);
@@ -179,6 +181,25 @@ static void announce_end(mt_reporter *r, const mt_error *ending)
     r->latest.ending = ending ? *ending : (mt_error){0};
     r->asked++;
     pthread_cond_broadcast(&r->changed);
+}
+
+/* On the watchdog's thread. It polls, since the lock or the disk may be what is stuck. */
+static void await_last_state(void *reporter, const mt_error *why)
+{
+    mt_reporter *r = reporter;
+    const double deadline = mt_seconds() + LONGEST_FAREWELL;
+    uint64_t wanted = 0;
+    for (bool written = false; !written && mt_seconds() < deadline;) {
+        mt_nap(0.005);
+        if (pthread_mutex_trylock(&r->lock) != 0) continue;
+        if (!wanted && !r->closing) {
+            r->latest.given_up = true;
+            announce_end(r, why);
+        }
+        if (!wanted) wanted = r->asked;
+        written = r->served >= wanted;
+        pthread_mutex_unlock(&r->lock);
+    }
 }
 
 static void destroy(mt_reporter *r)
@@ -232,6 +253,7 @@ mt_reporter *mt_reporter_open(const mt_reporter_options *options)
     mt_error err;
     mt_reporter *r = mt_alloc(1, sizeof *r, &err);
     if (r && start(r, options, &err) == MT_OK) {
+        mt_watchdog_set_farewell(session->watchdog, await_last_state, r);
         return r;
     }
     mt_warn(session->log, "%s; the run goes on without a report", err.message);
@@ -249,6 +271,7 @@ void mt_reporter_close(mt_reporter *r, const mt_error *ending)
     mt_activity_wait("reporter");
     pthread_join(r->thread, NULL);
     mt_activity_woken();
+    mt_watchdog_set_farewell(r->options.session->watchdog, NULL, NULL);
     destroy(r);
 }
 
@@ -259,7 +282,8 @@ void mt_reporter_step(mt_reporter *r, const mt_pace *paces, double stepping_seco
     for (int i = 0; i < r->options.session->devices.total; i++)
         r->latest.work[i] = paces[i].total;
     r->latest.stepping_seconds = stepping_seconds;
-    r->latest.ended = false; /* a job's `give_up` need not end the process */
+    /* A job's `give_up` need not end the process. */
+    r->latest.ended = r->latest.given_up = false;
     pthread_mutex_unlock(&r->lock);
 }
 

@@ -8,6 +8,7 @@ import subprocess
 import time
 from contextlib import contextmanager
 
+import pages
 import pytest
 from conftest import BUILD
 from PIL import Image
@@ -61,6 +62,9 @@ def given_up(out, *settings, **options):
     error = log.splitlines()[-1]
     assert error.startswith("error: nothing has advanced for "), log
     assert "watchdog.exit_after" in error
+    page = pages.read(out / "report.html")
+    assert page.one("#state").text == "Failed" and f"error: {page.one('#reason').text}" == error
+    assert f"step {len(steps(out)):,} of" in page.one("header").text
     return last_table(log), error
 
 
