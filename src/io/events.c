@@ -77,19 +77,30 @@ static void add_scalar(mt_text *event, const char *group, const char *name, doub
     mt_proto_end(event, value);
 }
 
+/* Other fields say when, and of how much. */
+static bool is_measured(const char *name)
+{
+    static const char *const others[] = {"epoch", "unix_seconds", "stage_step", "batch"};
+    for (size_t i = 0; i < MT_COUNT(others); i++)
+        if (strcmp(name, others[i]) == 0) return false;
+    return true;
+}
+
 static void add_line(void *context, const mt_metrics_line *line)
 {
     encoder *e = context;
     const double time = mt_metrics_value(line, "unix_seconds");
     const double seconds = mt_metrics_value(line, "step_seconds");
+    const double batch = mt_metrics_value(line, "batch");
     const char *group = line->evaluation ? "val/" : "train/";
     mt_proto_double(&e->event, EVENT_TIME, isnan(time) ? e->events->began : time);
     mt_proto_int(&e->event, EVENT_STEP, line->step);
     const mt_proto_mark summary = mt_proto_begin(&e->event, EVENT_SUMMARY);
     for (const mt_metrics_field *f = line->fields; f < line->fields + line->field_count; f++)
-        if (strcmp(f->name, "epoch") != 0 && strcmp(f->name, "unix_seconds") != 0)
-            add_scalar(&e->event, group, f->name, f->value);
-    if (seconds > 0) add_scalar(&e->event, group, "images_per_second", e->events->batch / seconds);
+        if (is_measured(f->name)) add_scalar(&e->event, group, f->name, f->value);
+    if (seconds > 0)
+        add_scalar(&e->event, group, "images_per_second",
+                   (isnan(batch) ? e->events->batch : batch) / seconds);
     mt_proto_end(&e->event, summary);
     end_event(e);
 }

@@ -11,7 +11,7 @@
 typedef struct {
     char path[MT_PATH_MAX];
     const char *metrics;
-    int batch;
+    int batch;               /* of the lines that do not say */
     double began;            /* in Unix time */
     uint64_t taken, written; /* bytes of the metrics, and of the file that holds those */
 } mt_events;

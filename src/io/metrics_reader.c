@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -40,8 +41,13 @@ static void take_value(mt_metrics_line *line, const mt_json_event *event)
         if (!mt_json_integer(event, &line->step)) line->step = 0;
         return;
     }
+    if (strcmp(field->name, "stage") == 0) {
+        if (event->kind == MT_JSON_STRING)
+            snprintf(line->stage, sizeof line->stage, "%.*s", (int)event->length, event->text);
+        return;
+    }
     if (!mt_json_double(event, &field->value)) field->value = event->kind == MT_JSON_TRUE ? 1 : NAN;
-    line->evaluation |= strcmp(field->name, "ap") == 0;
+    line->evaluation |= strcmp(field->name, "ap") == 0 || strcmp(field->name, "ar100") == 0;
     line->field_count++;
 }
 

@@ -17,9 +17,10 @@ typedef struct {
 
 typedef struct {
     int64_t step;
+    char stage[48]; /* empty in a run without stages */
     bool evaluation;
     int field_count;
-    mt_metrics_field fields[MT_METRICS_MAX_FIELDS]; /* but for the step */
+    mt_metrics_field fields[MT_METRICS_MAX_FIELDS]; /* but for the step and the stage */
 } mt_metrics_line;
 
 /* NaN if the line has no such field. */

@@ -9,6 +9,7 @@
 #include "io/report/report.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -18,7 +19,18 @@ enum { TICK = 5, LONGEST_PAGE_PERIOD = 60, LONGEST_FAREWELL = 3 };
 /* However often the run evaluates, the thread rests this many times as long as it has worked. */
 enum { REST_FACTOR = 20 };
 
+/* What the page needs of a stage, copied. */
 typedef struct {
+    mt_stage_place place;
+    char name[MT_NAME_MAX];
+    mt_config config;
+    int worker_count;
+    mt_worker_info workers[MT_MAX_DEVICES];
+} stage_facts;
+
+typedef struct {
+    bool restaged;
+    stage_facts stage;
     mt_work work[MT_MAX_DEVICES];
     double stepping_seconds;
     mt_report_evaluation evaluation; /* if it has a store */
@@ -38,13 +50,14 @@ struct mt_reporter {
     bool closing;
 
     /* The thread's own. */
+    stage_facts stage;
     mt_report report;
-    mt_history history;
     mt_report_device devices[MT_MAX_DEVICES];
     mt_report_evaluation unwritten;
     mt_events events;
     double began, page_due;
     atomic_bool warned_of_page, warned_of_events;
+    mt_history history;
 };
 
 static void warn_once(const mt_reporter *r, atomic_bool *warned, const char *what,
@@ -114,10 +127,40 @@ static void write_files(mt_reporter *r, bool urgent)
         warn_once(r, &r->warned_of_events, "the TensorBoard events", &err);
 }
 
+static void copy_stage(const mt_session *session, const mt_stage_place *place, stage_facts *stage)
+{
+    stage->place = *place;
+    snprintf(stage->name, sizeof stage->name, "%s", place->name ? place->name : "");
+    stage->config = session->config;
+    stage->worker_count = session->devices.total;
+    memcpy(stage->workers, session->workers, (size_t)stage->worker_count * sizeof *stage->workers);
+}
+
+static void show_stage(mt_reporter *r)
+{
+    const stage_facts *stage = &r->stage;
+    mt_report *report = &r->report;
+    report->stage = (mt_report_stage){stage->name, stage->place.number, stage->place.count};
+    report->config = &stage->config;
+    report->steps = stage->place.steps;
+    report->steps_per_epoch = stage->place.steps_per_epoch;
+    report->first_step = stage->place.first_step;
+    report->device_count = stage->worker_count;
+    for (int i = 0; i < stage->worker_count; i++)
+        r->devices[i] = (mt_report_device){.name = stage->workers[i].name,
+                                           .description = stage->workers[i].description};
+    mt_text_free(&report->setup);
+}
+
 /* With the lock held. Says whether there is an evaluation among them. */
 static bool take_news(mt_reporter *r)
 {
     news *latest = &r->latest;
+    if (latest->restaged) {
+        latest->restaged = false;
+        r->stage = latest->stage;
+        show_stage(r);
+    }
     for (int i = 0; i < r->report.device_count; i++) {
         r->devices[i].images = latest->work[i].images;
         r->devices[i].busy_seconds = latest->work[i].busy_seconds;
@@ -222,20 +265,15 @@ static mt_status start(mt_reporter *r, const mt_reporter_options *options, mt_er
     r->options = *options;
     r->board = mt_activity_board();
     r->began = mt_seconds();
-    r->history.term_names = session->model.loss_names;
-    r->history.term_count = session->model.loss_count;
-    for (int i = 0; i < session->devices.total; i++)
-        r->devices[i] = (mt_report_device){.name = session->workers[i].name,
-                                           .description = session->workers[i].description};
     r->report = (mt_report){.folder = options->folder->path,
-                            .config = &session->config,
-                            .steps = options->schedule->steps,
-                            .steps_per_epoch = options->schedule->steps_per_epoch,
                             .evaluates = options->val != NULL,
                             .history = &r->history,
-                            .devices = r->devices,
-                            .device_count = session->devices.total,
-                            .first_step = options->first_step};
+                            .devices = r->devices};
+    const mt_stage_place whole_run = {.first_step = options->first_step,
+                                      .steps = options->schedule->steps,
+                                      .steps_per_epoch = options->schedule->steps_per_epoch};
+    copy_stage(session, &whole_run, &r->stage);
+    show_stage(r);
     MT_TRY(mt_events_name(&r->events, options->folder->path, options->folder->metrics,
                           session->config.train.batch, err));
     /* A new run has its files before its first step. A resumed one may have much to read. */
@@ -273,6 +311,18 @@ void mt_reporter_close(mt_reporter *r, const mt_error *ending)
     mt_activity_woken();
     mt_watchdog_set_farewell(r->options.session->watchdog, NULL, NULL);
     destroy(r);
+}
+
+void mt_reporter_stage(mt_reporter *r, const mt_stage_place *place)
+{
+    if (!r) return;
+    pthread_mutex_lock(&r->lock);
+    copy_stage(r->options.session, place, &r->latest.stage);
+    r->latest.restaged = true;
+    r->latest.stepping_seconds = 0;
+    r->asked += place->count > 1;
+    pthread_cond_broadcast(&r->changed);
+    pthread_mutex_unlock(&r->lock);
 }
 
 void mt_reporter_step(mt_reporter *r, const mt_pace *paces, double stepping_seconds)

@@ -11,13 +11,15 @@ static void check_page(const mt_history *history, const char *name)
     static mt_config config;
     if (!config.train.batch) mt_config_defaults(&config);
     mt_report report = {.folder = name,
+                        .stage = {name, 1, history->latest + 1},
                         .config = &config,
                         .steps = 1000,
                         .steps_per_epoch = 10,
                         .history = history};
     mt_text page = {0};
     mt_report_page(&report, &page);
-    expect(!page.failed && page.length < 200000 && strlen(page.data) == page.length);
+    expect(!page.failed && page.length < 200000 + 40000 * (size_t)history->latest &&
+           strlen(page.data) == page.length);
     expect(!strstr(page.data, "<script") && !strstr(page.data, "=\"nan") &&
            !strstr(page.data, "=\"-nan"));
     mt_text_free(&page);
@@ -25,9 +27,8 @@ static void check_page(const mt_history *history, const char *name)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const char *const terms[] = {"loss_box"};
     static mt_history history;
-    history = (mt_history){.term_names = terms, .term_count = MT_COUNT(terms)};
+    memset(&history, 0, offsetof(mt_history, stages) + sizeof *history.stages);
     mt_error err;
     const fuzz_path path = fuzz_write("metrics.jsonl", data, size);
     expect_ok(mt_history_update(&history, path.text, &err));

@@ -4,6 +4,29 @@
 
 #include <float.h>
 #include <math.h>
+#include <string.h>
+
+static const struct {
+    const char *field, *label;
+} kinds[MT_SERIES_COUNT] = {[MT_SERIES_LOSS] = {"loss", "Loss"},
+                            [MT_SERIES_RATE] = {"lr", "Learning rate"},
+                            [MT_SERIES_GRADIENT] = {"grad_norm", "Gradient norm"},
+                            [MT_SERIES_STEP_SECONDS] = {"step_seconds", "Time in steps"},
+                            [MT_SERIES_DATA_SECONDS] = {"data_seconds", "Waiting for data"},
+                            [MT_SERIES_AP] = {"ap", "AP"},
+                            [MT_SERIES_AP50] = {"ap50", "AP50"},
+                            [MT_SERIES_AP75] = {"ap75", "AP75"},
+                            [MT_SERIES_MASK_AP] = {"mask_ap", "Mask AP"},
+                            [MT_SERIES_MASK_AP50] = {"mask_ap50", "Mask AP50"},
+                            [MT_SERIES_VOC_AP] = {"voc_ap", "VOC AP"},
+                            [MT_SERIES_AR100] = {"ar100", "AR100"},
+                            [MT_SERIES_AR1000] = {"ar1000", "AR1000"},
+                            [MT_SERIES_F1] = {"f1", "Best F1"}};
+
+const char *mt_series_label(mt_series_kind kind)
+{
+    return kinds[kind].label;
+}
 
 static mt_series_bin merged(mt_series_bin a, mt_series_bin b)
 {
@@ -40,21 +63,50 @@ static void add_value(mt_series *s, int64_t step, double value)
     s->last_step = step;
 }
 
+static mt_stage_history *stage_of(mt_history *history, const mt_metrics_line *line)
+{
+    mt_stage_history *stage = &history->stages[history->latest];
+    if (strcmp(stage->name, line->stage) == 0 || history->latest + 1 == MT_HISTORY_STAGES)
+        return stage;
+    if (history->step) stage = memset(&history->stages[++history->latest], 0, sizeof *stage);
+    memcpy(stage->name, line->stage, sizeof stage->name);
+    /* A stage that ends early may leave steps out. */
+    const double own_step = mt_metrics_value(line, "stage_step");
+    stage->first_step = own_step >= 1 && own_step < (double)line->step
+                            ? line->step - (int64_t)own_step
+                            : history->step;
+    return stage;
+}
+
+static void add_term(mt_stage_history *stage, const mt_metrics_field *field)
+{
+    if (strncmp(field->name, "loss_", strlen("loss_")) != 0 ||
+        strcmp(field->name, "loss_scale") == 0)
+        return;
+    int i = 0;
+    while (i < stage->term_count && strcmp(stage->term_names[i], field->name) != 0)
+        i++;
+    if (i == MT_MAX_LOSSES) return;
+    if (i == stage->term_count)
+        memcpy(stage->term_names[stage->term_count++], field->name, sizeof field->name);
+    add_value(&stage->terms[i], stage->steps, field->value);
+}
+
 static void add_line(void *context, const mt_metrics_line *line)
 {
-    static const char *const names[MT_SERIES_COUNT] = {
-        "loss", "lr", "grad_norm", "step_seconds", "data_seconds", "ap", "ap50", "ap75", "f1"};
     mt_history *history = context;
+    mt_stage_history *stage = stage_of(history, line);
     history->step = line->step;
     history->skipped_steps += mt_metrics_value(line, "skipped") == 1;
-    if (line->evaluation) history->threshold = mt_metrics_value(line, "threshold");
+    stage->steps = line->step > stage->first_step ? line->step - stage->first_step : 0;
+    if (line->evaluation) stage->threshold = mt_metrics_value(line, "threshold");
     for (int i = 0; i < MT_SERIES_COUNT; i++) {
-        const double value = mt_metrics_value(line, names[i]);
+        const double value = mt_metrics_value(line, kinds[i].field);
         /* A metric with no objects behind it is -1. */
-        if (!line->evaluation || value >= 0) add_value(&history->series[i], line->step, value);
+        if (!line->evaluation || value >= 0) add_value(&stage->series[i], stage->steps, value);
     }
-    for (int i = 0; i < history->term_count; i++)
-        add_value(&history->terms[i], line->step, mt_metrics_value(line, history->term_names[i]));
+    for (int i = 0; i < line->field_count; i++)
+        add_term(stage, &line->fields[i]);
 }
 
 mt_status mt_history_update(mt_history *history, const char *metrics, mt_error *err)

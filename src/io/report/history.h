@@ -33,20 +33,37 @@ typedef enum {
     MT_SERIES_AP,
     MT_SERIES_AP50,
     MT_SERIES_AP75,
+    MT_SERIES_MASK_AP,
+    MT_SERIES_MASK_AP50,
+    MT_SERIES_VOC_AP,
+    MT_SERIES_AR100,
+    MT_SERIES_AR1000,
     MT_SERIES_F1,
     MT_SERIES_COUNT
 } mt_series_kind;
 
-typedef struct {
-    /* The caller sets these two. */
-    const char *const *term_names;
-    int term_count;
+/* As the page calls it. */
+const char *mt_series_label(mt_series_kind kind);
 
+/* The lines of one stage, or of a run that has none. Its series count the stage's own steps. */
+typedef struct {
+    char name[sizeof(((mt_metrics_line *)0)->stage)];
+    int64_t first_step, steps; /* done before it, and in it */
+    double threshold;          /* of the latest evaluation */
+    int term_count;
+    char term_names[MT_MAX_LOSSES][sizeof(((mt_metrics_field *)0)->name)];
+    mt_series series[MT_SERIES_COUNT], terms[MT_MAX_LOSSES];
+} mt_stage_history;
+
+enum { MT_HISTORY_STAGES = 16 };
+
+/* Too large for a stack. Room for a stage is not touched before it begins. */
+typedef struct {
     uint64_t taken; /* bytes of the file */
     int64_t step;
     uint64_t skipped_steps;
-    double threshold; /* of the latest evaluation */
-    mt_series series[MT_SERIES_COUNT], terms[MT_MAX_LOSSES];
+    int latest; /* among the stages */
+    mt_stage_history stages[MT_HISTORY_STAGES];
 } mt_history;
 
 /* Adds what the file has gained. After a failure, the next call makes up for it. */

@@ -24,10 +24,17 @@ typedef struct {
     double busy_seconds;
 } mt_report_device;
 
+/* The stage that a run is in. */
+typedef struct {
+    const char *name;
+    int number, count; /* from 1; a run without stages has a count of 0 or 1 */
+} mt_report_stage;
+
 typedef struct {
     const char *folder;
-    const mt_config *config;
-    int64_t steps; /* planned */
+    mt_report_stage stage;
+    const mt_config *config; /* the stage's */
+    int64_t steps;           /* planned for the whole run */
     double steps_per_epoch;
     bool evaluates;
     const mt_history *history;

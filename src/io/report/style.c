@@ -43,6 +43,7 @@ static const char *const parts[] = {
     /* Layout. */
     ".charts,.pair,.gallery{display:grid;gap:24px 40px;margin-top:20px;align-items:start;"
     "grid-template-columns:repeat(auto-fit,minmax(min(100%,420px),1fr))}"
+    "h3+.charts{margin-top:0}"
     ".charts.terms{grid-template-columns:repeat(auto-fit,minmax(min(100%,250px),1fr));"
     "column-gap:24px}"
     ".gallery{grid-template-columns:repeat(auto-fill,minmax(min(100%,300px),1fr));gap:20px;"

@@ -38,7 +38,7 @@ static void a_long_run_fits_in_the_bins_and_on_a_small_page(void **state)
     static mt_history history;
     append_steps(1, STEPS);
     assert_ok(mt_history_update(&history, "m", &err));
-    const mt_series *loss = &history.series[MT_SERIES_LOSS];
+    const mt_series *loss = &history.stages[0].series[MT_SERIES_LOSS];
     assert_int_equal(loss->bin_count, STEPS / WIDTH + 1);
     for (size_t i = 0; i < loss->bin_count; i++) {
         const mt_series_bin *bin = &loss->bins[i];
@@ -73,14 +73,14 @@ static void only_whole_lines_of_a_run_are_taken(void **state)
     (void)state;
     mt_error err;
     static mt_history history;
-    const mt_series *loss = &history.series[MT_SERIES_LOSS];
+    const mt_series *loss = &history.stages[0].series[MT_SERIES_LOSS];
     assert_fails(mt_history_update(&history, "m", &err), MT_ERR_INPUT, "m: cannot open");
     append("{\"step\":1,\"more\":{\"loss\":9},\"loss\":2}\r\n\n[1]\n{\"loss\":9}\n"
            "{\"step\":2,\"loss\":null,\"skipped\":true}\n{\"step\":2,\"ap\":-1}\n"
            "{\"step\":3,\"loss\":4");
     assert_ok(mt_history_update(&history, "m", &err));
     assert_true(history.step == 2 && history.skipped_steps == 1 && loss->sum == 2);
-    assert_int_equal(history.series[MT_SERIES_AP].count, 0);
+    assert_int_equal(history.stages[0].series[MT_SERIES_AP].count, 0);
     append("0}\n");
     assert_ok(mt_history_update(&history, "m", &err));
     assert_true(history.step == 3 && loss->count == 2 && loss->sum == 42);
