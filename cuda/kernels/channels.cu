@@ -277,6 +277,17 @@ void mt_cuda_channel_sums(mt_tensor tensor, const void *x, float *sums, void *wo
                   sums);
 }
 
+size_t mt_cuda_bias_grad_workspace(const mt_op *op)
+{
+    return mt_cuda_channel_sums_workspace(op->in[MT_GRAD_DY]);
+}
+
+void mt_cuda_bias_grad(const mt_cuda_call *call)
+{
+    mt_cuda_channel_sums(call->op->in[MT_GRAD_DY], call->in[MT_GRAD_DY], (float *)call->out[0],
+                         call->workspace, call->stream);
+}
+
 size_t mt_cuda_batch_norm_workspace(const mt_op *op)
 {
     return (3 * (size_t)op->out[0].c + 2 * slice_floats(op->out[0])) * sizeof(float);

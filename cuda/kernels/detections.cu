@@ -91,24 +91,23 @@ __global__ void __launch_bounds__(LIST_THREADS)
 
 __global__ void __launch_bounds__(LIST_THREADS)
     write_detections(mt_cuda_pools best, head_scores head, float4 *boxes, float *scores,
-                     int *labels, int *counts)
+                     int *labels, int *counts, float4 *resized)
 {
     const int image = (int)blockIdx.x, classes = head.rule.classes, limit = head.rule.limit;
     const size_t out = (size_t)image * limit;
     const int count = rank_pool(best, limit, [&](int rank, rank_key key) {
         const int box = (int)mt_rank_index(key) / classes,
                   label = (int)mt_rank_index(key) % classes;
-        const mt_image_info info = head.infos[image];
-        const float x_scale = (float)info.original_width / (float)info.width;
-        const float y_scale = (float)info.original_height / (float)info.height;
-        const mt_box b = head.refined(image, box, label);
-        boxes[out + rank] = {b.x1 * x_scale, b.y1 * y_scale, b.x2 * x_scale, b.y2 * y_scale};
+        const mt_box found = head.refined(image, box, label);
+        if (resized) resized[out + rank] = pack_box(found);
+        boxes[out + rank] = pack_box(mt_original_box(found, head.infos[image]));
         scores[out + rank] = mt_softmax_probability(head.softmaxes[head.row(image, box)],
                                                     head.logits(image, box)[head.slot(label)]);
         labels[out + rank] = label;
     });
     for (int i = count + list_thread(); i < limit; i += list_threads()) {
         boxes[out + i] = {0, 0, 0, 0};
+        if (resized) resized[out + i] = {0, 0, 0, 0};
         scores[out + i] = 0;
         labels[out + i] = 0;
     }
@@ -143,5 +142,6 @@ void mt_cuda_detections(const mt_cuda_call *call)
     mt_cuda_select(plan.best, call->stream);
     MT_LAUNCH(write_detections, ranking_grid(best), ranking_threads(best), call->stream, best, head,
               (float4 *)call->out[MT_DETECT_OUT_BOXES], (float *)call->out[MT_DETECT_OUT_SCORES],
-              (int *)call->out[MT_DETECT_OUT_LABELS], (int *)call->out[MT_DETECT_OUT_COUNTS]);
+              (int *)call->out[MT_DETECT_OUT_LABELS], (int *)call->out[MT_DETECT_OUT_COUNTS],
+              (float4 *)call->out[MT_DETECT_OUT_RESIZED]);
 }

@@ -1,6 +1,7 @@
 /* Ops that treat each number alone. A thread loads its run before it stores it, so all that may
  * work in place do. */
 #include "kernels/elements.cuh"
+#include "kernels/lists.cuh"
 #include "kernels/places.cuh"
 #include "math/batch_layout.h"
 
@@ -104,6 +105,28 @@ __global__ void mask_gradient(Runs runs, unsigned count, const void *dy, const v
     runs.store(dx, index, gradient);
 }
 
+/* A run is one block of Philox, or a quarter of one. */
+template <class Runs>
+__global__ void drop_elements(Runs runs, unsigned count, divisor image_runs,
+                              mt_dropout_attributes rule, const mt_image_info *infos, const void *x,
+                              void *out)
+{
+    const unsigned index = thread_index();
+    if (index >= count) return;
+    floats<Runs::LENGTH> values = runs.load(x, index);
+    unsigned image = index;
+    const unsigned first = image_runs.split(image) * Runs::LENGTH;
+    const mt_philox_block block =
+        mt_dropout_block(rule.seed, rule.layer, infos[image].position, first / 4);
+    const float scale = 1 / (1 - rule.rate);
+#pragma unroll
+    for (int i = 0; i < Runs::LENGTH; i++) {
+        const uint32_t word = look_up(block.word, (int)(first % 4) + i);
+        values.at[i] = word < mt_dropout_threshold(rule.rate) ? 0 : values.at[i] * scale;
+    }
+    runs.store(out, index, values);
+}
+
 template <int N>
 __global__ void add_integers(unsigned count, const void *a, const void *b, void *out)
 {
@@ -117,11 +140,11 @@ __global__ void add_integers(unsigned count, const void *a, const void *b, void 
     ((integers *)out)[index] = sum;
 }
 
-/* ADD and RELU are parts of an epilogue. */
-void finish_call(const mt_cuda_call *call, const void *addend, bool relu)
+/* BIAS, ADD and RELU are parts of an epilogue. */
+void finish_call(const mt_cuda_call *call, const float *bias, const void *addend, bool relu)
 {
     const mt_tensor out = call->op->out[0];
-    const mt_cuda_epilogue job = {out, out.dtype, call->in[0], addend, nullptr, call->out[0], relu};
+    const mt_cuda_epilogue job = {out, out.dtype, call->in[0], addend, bias, call->out[0], relu};
     mt_cuda_finish(&job, call->stream);
 }
 
@@ -187,12 +210,17 @@ void mt_cuda_finish(const mt_cuda_epilogue *epilogue, cudaStream_t stream)
                         [&](auto runs) { launch(runs, decltype(runs){job.out_dtype}); });
 }
 
+void mt_cuda_bias(const mt_cuda_call *call)
+{
+    finish_call(call, (const float *)call->in[MT_BIAS_BIAS], nullptr, call->op->bias.relu);
+}
+
 void mt_cuda_add(const mt_cuda_call *call)
 {
     const unsigned count = (unsigned)mt_elements(call->op->out[0]);
     const void *a = call->in[0], *b = call->in[1];
     if (call->op->out[0].dtype != MT_I64)
-        finish_call(call, b, false);
+        finish_call(call, nullptr, b, false);
     else if (count % 2 == 0 && vector_aligned(a, b, call->out[0]))
         MT_LAUNCH_EACH(add_integers<2>, count / 2, call->stream, count / 2, a, b, call->out[0]);
     else
@@ -201,7 +229,7 @@ void mt_cuda_add(const mt_cuda_call *call)
 
 void mt_cuda_relu(const mt_cuda_call *call)
 {
-    finish_call(call, nullptr, true);
+    finish_call(call, nullptr, nullptr, true);
 }
 
 void mt_cuda_relu_grad(const mt_cuda_call *call)
@@ -212,5 +240,18 @@ void mt_cuda_relu_grad(const mt_cuda_call *call)
         const unsigned count = (unsigned)(mt_elements(dx) / runs.LENGTH);
         MT_LAUNCH_EACH(mask_gradient<decltype(runs)>, count, call->stream, runs, count, dy, y,
                        call->out[0]);
+    });
+}
+
+void mt_cuda_dropout(const mt_cuda_call *call)
+{
+    const mt_tensor out = call->op->out[0];
+    const size_t length = mt_elements(out) / call->op->in[MT_DROPOUT_INFOS].n;
+    const void *x = call->in[MT_DROPOUT_X];
+    with_short_runs(out.dtype, length, vector_aligned(x, call->out[0]), [&](auto runs) {
+        const unsigned count = (unsigned)(mt_elements(out) / runs.LENGTH);
+        MT_LAUNCH_EACH(drop_elements<decltype(runs)>, count, call->stream, runs, count,
+                       divisor_of((int)(length / runs.LENGTH)), call->op->dropout,
+                       (const mt_image_info *)call->in[MT_DROPOUT_INFOS], x, call->out[0]);
     });
 }

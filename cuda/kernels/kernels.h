@@ -28,20 +28,24 @@ typedef size_t mt_cuda_workspace_fn(const mt_op *op);
 /* Dense ops. */
 mt_cuda_launch_fn mt_cuda_normalize, mt_cuda_fold, mt_cuda_add, mt_cuda_relu, mt_cuda_relu_grad;
 mt_cuda_launch_fn mt_cuda_max_pool, mt_cuda_max_pool_grad, mt_cuda_upsample, mt_cuda_upsample_grad;
-mt_cuda_launch_fn mt_cuda_batch_norm, mt_cuda_batch_norm_grad;
+mt_cuda_launch_fn mt_cuda_batch_norm, mt_cuda_batch_norm_grad, mt_cuda_bias, mt_cuda_bias_grad;
+mt_cuda_launch_fn mt_cuda_dropout, mt_cuda_average_pool, mt_cuda_average_pool_grad;
 mt_cuda_launch_fn mt_cuda_patches, mt_cuda_patches_grad, mt_cuda_roi_align, mt_cuda_roi_align_grad;
+mt_cuda_launch_fn mt_cuda_roi_pool, mt_cuda_roi_pool_grad;
 mt_cuda_launch_fn mt_cuda_accumulate, mt_cuda_chunk_squares, mt_cuda_update;
 mt_cuda_launch_fn mt_cuda_pack, mt_cuda_unpack;
 mt_cuda_workspace_fn mt_cuda_batch_norm_workspace; /* both passes */
+mt_cuda_workspace_fn mt_cuda_bias_grad_workspace;
 mt_cuda_workspace_fn mt_cuda_patches_grad_workspace, mt_cuda_roi_align_grad_workspace;
 
 /* Ops on boxes. */
 mt_cuda_launch_fn mt_cuda_anchors, mt_cuda_append_boxes, mt_cuda_match, mt_cuda_sample;
-mt_cuda_launch_fn mt_cuda_targets, mt_cuda_proposals, mt_cuda_detections;
-mt_cuda_launch_fn mt_cuda_head_loss; /* both losses */
+mt_cuda_launch_fn mt_cuda_targets, mt_cuda_proposals, mt_cuda_proposal_results, mt_cuda_detections;
+mt_cuda_launch_fn mt_cuda_head_loss; /* of the RPN and of the box head */
+mt_cuda_launch_fn mt_cuda_mask_targets, mt_cuda_mask_loss, mt_cuda_masks;
 mt_cuda_workspace_fn mt_cuda_match_workspace, mt_cuda_sample_workspace;
 mt_cuda_workspace_fn mt_cuda_proposals_workspace, mt_cuda_detections_workspace;
-mt_cuda_workspace_fn mt_cuda_head_loss_workspace;
+mt_cuda_workspace_fn mt_cuda_loss_workspace, mt_cuda_mask_targets_workspace;
 
 /* What a library call leaves undone: out = relu?(x + bias? + addend?). `x` has the shape `tensor`,
  * and `out` and `addend` its size in `out_dtype`; any two of equal type may be the same memory. */

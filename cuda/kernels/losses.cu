@@ -1,5 +1,5 @@
-/* The class and box losses of the RPN and of the box head, with their gradients. A warp works out
- * each row; one block then adds up the rows' terms in a fixed order. */
+/* The losses of the RPN, the box head and the mask head, with their gradients. A warp works out
+ * each row, or a block each mask; one block then adds up their terms in a fixed order. */
 #include "kernels/elements.cuh"
 #include "kernels/softmax.cuh"
 
@@ -16,14 +16,14 @@ struct loss_operands {
     int rows, row_length;
 };
 
-/* At least 1. Whole blocks call this, once. */
-__device__ __forceinline__ int count_examples(const int *labels, int rows)
+/* The labels from `least` up, or 1 without any. Whole blocks call this, once. */
+__device__ __forceinline__ int count_examples(const int *labels, int rows, int least)
 {
     __shared__ int examples;
     if (threadIdx.x == 0) examples = 0;
     int own = 0;
     for (int i = (int)threadIdx.x; i < rows; i += LIST_THREADS)
-        own += labels[i] >= 0;
+        own += labels[i] >= least;
     __syncthreads();
     atomicAdd(&examples, own);
     __syncthreads();
@@ -73,7 +73,7 @@ __global__ void __launch_bounds__(LIST_THREADS)
 {
     constexpr int N = Runs::LENGTH;
     const float scale = in.controls ? in.controls->loss_scale : 1;
-    const float weight = scale / (float)count_examples(in.labels, in.rows);
+    const float weight = scale / (float)count_examples(in.labels, in.rows, 0);
 
     for (int row = list_thread() / WARP; row < in.rows; row += list_threads() / WARP) {
         const size_t first = (size_t)row * in.row_length;
@@ -96,49 +96,86 @@ __global__ void __launch_bounds__(LIST_THREADS)
     }
 }
 
-__global__ void __launch_bounds__(LIST_THREADS)
-    mean_losses(const float2 *row_terms, const int *labels, int rows, float *terms)
+/* In a fixed order. Whole blocks call this. */
+__device__ __forceinline__ double sum_over_block(double own)
 {
-    __shared__ double sums[2][LIST_THREADS];
-    const int thread = (int)threadIdx.x, examples = count_examples(labels, rows);
-    double class_sum = 0, box_sum = 0;
-    for (int row = thread; row < rows; row += LIST_THREADS) {
-        const float2 own = row_terms[row];
-        class_sum += own.x;
-        box_sum += own.y;
-    }
-    sums[0][thread] = class_sum;
-    sums[1][thread] = box_sum;
+    __shared__ double sums[LIST_THREADS];
+    const int thread = (int)threadIdx.x;
+    sums[thread] = own;
     __syncthreads();
     for (int width = LIST_THREADS / 2; width > 0; width /= 2) {
-        if (thread < width) {
-            sums[0][thread] += sums[0][thread + width];
-            sums[1][thread] += sums[1][thread + width];
-        }
+        if (thread < width) sums[thread] += sums[thread + width];
         __syncthreads();
     }
-    if (thread < 2) terms[thread] = (float)(sums[thread][0] / examples);
+    return sums[0];
+}
+
+/* A block for each term, of which every row has one. */
+__global__ void __launch_bounds__(LIST_THREADS)
+    mean_losses(const float *row_terms, const int *labels, int rows, int least_label, float *terms)
+{
+    const int examples = count_examples(labels, rows, least_label);
+    double own = 0;
+    for (int row = (int)threadIdx.x; row < rows; row += LIST_THREADS)
+        own += row_terms[row * gridDim.x + blockIdx.x];
+    const double sum = sum_over_block(own);
+    if (threadIdx.x == 0) terms[blockIdx.x] = (float)(sum / examples);
+}
+
+/* A block for each mask, whose mean is its term. The gradient starts as zeros. */
+__global__ void __launch_bounds__(LIST_THREADS)
+    mask_losses(loss_operands in, int cells, float *mask_terms, void *gradient)
+{
+    const int label = in.labels[blockIdx.x];
+    if (label <= 0) {
+        if (threadIdx.x == 0) mask_terms[blockIdx.x] = 0;
+        return;
+    }
+    const float scale = in.controls ? in.controls->loss_scale : 1;
+    const float weight = scale / (float)(count_examples(in.labels, in.rows, 1) * cells);
+    float own = 0;
+    for (int i = (int)threadIdx.x; i < cells; i += LIST_THREADS) {
+        const size_t cell = (size_t)blockIdx.x * cells + i;
+        const size_t at = cell * in.row_length + mt_mask_slot(label, in.rule.background_last);
+        const mt_loss_term term = mt_binary_cross_entropy(in.scores[at], in.targets[cell]);
+        store_element(gradient, in.rule.dtype, at, term.slope * weight);
+        own += term.value;
+    }
+    const double sum = sum_over_block(own);
+    if (threadIdx.x == 0) mask_terms[blockIdx.x] = (float)(sum / cells);
+}
+
+loss_operands operands_of(const mt_cuda_call *call)
+{
+    const mt_op *op = call->op;
+    return {op->loss,
+            (const float *)call->in[MT_LOSS_SCORES],
+            (const float *)call->in[MT_LOSS_DELTAS],
+            (const int *)call->in[MT_LOSS_LABELS],
+            op->kind == MT_OP_RPN_LOSS ? (const int *)call->in[MT_LOSS_PICKS] : nullptr,
+            (const mt_pass_controls *)call->in[MT_LOSS_CONTROLS],
+            (int)mt_rows(op->in[MT_LOSS_LABELS]),
+            op->in[MT_LOSS_SCORES].c};
+}
+
+void launch_means(const mt_cuda_call *call, const loss_operands &in, int least_label)
+{
+    MT_LAUNCH(mean_losses, call->op->out[MT_LOSS_OUT_TERMS].c, LIST_THREADS, call->stream,
+              (const float *)call->workspace, in.labels, in.rows, least_label,
+              (float *)call->out[MT_LOSS_OUT_TERMS]);
 }
 
 } // namespace
 
-size_t mt_cuda_head_loss_workspace(const mt_op *op)
+size_t mt_cuda_loss_workspace(const mt_op *op)
 {
-    return mt_rows(op->in[MT_LOSS_SCORES]) * sizeof(float2);
+    return mt_rows(op->in[MT_LOSS_LABELS]) * mt_tensor_bytes(op->out[MT_LOSS_OUT_TERMS]);
 }
 
 void mt_cuda_head_loss(const mt_cuda_call *call)
 {
     const mt_op *op = call->op;
-    const loss_operands in = {op->loss,
-                              (const float *)call->in[MT_LOSS_SCORES],
-                              (const float *)call->in[MT_LOSS_DELTAS],
-                              (const int *)call->in[MT_LOSS_LABELS],
-                              op->kind == MT_OP_RPN_LOSS ? (const int *)call->in[MT_LOSS_PICKS]
-                                                         : nullptr,
-                              (const mt_pass_controls *)call->in[MT_LOSS_CONTROLS],
-                              (int)mt_rows(op->in[MT_LOSS_SCORES]),
-                              op->in[MT_LOSS_SCORES].c};
+    const loss_operands in = operands_of(call);
     float2 *row_terms = (float2 *)call->workspace;
     void *gradient = call->out[MT_LOSS_OUT_GRADIENT];
 
@@ -147,6 +184,16 @@ void mt_cuda_head_loss(const mt_cuda_call *call)
         MT_LAUNCH(row_losses<decltype(runs)>, grid, LIST_THREADS, call->stream, runs, in, row_terms,
                   gradient);
     });
-    MT_LAUNCH(mean_losses, 1, LIST_THREADS, call->stream, row_terms, in.labels, in.rows,
-              (float *)call->out[MT_LOSS_OUT_TERMS]);
+    launch_means(call, in, 0);
+}
+
+void mt_cuda_mask_loss(const mt_cuda_call *call)
+{
+    const loss_operands in = operands_of(call);
+    const mt_tensor shape = call->op->out[MT_LOSS_OUT_GRADIENT];
+    void *gradient = call->out[MT_LOSS_OUT_GRADIENT];
+    cudaMemsetAsync(gradient, 0, mt_tensor_bytes(shape), call->stream);
+    MT_LAUNCH(mask_losses, in.rows, LIST_THREADS, call->stream, in, shape.h * shape.w,
+              (float *)call->workspace, gradient);
+    launch_means(call, in, 1);
 }

@@ -1,6 +1,7 @@
 /* The RPN's proposals. Each level of each image is a list of its own until the last kernel. */
 #include "kernels/nms.cuh"
 #include "math/batch_layout.h"
+#include "math/losses.h"
 
 namespace
 {
@@ -116,6 +117,21 @@ __global__ void __launch_bounds__(LIST_THREADS)
     if (list_thread() == 0) counts[image] = min(total, limit);
 }
 
+__global__ void __launch_bounds__(LIST_THREADS)
+    write_results(box_operand proposed, const float *logits, const mt_image_info *infos,
+                  float4 *boxes, float *scores, int *labels, int *counts)
+{
+    const int image = (int)blockIdx.x, count = proposed.count(image);
+    for (int i = list_thread(); i < proposed.capacity; i += list_threads()) {
+        const size_t at = (size_t)image * proposed.capacity + i;
+        boxes[at] = i < count ? pack_box(mt_original_box(proposed.at(image, i), infos[image]))
+                              : float4{0, 0, 0, 0};
+        scores[at] = i < count ? mt_sigmoid(logits[at]) : 0;
+        labels[at] = i < count;
+    }
+    if (list_thread() == 0) counts[image] = count;
+}
+
 } // namespace
 
 size_t mt_cuda_proposals_workspace(const mt_op *op)
@@ -148,4 +164,16 @@ void mt_cuda_proposals(const mt_cuda_call *call)
               plan.nms.kept, head, limit, (float4 *)call->out[MT_PROPOSALS_OUT_BOXES],
               (float *)call->out[MT_PROPOSALS_OUT_LOGITS],
               (int *)call->out[MT_PROPOSALS_OUT_COUNTS]);
+}
+
+void mt_cuda_proposal_results(const mt_cuda_call *call)
+{
+    const mt_tensor list = call->op->in[MT_PROPOSED_BOXES];
+    const int threads = threads_for(list.h);
+    MT_LAUNCH(write_results, list_grid(list.n, list.h, threads), threads, call->stream,
+              box_input(call, MT_PROPOSED_BOXES, call->in[MT_PROPOSED_COUNTS]),
+              (const float *)call->in[MT_PROPOSED_LOGITS],
+              (const mt_image_info *)call->in[MT_PROPOSED_INFOS],
+              (float4 *)call->out[MT_DETECT_OUT_BOXES], (float *)call->out[MT_DETECT_OUT_SCORES],
+              (int *)call->out[MT_DETECT_OUT_LABELS], (int *)call->out[MT_DETECT_OUT_COUNTS]);
 }

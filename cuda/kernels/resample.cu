@@ -1,6 +1,5 @@
-/* Max pooling and nearest upsampling. */
-#include "kernels/elements.cuh"
-#include "kernels/places.cuh"
+/* Max and average pooling, and nearest upsampling. */
+#include "kernels/maxima.cuh"
 
 namespace
 {
@@ -13,37 +12,17 @@ struct pool_job {
     const void *input;
 };
 
-template <int N> struct window_maxima {
-    floats<N> values;
-    int cells[N]; /* y * width + x */
-};
-
 template <class Runs>
 __device__ __forceinline__ window_maxima<Runs::LENGTH> maxima_of(Runs runs, const pool_job &job,
                                                                  nhwc_place window)
 {
     const int top = window.y * (int)job.stride.value - job.pad;
     const int left = window.x * (int)job.stride.value - job.pad;
-    const int end_y = min(top + job.size, job.x.h), end_x = min(left + job.size, job.x.w);
-    window_maxima<Runs::LENGTH> best;
-    for (int i = 0; i < Runs::LENGTH; i++) {
-        best.values.at[i] = -INFINITY;
-        best.cells[i] = max(top, 0) * job.x.w + max(left, 0);
-    }
-    for (int y = max(top, 0); y < end_y; y++)
-#pragma unroll 1
-        for (int x = max(left, 0); x < end_x; x++) {
-            const floats<Runs::LENGTH> values =
-                runs.load(job.input, run_at({window.n, y, x, window.run}, job.x.h, job.x.w,
-                                            job.grid.runs.value));
-            for (int i = 0; i < Runs::LENGTH; i++) {
-                const float value = values.at[i];
-                const bool wins = value > best.values.at[i] || value != value;
-                best.values.at[i] = wins ? value : best.values.at[i];
-                best.cells[i] = wins ? y * job.x.w + x : best.cells[i];
-            }
-        }
-    return best;
+    const unsigned cell_runs = job.grid.runs.value;
+    return find_maxima(runs, job.input,
+                       run_at({window.n, 0, 0, window.run}, job.x.h, job.x.w, cell_runs), job.x.w,
+                       cell_runs, mt_cells_within(top, top + job.size, job.x.h),
+                       mt_cells_within(left, left + job.size, job.x.w));
 }
 
 template <class Runs> __global__ void pool_windows(Runs runs, pool_job job, void *out)
@@ -79,9 +58,37 @@ __global__ void gather_pool_gradient(Runs runs, pool_job job, const void *dy, vo
             const window_maxima<Runs::LENGTH> best = maxima_of(runs, job, window);
             const floats<Runs::LENGTH> gradient = runs.widen(stored);
             for (int i = 0; i < Runs::LENGTH; i++)
-                if (best.cells[i] == at.y * job.x.w + at.x) sum.at[i] += gradient.at[i];
+                if (best.cells.at[i] == at.y * job.x.w + at.x) sum.at[i] += gradient.at[i];
         }
     runs.store(dx, index, sum);
+}
+
+/* The maps are those of RoIs: many, and small enough for a thread to sum a run of one. */
+template <class Runs>
+__global__ void average_maps(Runs runs, nhwc_grid means, int cells, const void *x, void *out)
+{
+    const unsigned index = thread_index();
+    if (index >= means.count) return;
+    const unsigned first = run_at(means.place(index), cells, 1, means.runs.value);
+    floats<Runs::LENGTH> sum = {};
+#pragma unroll 4
+    for (int cell = 0; cell < cells; cell++)
+        add_run(sum, runs.load(x, first + cell * means.runs.value));
+    for (float &value : sum.at)
+        value /= (float)cells;
+    runs.store(out, index, sum);
+}
+
+template <class Runs>
+__global__ void share_gradient(Runs runs, nhwc_grid grid, const void *dy, void *dx)
+{
+    const unsigned index = thread_index();
+    if (index >= grid.count) return;
+    const nhwc_place at = grid.place(index);
+    floats<Runs::LENGTH> share = runs.load(dy, at.n * grid.runs.value + at.run);
+    for (float &value : share.at)
+        value /= (float)(grid.height.value * grid.width.value);
+    runs.store(dx, index, share);
 }
 
 /* One of the four runs, numbered by rows, that a run of the small map becomes. */
@@ -142,6 +149,27 @@ void mt_cuda_max_pool_grad(const mt_cuda_call *call)
             pool_job_of(call->op, x, call->op->in[MT_GRAD_DY], input, x.c / runs.LENGTH);
         MT_LAUNCH_EACH(gather_pool_gradient<decltype(runs)>, job.grid.count, call->stream, runs,
                        job, dy, call->out[0]);
+    });
+}
+
+void mt_cuda_average_pool(const mt_cuda_call *call)
+{
+    const mt_tensor x = call->op->in[0];
+    with_runs(x.dtype, x.c, vector_aligned(call->in[0], call->out[0]), [&](auto runs) {
+        const nhwc_grid means = grid_of(call->op->out[0], x.c / runs.LENGTH);
+        MT_LAUNCH_EACH(average_maps<decltype(runs)>, means.count, call->stream, runs, means,
+                       x.h * x.w, call->in[0], call->out[0]);
+    });
+}
+
+void mt_cuda_average_pool_grad(const mt_cuda_call *call)
+{
+    const mt_tensor dx = call->op->out[0];
+    const void *dy = call->in[MT_GRAD_DY];
+    with_runs(dx.dtype, dx.c, vector_aligned(dy, call->out[0]), [&](auto runs) {
+        const nhwc_grid grid = grid_of(dx, dx.c / runs.LENGTH);
+        MT_LAUNCH_EACH(share_gradient<decltype(runs)>, grid.count, call->stream, runs, grid, dy,
+                       call->out[0]);
     });
 }
 

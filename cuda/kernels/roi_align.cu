@@ -33,10 +33,9 @@ __device__ __forceinline__ int level_of(const roi_list &rois, unsigned roi)
 __device__ __forceinline__ mt_roi_axis axis_of(const roi_list &rois, unsigned roi, int level,
                                                int axis)
 {
-    const mt_box box = rois.boxes[roi];
-    const float scale = 1 / (float)(rois.finest_stride << level);
+    const mt_box box = mt_box_in_cells(rois.boxes[roi], rois.finest_stride << level);
     const bool down = axis == DOWN;
-    return mt_roi_axis_of((down ? box.y1 : box.x1) * scale, (down ? box.y2 : box.x2) * scale,
+    return mt_roi_axis_of(down ? box.y1 : box.x1, down ? box.y2 : box.x2,
                           down ? rois.maps.level[level].height : rois.maps.level[level].width,
                           rois.size, rois.samples, rois.aligned);
 }
