@@ -115,6 +115,7 @@ static void proposals_at_full_size(void **state)
     bench *b = begin_long(state);
     check_proposals(b, (pyramid_case){2, 5, 200, 336, 0, 2000, 2000});
     check_proposals(b, (pyramid_case){1, 5, 200, 336, 2, 2000, 2000});
+    check_proposals(b, (pyramid_case){2, 1, 100, 210, 0, 12000, 2000}); /* as many as C4 has */
     check_proposals(b, (pyramid_case){1, 2, 80, 90, 0, 16384, 16384});
 }
 
@@ -124,7 +125,7 @@ static void check_detections(bench *b, int images, int boxes, int classes, int l
     pool *p = &b->pool;
     const mt_tensor rows = {MT_F32, images * boxes, 1, 1, 5 * classes};
     op_case c = {.op = {.kind = MT_OP_DETECTIONS,
-                        .detect = {classes, limit, {10, 5}, threshold, 0.5F, 8, false}},
+                        .detect = {classes, limit, {10, 5}, threshold, 0.5F, 8, false, true}},
                  .in = {random_array(p, rows, -3, 3), grid_boxes(p, images, boxes, 700, 200, 1),
                         counts_array(p, images, (int[]){boxes, boxes / 3}),
                         image_infos(p, images)}};

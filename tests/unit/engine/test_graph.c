@@ -9,14 +9,21 @@
 
 #include <stdlib.h>
 
-enum { SIDE = 8, CHANNELS = 8, ROWS = 2, CLASSES = 3 };
+enum { SIDE = 8, CHANNELS = 8, ROWS = 2, CLASSES = 3, ROIS = 16, POOLED = 2 };
 
 /* A small network's inputs, in the batch region. */
 typedef struct {
     float x[ROWS * SIDE * SIDE * CHANNELS];
     float deltas[ROWS * 4];
     int32_t labels[ROWS];
+    mt_image_info infos[ROWS];
+    mt_box rois[ROWS * ROIS];
+    int32_t roi_counts[ROWS], roi_labels[ROWS * ROIS];
+    float roi_deltas[ROWS * ROIS * 4], masks[ROWS * ROIS * 4 * POOLED * POOLED];
 } toy_batch;
+
+#define TOY_INPUT(g, field, ...)                                                                   \
+    mt_graph_external(g, MT_REGION_BATCH, offsetof(toy_batch, field), (mt_tensor){__VA_ARGS__})
 
 static mt_conv_layer toy_layer(const char *name, int outputs, int stride)
 {
@@ -38,8 +45,7 @@ static void toy_network(mt_graph *g)
     last.linear = true;
     last.pad = 0;
 
-    const mt_value x =
-        mt_graph_external(g, MT_REGION_BATCH, 0, (mt_tensor){MT_F32, ROWS, SIDE, SIDE, CHANNELS});
+    const mt_value x = TOY_INPUT(g, x, MT_F32, ROWS, SIDE, SIDE, CHANNELS);
     const mt_value first = mt_conv(g, &shared, x);
     const mt_value second = mt_relu(g, mt_add(g, first, mt_conv(g, &shared, mt_relu(g, first))));
     const mt_value small =
@@ -48,12 +54,68 @@ static void toy_network(mt_graph *g)
 
     const mt_node loss = {.op = {.kind = MT_OP_BOX_LOSS, .loss = {MT_F32, CLASSES, 1, false}},
                           .in = {mt_conv(g, &last, mt_max_pool(g, merged, 1, 4, 0)),
-                                 mt_graph_external(g, MT_REGION_BATCH, offsetof(toy_batch, labels),
-                                                   mt_list(MT_I32, 1, ROWS, 1)),
-                                 mt_graph_external(g, MT_REGION_BATCH, offsetof(toy_batch, deltas),
-                                                   mt_list(MT_F32, 1, ROWS, 4)),
-                                 MT_NO_VALUE, mt_graph_controls(g)}};
-    mt_graph_name_loss(g, mt_graph_add(g, &loss).at[MT_LOSS_OUT_TERMS], 0, "loss");
+                                 TOY_INPUT(g, labels, MT_I32, 1, ROWS, 1, 1),
+                                 TOY_INPUT(g, deltas, MT_F32, 1, ROWS, 1, 4), MT_NO_VALUE,
+                                 mt_graph_controls(g)}};
+    const mt_value terms = mt_graph_add(g, &loss).at[MT_LOSS_OUT_TERMS];
+    mt_graph_name_loss(g, terms, 0, "classes");
+    mt_graph_name_loss(g, terms, 1, "boxes");
+}
+
+/* A box head with RoI pooling, dropout and an average, beside a mask head that skips its padding.
+ */
+static void toy_heads(mt_graph *g)
+{
+    const mt_conv_layer body = toy_layer("body", CHANNELS, 1),
+                        mask = toy_layer("mask", CHANNELS, 1);
+    const mt_conv_layer mask_logits = toy_layer("mask_logits", CLASSES, 1);
+    const mt_layer_part doubling = toy_layer("doubling", 2 * CHANNELS, 1).parts[0];
+    mt_conv_layer last = toy_layer("logits", CLASSES, 1);
+    last.parts[1] = toy_layer("deltas", 4 * CLASSES, 1).parts[0];
+    last.linear = true;
+    last.pad = 0;
+
+    const mt_value labels = TOY_INPUT(g, roi_labels, MT_I32, ROWS, ROIS, 1, 1);
+    mt_node pool = {.op = {.kind = MT_OP_ROI_POOL, .roi = {POOLED, .finest_stride = 1}},
+                    .in = {TOY_INPUT(g, rois, MT_F32, ROWS, ROIS, 1, 4),
+                           TOY_INPUT(g, roi_counts, MT_I32, 1, 1, 1, ROWS),
+                           mt_conv(g, &body, TOY_INPUT(g, x, MT_F32, ROWS, SIDE, SIDE, CHANNELS))}};
+    mt_value x = mt_dropout(g, mt_graph_add(g, &pool).at[0],
+                            TOY_INPUT(g, infos, MT_U8, ROWS, 1, 1, sizeof(mt_image_info)),
+                            (mt_dropout_attributes){0.4F, 1, 5});
+    const mt_node box_loss = {.op = {.kind = MT_OP_BOX_LOSS, .loss = {MT_F32, CLASSES, 1, false}},
+                              .in = {mt_conv(g, &last, mt_average_pool(g, x)), labels,
+                                     TOY_INPUT(g, roi_deltas, MT_F32, ROWS, ROIS, 1, 4),
+                                     MT_NO_VALUE, mt_graph_controls(g)}};
+    const mt_value terms = mt_graph_add(g, &box_loss).at[MT_LOSS_OUT_TERMS];
+    mt_graph_name_loss(g, terms, 0, "classes");
+    mt_graph_name_loss(g, terms, 1, "boxes");
+
+    pool.op.kind = MT_OP_ROI_ALIGN;
+    x = mt_graph_add(g, &pool).at[0];
+    mt_graph_skip_padding(g, x, pool.in[MT_ROI_COUNTS]);
+    x = mt_relu(g, mt_transposed_conv(g, &doubling, 2, false, mt_relu(g, mt_conv(g, &mask, x))));
+    const mt_node mask_loss = {
+        .op = {.kind = MT_OP_MASK_LOSS, .loss = {.dtype = MT_F32}},
+        .in = {mt_conv(g, &mask_logits, x), labels,
+               TOY_INPUT(g, masks, MT_F32, ROWS * ROIS, 2 * POOLED, 2 * POOLED, 1), MT_NO_VALUE,
+               mt_graph_controls(g)}};
+    mt_graph_name_loss(g, mt_graph_add(g, &mask_loss).at[MT_LOSS_OUT_TERMS], 0, "masks");
+}
+
+static void fill_toy_batch(toy_batch *batch)
+{
+    mt_random random = mt_random_open(1, MT_RANDOM_INIT, 0);
+    *batch = (toy_batch){.labels = {2}, .infos = {{.position = 3}}, .roi_counts = {9, 2}};
+    for (size_t i = 0; i < MT_COUNT(batch->x); i++)
+        batch->x[i] = (float)(2 * mt_random_uniform(&random) - 1);
+    for (size_t i = 0; i < MT_COUNT(batch->masks); i++)
+        batch->masks[i] = mt_random_uniform(&random) < 0.2;
+    for (int i = 0; i < ROWS * ROIS; i++) {
+        const float x = (float)(4 * mt_random_uniform(&random)), y = (float)(i % 5);
+        batch->rois[i] = (mt_box){x, y, x + 3, y + 2.5F};
+        batch->roi_labels[i] = i % ROIS < batch->roi_counts[i / ROIS] ? i % CLASSES : -1;
+    }
 }
 
 static size_t count_ops(const mt_graph *g, mt_op_kind kind)
@@ -69,8 +131,12 @@ static double toy_loss(const mt_program *fold, const mt_program *step, const mt_
     mt_error err;
     assert_ok(mt_program_run(fold, regions, 0, fold->graph->node_count, &err));
     assert_ok(mt_program_run(step, regions, 0, step->graph->node_count, &err));
-    const float *terms = mt_program_address(step, regions, step->graph->losses[0].terms);
-    return (double)terms[0] + terms[1];
+    double total = 0;
+    for (int i = 0; i < step->graph->loss_count; i++) {
+        const mt_loss *loss = &step->graph->losses[i];
+        total += ((const float *)mt_program_address(step, regions, loss->terms))[loss->index];
+    }
+    return total;
 }
 
 /* Along each parameter's own gradient the loss must change at the rate of that gradient's norm. */
@@ -81,7 +147,7 @@ static void check_slopes(const mt_params *params, const mt_program *fold, const 
     const int64_t *sums = regions->at[MT_REGION_SUMS];
     for (const mt_param *p = params->params; p < params->params + params->param_count; p++) {
         if (p->role == MT_ROLE_STATISTIC) continue;
-        float start[1024], gradient[1024];
+        float start[2048], gradient[2048];
         double norm = 0, losses[2];
         const size_t count = mt_elements(p->tensor);
         assert_true(count <= MT_COUNT(start));
@@ -104,7 +170,8 @@ static void check_slopes(const mt_params *params, const mt_program *fold, const 
     }
 }
 
-static void check_toy_gradients(bool fuse)
+/* `relus` and `sums` are how many the forward pass is left with. */
+static void check_toy_gradients(void (*network)(mt_graph *), bool fuse, size_t relus, size_t sums)
 {
     mt_error err;
     const mt_graph_options options = {true, MT_F32, MT_I64, 1, CHANNELS};
@@ -112,17 +179,17 @@ static void check_toy_gradients(bool fuse)
     mt_graph *declaring, *folding, *stepping;
     assert_ok(mt_graph_create(&options, &params, &declaring, &err));
     declaring->declaring = &params;
-    toy_network(declaring);
+    network(declaring);
     mt_graph_free(declaring);
     mt_params_lay_out(&params);
 
     assert_ok(mt_graph_create(&options, &params, &folding, &err));
     assert_ok(mt_graph_create(&options, &params, &stepping, &err));
     mt_fold_filters(folding, false);
-    toy_network(stepping);
+    network(stepping);
     if (fuse) mt_graph_fuse(stepping);
-    assert_int_equal(count_ops(stepping, MT_OP_RELU), fuse ? 1 : 3);
-    assert_int_equal(count_ops(stepping, MT_OP_ADD), fuse ? 2 : 4);
+    assert_int_equal(count_ops(stepping, MT_OP_RELU), relus);
+    assert_int_equal(count_ops(stepping, MT_OP_ADD), sums);
     mt_graph_derive_backward(stepping);
 
     mt_device *device;
@@ -135,11 +202,7 @@ static void check_toy_gradients(bool fuse)
     for (int r = 0; r < MT_REGION_COUNT; r++)
         assert_ok(cpu->allocate(device, step->arena_bytes + (1 << 16), &regions.at[r], &err));
 
-    toy_batch *batch = regions.at[MT_REGION_BATCH];
-    mt_random random = mt_random_open(1, MT_RANDOM_INIT, 0);
-    for (size_t i = 0; i < MT_COUNT(batch->x); i++)
-        batch->x[i] = (float)(2 * mt_random_uniform(&random) - 1);
-    batch->labels[0] = 2;
+    fill_toy_batch(regions.at[MT_REGION_BATCH]);
     *(mt_pass_controls *)regions.at[MT_REGION_CONTROLS] =
         (mt_pass_controls){.first_pass = 1, .loss_scale = 64};
     for (size_t i = 0; i < params.param_count; i++)
@@ -157,8 +220,31 @@ static void check_toy_gradients(bool fuse)
 static void derived_gradients_match_finite_differences(void **state)
 {
     (void)state;
-    check_toy_gradients(false);
-    check_toy_gradients(true);
+    check_toy_gradients(toy_network, false, 3, 4);
+    check_toy_gradients(toy_network, true, 1, 2);
+    check_toy_gradients(toy_heads, false, 2, 0);
+    check_toy_gradients(toy_heads, true, 0, 0);
+}
+
+static void only_the_mask_heads_convolutions_skip_padding(void **state)
+{
+    (void)state;
+    mt_error err;
+    mt_config config;
+    mt_model model;
+    mt_graph *g;
+    mt_config_defaults(&config);
+    assert_ok(mt_config_load(&config, "res50_fpn_mask.ini", &err));
+    config.train.precision = MT_PRECISION_FP32;
+    assert_ok(mt_model_create(&model, &config, 80, 8, &err));
+    const mt_batch_shape shape = {2, 64, 64, .truth_capacity = 3, .mask_capacity = 9};
+    assert_ok(mt_model_graph(&model, true, shape, &g, &err));
+    int counted = 0;
+    for (const mt_node *node = g->nodes; node < g->nodes + g->node_count; node++)
+        counted += mt_op_flops(&node->op) > 0 && node->in[MT_CONV_COUNTS];
+    assert_int_equal(counted, 3 * (config.mask.layers + 2));
+    mt_graph_free(g);
+    mt_model_free(&model);
 }
 
 static void running_statistics_have_the_first_chunks_to_themselves(void **state)
@@ -296,6 +382,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(derived_gradients_match_finite_differences),
+        cmocka_unit_test(only_the_mask_heads_convolutions_skip_padding),
         cmocka_unit_test(running_statistics_have_the_first_chunks_to_themselves),
         cmocka_unit_test(resnet_is_fused_and_frozen_layers_get_no_backward),
         cmocka_unit_test(gradient_sums_become_ready_from_the_last_parameter_down),

@@ -224,3 +224,18 @@ bool agrees(const array *expected, size_t i, double actual)
     return actual >= round_to(expected->shape.dtype, value - bound) &&
            actual <= round_to(expected->shape.dtype, value + bound);
 }
+
+void philox(uint32_t x[4], uint64_t seed)
+{
+    const uint64_t multipliers[2] = {0xD2511F53, 0xCD9E8D57};
+    const uint32_t bumps[2] = {0x9E3779B9, 0xBB67AE85};
+    for (uint32_t round = 0; round < 10; round++) {
+        const uint32_t old[4] = {x[0], x[1], x[2], x[3]};
+        for (size_t half = 0; half < 2; half++) {
+            const uint64_t product = multipliers[1 - half] * old[2 - 2 * half];
+            const uint32_t key = (uint32_t)(seed >> 32 * half) + round * bumps[half];
+            x[2 * half] = (uint32_t)(product >> 32) ^ old[2 * half + 1] ^ key;
+            x[2 * half + 1] = (uint32_t)product;
+        }
+    }
+}

@@ -23,6 +23,8 @@ void pool_empty(pool *p);
 double uniform(pool *p, double low, double high);
 /* In [0, count). */
 int below(pool *p, int count);
+/* Philox4x32-10 (Salmon et al. 2011), in place. */
+void philox(uint32_t x[4], uint64_t seed);
 
 typedef struct {
     mt_tensor shape;

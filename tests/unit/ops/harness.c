@@ -266,13 +266,16 @@ static bool sums_freely(mt_op_kind kind)
     case MT_OP_CONV_FILTER_GRAD:
     case MT_OP_BATCH_NORM:
     case MT_OP_BATCH_NORM_GRAD:
+    case MT_OP_BIAS_GRAD:
     case MT_OP_MAX_POOL_GRAD:
+    case MT_OP_AVERAGE_POOL:
     case MT_OP_UPSAMPLE_GRAD:
     case MT_OP_PATCHES_GRAD:
     case MT_OP_ROI_ALIGN:
     case MT_OP_ROI_ALIGN_GRAD:
     case MT_OP_RPN_LOSS:
     case MT_OP_BOX_LOSS:
+    case MT_OP_MASK_LOSS:
     case MT_OP_CHUNK_SQUARES: return true;
     default: return false;
     }

@@ -30,6 +30,10 @@ static const geometry geometries[] = {
     {1, 3, 4, 61, 70, 3, 3, 1, 1},   /* sums long enough to be taken in parts, cut inside a tap */
     {7, 1, 1, 530, 150, 1, 1, 1, 0}, /* many channels, and few rows to share out */
     {1, 13, 10, 32, 32, 3, 3, 1, 1}, /* for Winograd's method: tiles that reach past both sides */
+    {1, 18, 21, 4, 8, 11, 11, 4, 2}, /* AlexNet's first layer, */
+    {1, 6, 7, 8, 16, 5, 5, 1, 2},    /* and its second */
+    {3, 6, 6, 32, 32, 2, 2, 2, 0},   /* the mask head's transposed convolution, */
+    {3, 4, 4, 8, 16, 2, 2, 2, 0},    /* and a narrow one */
 };
 
 /* Each kind of layer that a back end is likely to treat in its own way. */
@@ -41,6 +45,7 @@ typedef struct {
     mt_conv_attributes attributes;
     array *x, *filter, *dy;
     array *y, *dx, *dfilter;
+    array *counts;        /* may be NULL */
     bool rounds_in_steps; /* as a GPU's libraries may: see op.h */
 } layer;
 
@@ -189,9 +194,11 @@ static void conv_data_grad_adds_its_addend(void **state)
 static void check_filter_grad(bench *b, const layer *l)
 {
     if (l->rounds_in_steps) allow_rounding(l->dfilter, b->dtype);
-    op_case c = {.op = {.kind = MT_OP_CONV_FILTER_GRAD, .conv = l->attributes},
-                 .in = {[MT_FILTER_GRAD_DY] = l->dy, [MT_FILTER_GRAD_X] = l->x},
-                 .expected = {l->dfilter}};
+    op_case c = {
+        .op = {.kind = MT_OP_CONV_FILTER_GRAD, .conv = l->attributes},
+        .in =
+            {[MT_FILTER_GRAD_DY] = l->dy, [MT_FILTER_GRAD_X] = l->x, [MT_CONV_COUNTS] = l->counts},
+        .expected = {l->dfilter}};
     c.op.conv.x = l->x->shape;
     c.op.conv.filter = l->filter->shape;
     check_op(b, &c);
@@ -260,6 +267,42 @@ static void convs_handle_many_tiles_and_channels(void **state)
         op_case backward = data_grad_case(&b->pool, &l, true);
         check_op(b, &forward);
         check_op(b, &backward);
+        check_filter_grad(b, &l);
+    }
+}
+
+/* Of an item past its count, a back end may give zeros or the true result. */
+static void check_counted(bench *b, op_case *c, array *counts)
+{
+    array *out = c->expected[0];
+    const size_t capacity = (size_t)out->shape.n / counts->count, length = offset(out, 1, 0, 0, 0);
+    for (size_t i = 0; i < out->count; i++)
+        if ((double)(i / length % capacity) >= counts->v[i / length / capacity])
+            out->error[i] += fabs(out->v[i]);
+    c->in[MT_CONV_COUNTS] = counts;
+    check_op(b, c);
+}
+
+static void convs_may_skip_items_past_their_counts(void **state)
+{
+    static const geometry lists[] = {{3 * 18, 2, 2, 8, 8, 2, 2, 2, 0},
+                                     {3 * 3, 3, 3, 5, 8, 3, 3, 1, 1},
+                                     {3 * 16, 7, 4, 32, 32, 3, 3, 1, 1}};
+    bench *b = begin(state);
+    for (size_t g = 0; g < MT_COUNT(lists) - b->is_gpu; g++) {
+        const int capacity = lists[g].n / 3, listed[] = {capacity / 2 + 1, 0, 1};
+        array *counts = counts_array(&b->pool, 3, listed);
+        layer l = random_layer(b, lists[g]);
+        for (size_t i = 0; i < l.dy->count; i++) {
+            const int n = (int)(i / offset(l.dy, 1, 0, 0, 0));
+            if (n % capacity >= listed[n / capacity]) l.dy->v[i] = 0;
+        }
+        solve(&b->pool, &l);
+        op_case forward = forward_case(&b->pool, &l, BIAS | ADDEND | RELU);
+        op_case backward = data_grad_case(&b->pool, &l, true);
+        check_counted(b, &forward, counts);
+        check_counted(b, &backward, counts);
+        l.counts = counts;
         check_filter_grad(b, &l);
     }
 }
@@ -418,6 +461,7 @@ static const struct CMUnitTest tests[] = {
     typed_op_test(convs_handle_every_tiny_map),
     typed_op_test(conv_bias_grad_sums_large_maps),
     op_test(convs_handle_many_tiles_and_channels),
+    typed_op_test(convs_may_skip_items_past_their_counts),
     typed_op_test(fold_joins_and_pads_parts),
     typed_op_test(fold_rounds_ties_to_even),
     typed_op_test(fold_applies_a_frozen_norm),

@@ -1,4 +1,4 @@
-/* ADD, ReLU, max pooling, upsampling and their gradients. */
+/* ADD, biases, ReLU, dropout, pooling, upsampling and their gradients. */
 #include "harness.h"
 
 static const mt_tensor shapes[] = {{.n = 1, .h = 1, .w = 1, .c = 1},
@@ -74,6 +74,62 @@ static void relu_grad_passes_only_where_the_result_is_positive(void **state)
     }
 }
 
+static void bias_rounds_once_and_its_grad_sums_each_channel(void **state)
+{
+    bench *b = begin(state);
+    for (size_t s = 0; s < MT_COUNT(shapes); s++) {
+        array *x = wild_array(b, shapes[s]), *y = zeros(&b->pool, x->shape);
+        array *bias = random_array(&b->pool, mt_vector(MT_F32, x->shape.c), -2, 2);
+        array *dy = random_array(&b->pool, x->shape, -1, 1), *dbias = zeros(&b->pool, bias->shape);
+        for (size_t i = 0; i < x->count; i++) {
+            y->v[i] = round_to(MT_F32, x->v[i] + bias->v[i % bias->count]);
+            add_term(dbias, i % bias->count, dy->v[i]);
+        }
+        check_plain(b, MT_OP_BIAS, x, bias, y);
+        apply_relu(y);
+        check_op(b, &(op_case){.op = {.kind = MT_OP_BIAS, .bias = {.relu = true}},
+                               .in = {x, bias},
+                               .expected = {y}});
+        check_plain(b, MT_OP_BIAS_GRAD, dy, NULL, dbias);
+    }
+}
+
+/* Returns the share that was dropped. */
+static double check_dropout(bench *b, mt_dropout_attributes rule, mt_tensor shape, int images)
+{
+    const mt_image_info infos[] = {{.position = 5}, {.position = 3ULL << 40}, {.position = 0}};
+    array *x = wild_array(b, shape), *y = zeros(&b->pool, x->shape);
+    const size_t length = x->count / (size_t)images;
+    double dropped = 0;
+    for (size_t i = 0; i < x->count; i++) {
+        const uint64_t position = infos[i / length].position;
+        uint32_t block[4] = {(uint32_t)(i % length / 4), MT_RANDOM_DROPOUT + 65536U * rule.layer,
+                             (uint32_t)position, (uint32_t)(position >> 32)};
+        philox(block, rule.seed);
+        const double scaled = x->v[i] / (1.0 - rule.rate);
+        if (block[i % length % 4] < rule.rate * 0x1p32)
+            dropped++;
+        else
+            expect(y, i, scaled, isfinite(scaled) ? roundings(3, scaled) : 0);
+    }
+    array *list = array_from_bytes(&b->pool, mt_list(MT_U8, images, 1, sizeof *infos), infos);
+    check_op(b, &(op_case){.op = {.kind = MT_OP_DROPOUT, .dropout = rule},
+                           .in = {x, list},
+                           .expected = {y}});
+    return dropped / (double)x->count;
+}
+
+static void dropout_draws_by_each_samples_position(void **state)
+{
+    bench *b = begin(state);
+    const mt_tensor rows = {.n = 30, .h = 1, .w = 1, .c = 256};
+    const double share = check_dropout(b, (mt_dropout_attributes){0.3F, 0, 7}, rows, 3);
+    assert_true(fabs(share - 0.3) < 0.02);
+    check_dropout(b, (mt_dropout_attributes){0.5F, 1, 9ULL << 50}, shapes[1], 2);
+    check_dropout(b, (mt_dropout_attributes){0.9F, 2, 0}, shapes[2], 1);
+    assert_true(check_dropout(b, (mt_dropout_attributes){0}, shapes[0], 1) == 0);
+}
+
 typedef struct {
     int n, y, x, c;
 } place;
@@ -101,7 +157,7 @@ static size_t first_maximum(const array *x, mt_pool_attributes window, place out
 
 static void check_pools(bench *b, array *x)
 {
-    const mt_pool_attributes windows[] = {{3, 2, 1}, {1, 2, 0}, {2, 2, 0}, {3, 1, 1}};
+    const mt_pool_attributes windows[] = {{3, 2, 1}, {1, 2, 0}, {2, 2, 0}, {3, 1, 1}, {3, 2, 0}};
     for (size_t w = 0; w < MT_COUNT(windows); w++) {
         const mt_pool_attributes window = windows[w];
         const int shrink = window.size - 2 * window.pad;
@@ -152,6 +208,26 @@ static void max_pool_and_its_grad_accept_minus_infinity(void **state)
     check_pools(b, x);
 }
 
+static void average_pool_takes_means_and_its_grad_is_the_adjoint(void **state)
+{
+    bench *b = begin(state);
+    for (size_t s = 0; s < MT_COUNT(shapes); s++) {
+        array *x = random_array(&b->pool, mt_with_dtype(shapes[s], b->dtype), -1, 3);
+        array *y = zeros(&b->pool, (mt_tensor){b->dtype, x->shape.n, 1, 1, x->shape.c});
+        array *dy = random_array(&b->pool, y->shape, -1, 1), *dx = zeros(&b->pool, x->shape);
+        const int cells = x->shape.h * x->shape.w;
+        for (size_t i = 0; i < x->count; i++) {
+            const size_t mean = offset(y, place_of(x, i).n, 0, 0, place_of(x, i).c);
+            add_term(y, mean, x->v[i] / cells);
+            add_term(dx, i, dy->v[mean] / cells);
+        }
+        check_plain(b, MT_OP_AVERAGE_POOL, x, NULL, y);
+        check_op(b, &(op_case){.op = {.kind = MT_OP_AVERAGE_POOL_GRAD, .average = {x->shape}},
+                               .in = {dy},
+                               .expected = {dx}});
+    }
+}
+
 static void upsample_copies_and_its_grad_is_the_adjoint(void **state)
 {
     bench *b = begin(state);
@@ -175,9 +251,12 @@ static const struct CMUnitTest tests[] = {
     op_test(add_is_exact_for_integers),
     typed_op_test(relu_keeps_nan),
     typed_op_test(relu_grad_passes_only_where_the_result_is_positive),
+    typed_op_test(bias_rounds_once_and_its_grad_sums_each_channel),
+    typed_op_test(dropout_draws_by_each_samples_position),
     typed_op_test(max_pool_and_its_grad_take_the_first_maximum),
     typed_op_test(max_pool_and_its_grad_let_nan_win),
     typed_op_test(max_pool_and_its_grad_accept_minus_infinity),
+    typed_op_test(average_pool_takes_means_and_its_grad_is_the_adjoint),
     typed_op_test(upsample_copies_and_its_grad_is_the_adjoint),
 };
 const topic elementwise_topic = {tests, MT_COUNT(tests)};

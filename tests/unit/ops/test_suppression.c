@@ -64,6 +64,15 @@ static void expect_candidate(op_case *c, int n, int slot, const candidate *kept,
     expect(scores, offset(scores, n, slot, 0, 0), kept->score, kept->score_error);
 }
 
+/* In the original image's pixels. */
+static void expect_result(op_case *c, int n, int slot, const candidate *kept, int label)
+{
+    expect_candidate(c, n, slot, kept,
+                     (double[]){(double)infos[n].original_width / infos[n].width,
+                                (double)infos[n].original_height / infos[n].height});
+    *item(c->expected[MT_DETECT_OUT_LABELS], n, slot) = label;
+}
+
 /* Puts NaN, infinities and huge values into image 0, whose result is then left open. */
 static void spoil_first_image(pool *p, array *scores, int one_in)
 {
@@ -100,7 +109,7 @@ static mt_anchor_attributes pyramid(int levels, int anchors)
         grid.level[l].stride_y = (8 << l) - l;
         grid.level[l].stride_x = 8 << l;
         for (int a = 0; a < anchors; a++) {
-            const float x = (float)((16 + 2 * a) << l), y = (float)((24 - 2 * a) << l);
+            const float x = (float)((16 + 2 * a) << l), y = (float)((24 - 2 * (a % 11)) << l);
             grid.level[l].base[a] = (mt_box){-x, -y, x, y + 1};
         }
     }
@@ -252,6 +261,30 @@ static void proposals_survive_nan(void **state)
     }
 }
 
+static void proposal_results_are_rescaled_and_scored(void **state)
+{
+    bench *b = begin(state);
+    pool *p = &b->pool;
+    enum { CAPACITY = 300 };
+    array *boxes = grid_boxes(p, IMAGES, CAPACITY, 96, 64, 1);
+    array *logits = random_array(p, mt_list(MT_F32, IMAGES, CAPACITY, 1), -30, 30);
+    array *counts = counts_array(p, IMAGES, (int[]){CAPACITY, 0, 17});
+    op_case c = {.op.kind = MT_OP_PROPOSAL_RESULTS,
+                 .in = {boxes, logits, counts, struct_array(p, infos, sizeof infos)},
+                 .expected = {zeros(p, boxes->shape), zeros(p, logits->shape),
+                              zeros(p, mt_with_dtype(logits->shape, MT_I32)), counts}};
+    spoil_past_counts(p, boxes, counts, CAPACITY);
+    spoil_past_counts(p, logits, counts, CAPACITY);
+    for (int n = 0; n < IMAGES; n++)
+        for (int i = 0; i < counts->v[n]; i++) {
+            candidate proposed = {.score = 1 / (1 + exp(-*item(logits, n, i)))};
+            proposed.score_error = roundings(6, proposed.score);
+            memcpy(proposed.box, item(boxes, n, i), sizeof proposed.box);
+            expect_result(&c, n, i, &proposed, 1);
+        }
+    check_op(b, &c);
+}
+
 static void detect_image(pool *p, op_case *c, int n)
 {
     const mt_detect_attributes rule = c->op.detect;
@@ -277,11 +310,11 @@ static void detect_image(pool *p, op_case *c, int n)
     }
     count = suppress(list, count, rule.nms_iou, rule.limit);
     c->expected[MT_DETECT_OUT_COUNTS]->v[n] = count;
-    const double scale[] = {(double)infos[n].original_width / infos[n].width,
-                            (double)infos[n].original_height / infos[n].height};
+    array *resized = c->expected[MT_DETECT_OUT_RESIZED];
     for (int i = 0; i < count; i++) {
-        expect_candidate(c, n, i, &list[i], scale);
-        *item(c->expected[MT_DETECT_OUT_LABELS], n, i) = list[i].group;
+        expect_result(c, n, i, &list[i], list[i].group);
+        for (int k = 0; resized && k < 4; k++)
+            expect(resized, offset(resized, n, i, 0, k), list[i].box[k], list[i].box_error);
     }
 }
 
@@ -301,6 +334,7 @@ static op_case detection_case(pool *p, mt_detect_attributes rule, int capacity,
                               zeros(p, mt_list(MT_F32, IMAGES, rule.limit, 1)),
                               zeros(p, mt_list(MT_I32, IMAGES, rule.limit, 1)),
                               zeros(p, mt_vector(MT_I32, IMAGES))}};
+    if (rule.resized_boxes) c.expected[MT_DETECT_OUT_RESIZED] = zeros(p, c.expected[0]->shape);
     spoil_past_counts(p, c.in[MT_DETECT_SCORES], c.in[MT_DETECT_COUNTS], capacity);
     spoil_past_counts(p, c.in[MT_DETECT_BOXES], c.in[MT_DETECT_COUNTS], capacity);
     for (int n = 0; n < IMAGES; n++)
@@ -314,12 +348,16 @@ static void check_detections(bench *b, flavour kind)
         mt_detect_attributes rule;
         int capacity, counts[IMAGES];
     } cases[] = {
-        {{5, 100, {10, 5}, 0.05F, 0.5F, 0.01F, false}, 131, {131, 0, 40}},
-        {{2, 7, {10, 5}, 0, 0.25F, 16, false}, 50, {50, 1, 49}},
-        {{6, 60, {10, 5}, 0.05F, 0.5F, FLT_MIN, true}, 41, {41, 0, 17}},
-        {{91, 100, {10, 5}, 0.02F, 0.5F, 0.01F, false}, 33, {20, 33, 3}},
-        {{4, 500, {8, 4}, 0, 0.5F, 0.01F, false}, 37, {37, 37, 37}}, /* the list cannot fill */
-        {{3, 10, {10, 5}, 1, 0.5F, 0.01F, false}, 9, {9, 9, 9}},     /* no score is high enough */
+        {{5, 100, {10, 5}, 0.05F, 0.5F, 0.01F, false, true}, 131, {131, 0, 40}},
+        {{2, 7, {10, 5}, 0, 0.25F, 16, false, false}, 50, {50, 1, 49}},
+        {{6, 60, {10, 5}, 0.05F, 0.5F, FLT_MIN, true, true}, 41, {41, 0, 17}},
+        {{91, 100, {10, 5}, 0.02F, 0.5F, 0.01F, false, false}, 33, {20, 33, 3}},
+        {{4, 500, {8, 4}, 0, 0.5F, 0.01F, false, false},
+         37,
+         {37, 37, 37}}, /* the list cannot fill */
+        {{3, 10, {10, 5}, 1, 0.5F, 0.01F, false, false},
+         9,
+         {9, 9, 9}}, /* no score is high enough */
     };
     for (size_t i = 0; i < MT_COUNT(cases); i++) {
         op_case c =
@@ -359,7 +397,7 @@ static void decoding_caps_growth(void **state)
     }
     check_op(b, &rpn);
 
-    const mt_detect_attributes rule = {2, 1, {10, 5}, 0, 0.5F, 0.01F, false};
+    const mt_detect_attributes rule = {2, 1, {10, 5}, 0, 0.5F, 0.01F, false, false};
     op_case head = detection_case(p, rule, 1, (int[]){1, 1, 1}, TIED);
     for (int n = 0; n < IMAGES; n++) {
         double *deltas = item(head.in[MT_DETECT_SCORES], n, 0) + rule.classes + 4;
@@ -374,7 +412,7 @@ static void decoding_caps_growth(void **state)
 static void detections_survive_nan(void **state)
 {
     bench *b = begin(state);
-    const mt_detect_attributes rule = {5, 100, {10, 5}, 0.05F, 0.5F, 0.01F, false};
+    const mt_detect_attributes rule = {5, 100, {10, 5}, 0.05F, 0.5F, 0.01F, false, false};
     for (int one_in = 1; one_in < 100; one_in *= 4) {
         op_case c = detection_case(&b->pool, rule, 60, (int[]){60, 60, 9}, SMOOTH);
         spoil_first_image(&b->pool, c.in[MT_DETECT_SCORES], one_in);
@@ -394,6 +432,7 @@ static const struct CMUnitTest tests[] = {
     op_test(proposals_break_ties_by_index),
     op_test(proposals_bear_extreme_deltas),
     op_test(proposals_survive_nan),
+    op_test(proposal_results_are_rescaled_and_scored),
     op_test(detections_decode_suppress_and_rescale),
     op_test(detections_break_ties_by_box_then_class),
     op_test(detections_bear_extreme_deltas),

@@ -1,10 +1,10 @@
-/* Windows cut from a pyramid: PATCHES, ROI_ALIGN and their gradients. */
+/* Windows cut from a pyramid: PATCHES, ROI_ALIGN, ROI_POOL and their gradients. */
 #include "geometry.h"
 #include "harness.h"
 
 enum { IMAGES = 3 };
 
-/* Both ops are linear. The references name each link from a cell to a window's bin once, which
+/* The first two are linear. The references name each link from a cell to a window's bin once, which
  * gives the forward result and its adjoint. */
 typedef struct {
     int levels;
@@ -323,6 +323,116 @@ static void roi_align_and_its_grad_take_boxes_of_many_cells(void **state)
                     scattered_boxes(&b->pool, 70, finest, 4, 4), (int[]){70, 3, 65});
 }
 
+/* Whether a bin of torchvision's roi_pool holds the cell. It multiplies in fp32, which may carry a
+ * bin's edge over a whole number. */
+static bool bin_holds(const double *edges, double stride, int bins, int bin, int cell)
+{
+    const double first = round(edges[0] / stride), last = round(edges[2] / stride);
+    const double size = round_to(MT_F32, fmax(last - first + 1, 1) / bins);
+    return cell >= first + floor(round_to(MT_F32, bin * size)) &&
+           cell < first + ceil(round_to(MT_F32, (bin + 1) * size));
+}
+
+static void pool_bin(pyramid *w, array *winners, const mt_roi_attributes *roi, int n,
+                     const double *box, int window, int r, int s)
+{
+    const int level = level_of(box, roi->finest_stride, w->levels);
+    const double stride = roi->finest_stride << level;
+    const array *map = w->maps[level];
+    const size_t bin = offset(w->y, window, r, s, 0);
+    for (int y = 0; y < map->shape.h; y++) {
+        if (!bin_holds(box + 1, stride, roi->size, r, y)) continue;
+        for (int x = 0; x < map->shape.w; x++) {
+            if (!bin_holds(box, stride, roi->size, s, x)) continue;
+            for (int c = 0; c < map->shape.c; c++) {
+                const double value = map->v[offset(map, n, y, x, c)];
+                if (winners->v[bin + c] >= 0 && !(value > w->y->v[bin + c]) && !isnan(value))
+                    continue;
+                w->y->v[bin + c] = value;
+                winners->v[bin + c] = y * map->shape.w + x;
+            }
+        }
+    }
+    for (int c = 0; c < map->shape.c && winners->v[bin] >= 0; c++)
+        add_term(w->dmaps[level], offset(map, n, 0, (int)winners->v[bin + c], c),
+                 w->dy->v[bin + c]);
+}
+
+/* The maps are mostly negative, and on a coarse grid so that values tie; a few are not finite. */
+static void check_roi_pool(bench *b, mt_roi_attributes roi, mt_tensor finest, int levels,
+                           array *boxes, const int counts[IMAGES])
+{
+    pool *p = &b->pool;
+    const int capacity = boxes->shape.h;
+    array *count_list = counts_array(p, IMAGES, counts);
+    spoil_past_counts(p, boxes, count_list, capacity);
+    pyramid w = random_pyramid(b, finest, levels, capacity, roi.size, count_list);
+    for (int l = 0; l < levels; l++)
+        for (double *v = w.maps[l]->v; v < w.maps[l]->v + w.maps[l]->count; v++)
+            *v = below(p, 100) ? rint(8 * *v) - 6 : below(p, 2) ? NAN : -INFINITY;
+    array *winners = random_array(p, mt_with_dtype(w.y->shape, MT_I32), -1, -1);
+    for (int n = 0; n < IMAGES; n++)
+        for (int i = 0; i < counts[n]; i++)
+            for (int bin = 0; bin < roi.size * roi.size; bin++)
+                pool_bin(&w, winners, &roi, n, item(boxes, n, i), n * capacity + i, bin / roi.size,
+                         bin % roi.size);
+    op_case c = {.op = {.kind = MT_OP_ROI_POOL, .roi = roi},
+                 .in = {[MT_ROI_BOXES] = boxes, [MT_ROI_COUNTS] = count_list},
+                 .expected = {w.y}};
+    memcpy(&c.in[MT_ROI_LEVELS], w.maps, sizeof w.maps);
+    check_op(b, &c);
+    c.op.roi.winners = true;
+    c.expected[MT_ROI_OUT_WINNERS] = winners;
+    check_op(b, &c);
+
+    c.op.kind = MT_OP_ROI_POOL_GRAD;
+    for (int l = 0; l < levels; l++)
+        c.op.roi.levels[l] = w.maps[l]->shape;
+    c.in[MT_ROI_WINNERS] = winners;
+    c.in[MT_ROI_DY] = w.dy;
+    check_gradient(b, &w, &c, MT_ROI_LEVELS);
+}
+
+static void roi_pool_takes_the_first_maximum_and_its_grad_goes_there(void **state)
+{
+    bench *b = begin(state);
+    const struct {
+        int size, stride, levels;
+        int height, width, channels, capacity;
+    } cases[] = {{6, 16, 1, 7, 9, 8, 5},
+                 {3, 4, 3, 6, 5, 3, 35},
+                 {2, 16, 1, 2, 3, 264, 3},
+                 {MT_MAX_POOL_SIZE, 8, 1, 2, 2, 1, 2}};
+    for (size_t i = 0; i < MT_COUNT(cases); i++) {
+        const mt_roi_attributes roi = {.size = cases[i].size, .finest_stride = cases[i].stride};
+        const mt_tensor finest = {
+            .h = cases[i].height, .w = cases[i].width, .c = cases[i].channels};
+        const int capacity = cases[i].capacity;
+        check_roi_pool(
+            b, roi, finest, cases[i].levels,
+            scattered_boxes(&b->pool, capacity, finest, cases[i].stride, cases[i].levels),
+            (int[]){capacity / 2, 0, capacity});
+    }
+}
+
+static void roi_pool_and_its_grad_treat_edges_as_torchvision_does(void **state)
+{
+    bench *b = begin(state);
+    const double corners[][4] = {
+        {8, 8, 40, 40},   /* halves round away from zero, */
+        {-8, -8, 24, 24}, /* also below it */
+        {7.75, 7.75, 39.75, 39.75},
+        {20, 20, 20, 20}, /* one cell in every bin */
+        {0, 0, 80, 64},   /* the last row and column lie past the map */
+        {-900, -900, -800, -800},
+        {5000, 10, 5050, 60},
+    };
+    enum { COUNT = MT_COUNT(corners) };
+    check_roi_pool(b, (mt_roi_attributes){.size = 7, .finest_stride = 16},
+                   (mt_tensor){.h = 4, .w = 5, .c = 2}, 1, listed_boxes(&b->pool, corners, COUNT),
+                   (int[]){COUNT, 1, 0});
+}
+
 static const struct CMUnitTest tests[] = {
     typed_op_test(patches_copy_and_their_grad_is_the_adjoint),
     typed_op_test(roi_align_samples_and_its_grad_is_the_adjoint),
@@ -331,5 +441,7 @@ static const struct CMUnitTest tests[] = {
     typed_op_test(roi_align_and_its_grad_treat_edges_as_detectron2_does),
     typed_op_test(roi_align_and_its_grad_take_boxes_of_many_cells),
     typed_op_test(roi_align_grad_sums_many_boxes_in_one_place),
+    typed_op_test(roi_pool_takes_the_first_maximum_and_its_grad_goes_there),
+    typed_op_test(roi_pool_and_its_grad_treat_edges_as_torchvision_does),
 };
 const topic window_topic = {tests, MT_COUNT(tests)};
