@@ -23,8 +23,10 @@ get_target_property(layers mt_train LINK_LIBRARIES)
 target_link_libraries(libmtrain PRIVATE ${layers} mt_gpu)
 target_include_directories(libmtrain INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                                $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_options(libmtrain PRIVATE ${wanted} LINKER:--version-script=${exports}
-                    $<$<NOT:$<BOOL:${MTRAIN_SANITIZE}>>:LINKER:--no-undefined>)
+target_link_options(libmtrain PRIVATE ${wanted} LINKER:--version-script=${exports})
+if(NOT MTRAIN_SANITIZE)
+  target_link_options(libmtrain PRIVATE LINKER:--no-undefined)
+endif()
 set_target_properties(libmtrain PROPERTIES OUTPUT_NAME mtrain EXPORT_NAME mtrain LINKER_LANGUAGE C
                       VERSION ${PROJECT_VERSION} SOVERSION ${abi} LINK_DEPENDS ${exports}
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -35,6 +35,8 @@ SETTINGS = {
 }
 TRAIN = ["--cfg", "demo.ini", "--out", "run", "--data", "../coco", *standin.set_flags(SETTINGS)]
 TRAINED = ["--weights", "../trained/run/last.safetensors", "--data", "../coco"]
+JOINED = ["--data", "../yolo", "--data", "../voc/boxes.csv", "--set", "data.min_size=32"]
+PREDICT = ["--out", "pictures", "--threshold", "0.1", "--cpus", "2"]
 ONE_BIT = ["--set", "ranks.wire=1bit"]
 RELEASING = "Free|Destroy|gpu_release|gpu_destroy|gpu_close|enter_quietly|disconnect"
 
@@ -42,7 +44,12 @@ RELEASING = "Free|Destroy|gpu_release|gpu_destroy|gpu_close|enter_quietly|discon
 SCENARIOS = {
     "trained": ([*TRAIN, "--cpus", "2", "--profile"], None),
     "resumed": (["--out", "run", "--resume", "--set", "train.steps=3", "--cpus", "1"], "trained"),
-    "voc": ([*TRAIN, "--data", "../voc", *TRAINED[:2], "--cpus", "1"], None),
+    "exported": (["export", *TRAINED[:2], "--out", "model.pth"], None),
+    "onnx": (["export", *TRAINED[:2], "--out", "model.onnx"], None),
+    "tuned": ([*TRAIN, "--data", "../voc", "--weights", "model.pth", "--cpus", "1"], "exported"),
+    "checked": (["check", *TRAIN[:2], *JOINED, "--out", "pictures", "--cpus", "1"], None),
+    "converted": (["convert", *JOINED, "--out", "all.json"], None),
+    "predicted": (["predict", *TRAINED[:2], "../coco/val", *PREDICT], None),
     "ranks": ([*TRAIN, "--ranks", "2", "--cpus", "1", *ONE_BIT], None),
     "evaluated": (["eval", *TRAINED, "--results", "results.json", "--cpus", "2"], None),
     "scored": (["score", "--truth", "../coco", "--results", "results.json"], "evaluated"),
@@ -65,6 +72,17 @@ def write_voc(folder):
         )
     (folder / "ImageSets/Main/train.txt").write_text("a\nb\n")
     (folder / "ImageSets/Main/val.txt").write_text("c\n")
+    rows = "".join(f"JPEGImages/{name}.png,thing,4,4,30,30\n" for name in "abc")
+    (folder / "boxes.csv").write_text(f"filename,class,xmin,ymin,xmax,ymax\n{rows}")
+
+
+def write_yolo(folder):
+    for part in ("images", "labels"):
+        (folder / part).mkdir(parents=True)
+    for name in "ab":
+        Image.effect_noise((40, 40), 60).save(folder / "images" / f"{name}.jpg")
+        (folder / "labels" / f"{name}.txt").write_text("0 0.5 0.5 0.4 0.4\n")
+    (folder / "data.yaml").write_text("train: images\nnames: [thing]\n")
 
 
 class Owners:
@@ -115,9 +133,8 @@ def run(root, folder, scenario, **environment):
     )
 
 
-def results(folder):
-    files = [*folder.glob("run/*.safetensors"), *folder.glob("*.json")]
-    return {path.name: path.read_bytes() for path in files}
+def results(folder, patterns=("run/*.safetensors", "*.json", "model.*")):
+    return {path.name: path.read_bytes() for pattern in patterns for path in folder.glob(pattern)}
 
 
 def overlook_refused_release(site, result):
@@ -138,6 +155,8 @@ def find_flaw(root, folder, scenario, result, usual_output):
         return "a partial file"
     if result.returncode == 0:
         whole = all(found.get(n) == usual[n] for n in usual if not n.startswith(("step", "resid")))
+        # After a failure these may differ, since they hold what was done.
+        whole &= results(root / folder, ["pictures/*"]) == results(root / scenario, ["pictures/*"])
         if (root / folder / "run").exists():
             whole &= runs.untimed(root / folder / "run") == runs.untimed(root / scenario / "run")
         return None if whole and result.stdout == usual_output else "another result"
@@ -152,6 +171,7 @@ def surveyed(tmp_path_factory):
     root = tmp_path_factory.mktemp("faults")
     runs.write_photos(root / "coco", (("train", 4), ("val", 2)))
     write_voc(root / "voc")
+    write_yolo(root / "yolo")
     owners, outputs, sites = Owners(), {}, {}
     for scenario in SCENARIOS:
         if "gpus" in scenario and not standin.PROGRAM.exists():
@@ -170,7 +190,8 @@ def test_each_call_site_can_fail(surveyed, sample):
     root, outputs, sites = surveyed
     kinds = Counter(site.split()[0] for site in sites)
     assert {"calloc", "pthread_create", "write", "fsync", "rename"} <= kinds.keys()
-    chosen = [site for site in sites if re.search(os.environ.get("MT_FAULT_ONLY", ""), site)]
+    only = os.environ.get("MT_FAULT_ONLY", "")
+    chosen = [site for site in sites if re.search(only, f"{site} {sites[site]}")]
     if sample:
         chosen = random.Random(0).sample(chosen, sample)
 
