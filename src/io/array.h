@@ -18,7 +18,10 @@ bool mt_array_fits(const mt_array *array, uint64_t bytes);
 
 /* Fails unless the type is F16, BF16, F32 or F64. */
 mt_status mt_check_float_type(const char *path, const mt_file_tensor *tensor, mt_error *err);
-/* Converts an array of such a type, which fits in `data`, to row-major order. */
+/* Converts an array of such a type or of whole numbers, which fits in `data`, to row-major order.
+ */
 void mt_array_to_floats(const mt_array *array, const void *data, float *values);
+/* The first element of such an array, if it is a whole number. */
+bool mt_array_integer(const mt_array *array, const void *data, int64_t *value);
 
 #endif

@@ -7,7 +7,7 @@
 #define MT_IO_PICKLE_H
 
 #include "base/stop.h"
-#include "io/array.h"
+#include "io/numpy_array.h"
 
 /* Of values, items of containers, and memo entries together. */
 enum { MT_PICKLE_MAX_VALUES = 30000000 };
@@ -80,5 +80,7 @@ bool mt_pickle_shape(const mt_pickle_value *list, int64_t numbers[MT_FILE_MAX_RA
 
 /* pickle_numpy.c. A NumPy array of numbers, with no name. It fits in `*data`. */
 bool mt_pickle_array(const mt_pickle_value *value, mt_array *array, const void **data);
+/* One of any kind that we read. A scalar of NumPy's is one with no dimensions. */
+bool mt_pickle_numpy(const mt_pickle_value *value, mt_numpy_array *array);
 
 #endif

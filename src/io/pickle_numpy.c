@@ -2,19 +2,12 @@
 #include "io/pickle.h"
 
 /* dtype("f4", ...) with the state (version, "<", ...). */
-static bool read_dtype(const mt_pickle_value *dtype, mt_array *array)
+static bool read_dtype(const mt_pickle_value *dtype, mt_numpy_array *array)
 {
-    static const char *const types[][2] = {
-        {"f2", "F16"}, {"f4", "F32"}, {"f8", "F64"}, {"i1", "I8"},  {"i2", "I16"}, {"i4", "I32"},
-        {"i8", "I64"}, {"u1", "U8"},  {"u2", "U16"}, {"u4", "U32"}, {"u8", "U64"}, {"b1", "BOOL"}};
     const mt_pickle_value *code = mt_pickle_item(mt_pickle_call_of(dtype, "numpy", "dtype"), 0);
-    for (size_t i = 0; i < MT_COUNT(types); i++)
-        if (mt_pickle_equals(code, types[i][0])) {
-            array->tensor.dtype = types[i][1];
-            array->big_endian = mt_pickle_equals(mt_pickle_item(dtype->state, 1), ">");
-            return true;
-        }
-    return false;
+    if (!mt_pickle_is_string(code)) return false;
+    array->layout.big_endian = mt_pickle_equals(mt_pickle_item(dtype->state, 1), ">");
+    return mt_numpy_set_type(array, code->bytes, code->length);
 }
 
 /* Protocol 5 keeps an array with permuted axes as it lies in memory, with their order. */
@@ -32,13 +25,24 @@ static bool restore_axes(const mt_pickle_value *order, mt_array *array)
     return true;
 }
 
-bool mt_pickle_array(const mt_pickle_value *value, mt_array *array, const void **data)
+/* Objects are listed in C's order, whatever the array's. */
+static bool take_objects(const mt_pickle_value *list, mt_numpy_array *array)
 {
-    const mt_pickle_value *shape, *dtype, *bytes, *axes = NULL;
+    mt_array_pack(&array->layout, false);
+    mt_array places = array->layout;
+    places.tensor.dtype = "U8";
+    array->objects = list->items;
+    return list->kind == MT_PICKLE_LIST && mt_array_fits(&places, list->count);
+}
+
+bool mt_pickle_numpy(const mt_pickle_value *value, mt_numpy_array *array)
+{
+    static const mt_pickle_value no_dimensions = {.kind = MT_PICKLE_LIST};
+    const mt_pickle_value *shape, *dtype, *contents, *axes = NULL;
     const mt_pickle_value *arguments = mt_pickle_call_of(value, "numpy", "_frombuffer");
-    int64_t fortran;
+    int64_t fortran = 0;
     if (arguments) {
-        bytes = mt_pickle_item(arguments, 0);
+        contents = mt_pickle_item(arguments, 0);
         dtype = mt_pickle_item(arguments, 1);
         shape = mt_pickle_item(arguments, 2);
         fortran = mt_pickle_equals(mt_pickle_item(arguments, 3), "F");
@@ -48,16 +52,34 @@ bool mt_pickle_array(const mt_pickle_value *value, mt_array *array, const void *
                mt_pickle_integer(mt_pickle_item(value->state, 3), &fortran)) {
         shape = mt_pickle_item(value->state, 1);
         dtype = mt_pickle_item(value->state, 2);
-        bytes = mt_pickle_item(value->state, 4);
+        contents = mt_pickle_item(value->state, 4);
+    } else if ((arguments = mt_pickle_call_of(value, "numpy", "scalar"))) {
+        shape = &no_dimensions;
+        dtype = mt_pickle_item(arguments, 0);
+        contents = mt_pickle_item(arguments, 1);
     } else {
         return false;
     }
 
-    *array = (mt_array){0};
-    if (!bytes || bytes->kind != MT_PICKLE_BYTES || !read_dtype(dtype, array) ||
-        !mt_pickle_shape(shape, array->tensor.shape, &array->tensor.rank))
+    *array = (mt_numpy_array){0};
+    mt_array *layout = &array->layout;
+    if (!contents || !read_dtype(dtype, array) ||
+        !mt_pickle_shape(shape, layout->tensor.shape, &layout->tensor.rank))
         return false;
-    mt_array_pack(array, fortran);
-    *data = bytes->bytes;
-    return (!axes || restore_axes(axes, array)) && mt_array_fits(array, bytes->length);
+    if (array->kind == MT_NUMPY_OBJECTS) return take_objects(contents, array);
+    if (contents->kind != MT_PICKLE_BYTES) return false;
+    mt_array_pack(layout, fortran);
+    array->data = contents->bytes;
+    return (!axes || restore_axes(axes, layout)) && mt_numpy_fits(array, contents->length);
+}
+
+bool mt_pickle_array(const mt_pickle_value *value, mt_array *array, const void **data)
+{
+    mt_numpy_array found;
+    if (mt_pickle_call_of(value, "numpy", "scalar") || !mt_pickle_numpy(value, &found) ||
+        found.kind != MT_NUMPY_NUMBERS)
+        return false;
+    *array = found.layout;
+    *data = found.data;
+    return true;
 }
