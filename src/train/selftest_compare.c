@@ -76,7 +76,7 @@ typedef struct {
     int count;
 } box_list;
 
-static box_list list_of(const mt_op *op, void *const *out, int image)
+static box_list list_of(const mt_op *op, void *const *out, int boxes, int image)
 {
     _Static_assert((int)MT_PROPOSALS_OUT_BOXES == (int)MT_DETECT_OUT_BOXES &&
                        (int)MT_PROPOSALS_OUT_LOGITS == (int)MT_DETECT_OUT_SCORES,
@@ -84,8 +84,7 @@ static box_list list_of(const mt_op *op, void *const *out, int image)
     const bool labelled = op->kind == MT_OP_DETECTIONS;
     const size_t first = (size_t)image * (size_t)op->out[0].h;
     return (box_list){
-        (const mt_box *)out[MT_DETECT_OUT_BOXES] + first,
-        (const float *)out[MT_DETECT_OUT_SCORES] + first,
+        (const mt_box *)out[boxes] + first, (const float *)out[MT_DETECT_OUT_SCORES] + first,
         labelled ? (const int32_t *)out[MT_DETECT_OUT_LABELS] + first : NULL,
         ((const int32_t *)out[labelled ? MT_DETECT_OUT_COUNTS : MT_PROPOSALS_OUT_COUNTS])[image]};
 }
@@ -129,12 +128,14 @@ static int missing_from(box_list list, box_list wanted)
 
 /* The last bit of an exp can reorder two scores or tip an overlap past its threshold, so these are
  * compared as sets: the error is the share of boxes that the other side lacks. */
-static mt_deviation compare_lists(const mt_op *op, void *const *actual, void *const *expected)
+static mt_deviation compare_lists(const mt_op *op, int output, void *const *actual,
+                                  void *const *expected)
 {
     enum { ONE_IN = 32 };
     int boxes = 0, missing = 0;
     for (int image = 0; image < op->out[0].n; image++) {
-        const box_list a = list_of(op, actual, image), b = list_of(op, expected, image);
+        const box_list a = list_of(op, actual, output, image);
+        const box_list b = list_of(op, expected, output, image);
         if (!is_well_formed(a, op->out[0].h)) return (mt_deviation){INFINITY, 1.0 / ONE_IN, true};
         boxes += mt_max_int(a.count, b.count);
         missing += mt_max_int(missing_from(a, b), missing_from(b, a));
@@ -145,8 +146,12 @@ static mt_deviation compare_lists(const mt_op *op, void *const *actual, void *co
 mt_deviation mt_selftest_compare(const mt_op *op, bool tf32, void *const *actual,
                                  void *const *expected)
 {
-    if (op->kind == MT_OP_PROPOSALS || op->kind == MT_OP_DETECTIONS)
-        return compare_lists(op, actual, expected);
+    if (op->kind == MT_OP_PROPOSALS || op->kind == MT_OP_DETECTIONS) {
+        const mt_deviation found = compare_lists(op, MT_DETECT_OUT_BOXES, actual, expected);
+        if (op->out[MT_DETECT_OUT_RESIZED].dtype == MT_ABSENT) return found;
+        const mt_deviation resized = compare_lists(op, MT_DETECT_OUT_RESIZED, actual, expected);
+        return mt_deviation_exceeds(resized, found) ? resized : found;
+    }
     mt_deviation worst = {0};
     bool telling = false;
     for (int o = 0; o < MT_MAX_OUTPUTS; o++) {

@@ -14,15 +14,26 @@
 
 /* Each changes mt_selftest_model. */
 static const char frozen_norm[] = "version = 1\n";
-/* Also with those of Detectron2's conventions that take other paths through kernels. */
-static const char batch_norm[] = "version = 1\n[model]\n norm = batch\n channel_order = bgr\n"
+/* Also with masks, and those of Detectron2's conventions that take other paths through kernels. */
+static const char batch_norm[] = "version = 1\n[model]\n type = mask_rcnn\n"
+                                 " norm = batch\n channel_order = bgr\n"
+                                 "[mask]\n pool_size = 3\n layers = 1\n channels = 8\n"
                                  "[rpn]\n anchors = exact\n smooth_l1_beta = 0\n"
                                  "[roi]\n samples = 13\n positive_fraction = 0.25\n"
                                  " pool_samples = auto\n pool_aligned = true\n background = last\n"
                                  "[data]\n min_size = 61\n max_size = 90\n"
                                  "[train]\n micro_batch = 2\n accumulate = fp32\n";
+#define ALEXNET "version = 1\n[model]\n backbone = alexnet\n neck = none\n"
+static const char classic[] = ALEXNET "[roi]\n pool = max\n dropout = 0.4\n samples = 13\n";
+static const char rpn_alone[] = ALEXNET " type = rpn\n";
+static const char full_classic[] =
+    ALEXNET " width = 64\n"
+            "[rpn]\n pre_nms_train = 12000\n post_nms_train = 2000\n post_nms_test = 300\n"
+            "[roi]\n pool = max\n pool_size = 6\n channels = 1024\n dropout = 0.5\n samples = 128\n"
+            "[data]\n min_size = 450\n max_size = 600\n";
 static const char full_width[] =
-    "version = 1\n[model]\n backbone = resnet50\n width = 64\n fpn_channels = 256\n freeze = 2\n"
+    "version = 1\n[model]\n type = mask_rcnn\n"
+    " backbone = resnet50\n width = 64\n fpn_channels = 256\n freeze = 2\n"
     "[rpn]\n samples = 256\n pre_nms_train = 2000\n post_nms_train = 2000\n"
     " pre_nms_test = 1000\n post_nms_test = 200\n"
     "[roi]\n pool_size = 7\n channels = 1024\n samples = 128\n positive_fraction = 0.25\n"
@@ -82,8 +93,8 @@ static mt_status walk_graphs(walk *w, int index, mt_error *err)
     const mt_batch *batches[2] = {0};
     mt_replica_uses uses = {0};
     for (int training = 0; training < 2; training++) {
-        const mt_loader_options loading = {w->store, &w->config, training, .consumers = 1,
-                                           .slots = 1};
+        const mt_loader_options loading = {w->store,       &w->config,     training,
+                                           w->model.needs, .consumers = 1, .slots = 1};
         MT_TRY(mt_loader_open(&loading, &w->loaders[training], err));
         MT_TRY(mt_loader_next(w->loaders[training], 0, &batches[training], err));
         *(training ? &uses.training : &uses.evaluation) = batches[training]->shape;
@@ -159,7 +170,7 @@ static mt_status add_checks(const mt_op_bench *bench, mt_check check, const mt_e
 mt_status mt_selftest_gpu(const mt_selftest_options *options, int index, int cpu_threads,
                           mt_selftest_report *report, mt_error *err)
 {
-    /* The fastest comes first, and gets the full-width model. Cards with bf16 also have TF32. */
+    /* The fastest comes first, and gets the full-width models. Cards with bf16 also have TF32. */
     static const struct {
         const char *name;
         mt_precision precision;
@@ -169,6 +180,8 @@ mt_status mt_selftest_gpu(const mt_selftest_options *options, int index, int cpu
                  {"fp16", MT_PRECISION_FP16, MT_F16, false},
                  {"fp32", MT_PRECISION_FP32, MT_F32, false},
                  {"tf32", MT_PRECISION_FP32, MT_BF16, true}};
+    static const char *const narrow[] = {batch_norm, classic, rpn_alone};
+    static const char *const full[] = {full_width, full_classic};
     bool wide = !options->quick;
     for (size_t m = 0; m < MT_COUNT(modes); m++) {
         if (!mt_gpu_backend()->supports(index, modes[m].needs)) continue;
@@ -180,10 +193,10 @@ mt_status mt_selftest_gpu(const mt_selftest_options *options, int index, int cpu
         mt_op_bench bench = {options, .tf32 = modes[m].tf32};
         mt_error failure;
         mt_status status = check_model(&bench, index, precision, frozen_norm, 1, &failure);
-        if (status == MT_OK && !bench.tf32)
-            status = check_model(&bench, index, precision, batch_norm, 1, &failure);
-        if (status == MT_OK && wide)
-            status = check_model(&bench, index, precision, full_width, cpu_threads, &failure);
+        for (size_t i = 0; i < MT_COUNT(narrow) && status == MT_OK && !bench.tf32; i++)
+            status = check_model(&bench, index, precision, narrow[i], 1, &failure);
+        for (size_t i = 0; i < MT_COUNT(full) && status == MT_OK && wide; i++)
+            status = check_model(&bench, index, precision, full[i], cpu_threads, &failure);
         wide = false;
         if (status == MT_STOPPED) return mt_fail(err, MT_STOPPED, "%s", failure.message);
         MT_TRY(add_checks(&bench, check, status == MT_OK ? NULL : &failure, report, err));

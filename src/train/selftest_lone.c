@@ -138,6 +138,11 @@ mt_status mt_selftest_lone_ops(mt_op_bench *bench, mt_dtype dtype, mt_error *err
 {
     const mt_tensor odd = {dtype, 3, 5, 7, 67};
     MT_TRY(check(bench, (lone_op){.op = {.kind = MT_OP_RELU, .in = {odd}}}, err));
+    const mt_op averages[] = {
+        {.kind = MT_OP_AVERAGE_POOL, .in = {odd}},
+        {.kind = MT_OP_AVERAGE_POOL_GRAD, .average = {odd}, .in = {{dtype, odd.n, 1, 1, odd.c}}}};
+    for (size_t i = 0; i < MT_COUNT(averages); i++)
+        MT_TRY(check(bench, (lone_op){.op = averages[i]}, err));
     const mt_dtype addends[] = {dtype, MT_F32, MT_I64};
     for (size_t i = 0; i < MT_COUNT(addends); i++) {
         const mt_tensor term = mt_with_dtype(odd, addends[i]);

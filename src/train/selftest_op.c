@@ -50,8 +50,11 @@ static mt_status in_fp32(const mt_op *op, mt_op *wide, mt_error *err)
         widen_type(&wide->conv.filter.dtype);
         break;
     case MT_OP_PATCHES_GRAD: widen_types(wide->patches.levels, MT_MAX_LEVELS); break;
+    case MT_OP_AVERAGE_POOL_GRAD: widen_type(&wide->average.x.dtype); break;
+    case MT_OP_ROI_POOL_GRAD:
     case MT_OP_ROI_ALIGN_GRAD: widen_types(wide->roi.levels, MT_MAX_LEVELS); break;
     case MT_OP_RPN_LOSS:
+    case MT_OP_MASK_LOSS:
     case MT_OP_BOX_LOSS: widen_type(&wide->loss.dtype); break;
     default: break;
     }
@@ -143,6 +146,18 @@ static mt_status run_on_cpu(trial *t, const mt_op *wide, mt_error *err)
     return cpu->backend->launch(cpu, MT_STREAM_COMPUTE, t->cpu_kernel, &operands, err);
 }
 
+/* A back end may or may not convolve the items past their counts. */
+static void clear_padding(const trial *t, mt_tensor tensor, char *result)
+{
+    const int32_t *counts = t->host.in[MT_CONV_COUNTS];
+    if ((t->op->kind != MT_OP_CONV && t->op->kind != MT_OP_CONV_DATA_GRAD) || !counts) return;
+    const int capacity = tensor.n / t->op->in[MT_CONV_COUNTS].c;
+    const size_t bytes = mt_tensor_bytes(tensor) / (size_t)tensor.n;
+    for (int item = 0; item < tensor.n; item++)
+        if (item % capacity >= counts[item / capacity])
+            memset(result + (size_t)item * bytes, 0, bytes);
+}
+
 static bool repeats(const trial *t)
 {
     for (int o = 0; o < MT_MAX_OUTPUTS; o++)
@@ -184,6 +199,9 @@ static mt_status try_op(trial *t, mt_error *err)
     MT_TRY(run_on_gpu(t, 0, err));
     MT_TRY(run_on_gpu(t, 1, err));
     MT_TRY(run_on_cpu(t, &wide, err));
+    clear_padding(t, wide.out[0], t->host.expected[0]);
+    for (size_t run = 0; run < MT_COUNT(t->host.runs); run++)
+        clear_padding(t, t->op->out[0], t->host.runs[run][0]);
     if (judge(t)) return MT_OK;
     /* Later ops, on either device, would follow wrong counts and indices out of their memory. */
     for (int o = 0; o < MT_MAX_OUTPUTS; o++)

@@ -92,6 +92,45 @@ def test_reduced_precision_stays_near_fp32(shared, train, settings):
         assert step["grad_norm"] == pytest.approx(expected["grad_norm"], rel=0.1)
 
 
+CLASSIC = {"model.neck": "none", "model.freeze": 0, "roi.pool": "max"}
+FAMILY = {
+    "rpn": {"model.type": "rpn"},
+    "fast": {"model.type": "fast_rcnn"},
+    "mask": {"model.type": "mask_rcnn", "mask.pool_size": 3, "mask.layers": 1, "mask.channels": 8},
+    "alexnet": {**CLASSIC, "model.backbone": "alexnet", "roi.dropout": 0.5},
+    "vgg16": {**CLASSIC, "model.backbone": "vgg16", "roi.dropout": 0.5},
+    "c4": {**CLASSIC, "roi.pool_size": 4},
+}
+
+
+@pytest.mark.parametrize(
+    "model",
+    [m if m in ("mask", "alexnet") else pytest.param(m, marks=pytest.mark.long) for m in FAMILY],
+)
+def test_each_model_matches_the_cpu_and_is_the_same_on_any_gpus(shared, tmp_path, model):
+    settings = FROZEN | FAMILY[model]
+    if model == "fast":
+        weights = shared("--cpus 1", FROZEN | FAMILY["rpn"]).folder / "last.safetensors"
+        settings["data.proposals"] = tmp_path / "train.proposals"
+        flags = ["--split", "train", "--out", settings["data.proposals"], "--gpus", "0,1"]
+        run_standin("propose", "--weights", weights, *flags)
+    run = shared("--gpus 0,1", settings)
+    assert all(step[key] > 0 for step in run.steps for key in step if "loss" in key)
+    assert worst_difference(run, shared("--cpus 1", settings)) < FP32_TOLERANCE
+    assert run.checkpoint == shared("--gpus 2", settings, order="reverse").checkpoint
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("model", ["mask", "alexnet", "c4"])
+def test_each_kind_of_head_stays_near_fp32_in_16_bits(shared, train, model, precision):
+    settings = FROZEN | FAMILY[model]
+    run = train("--gpus 0", settings | {"train.precision": precision})
+    for step, expected in zip(run.steps, shared("--cpus 1", settings).steps, strict=True):
+        assert step["loss"] == pytest.approx(expected["loss"], rel=0.02)
+        assert step["grad_norm"] == pytest.approx(expected["grad_norm"], rel=0.1)
+
+
 def test_eval_matches_the_cpu_and_is_the_same_on_any_gpus(shared, tmp_path):
     def detections(*flags):
         weights, results = shared("--gpus 0,1").folder / "last.safetensors", tmp_path / "found.json"

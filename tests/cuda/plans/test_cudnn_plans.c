@@ -95,9 +95,12 @@ static void plan_config(bench *b, const mt_shipped_config *shipped, mt_precision
     const int shapes[][2] = {{low, high}, {high, low}, {3 * PAD, 5 * PAD}};
     for (size_t s = 0; s < (long_run() ? MT_COUNT(shapes) : 1); s++) {
         const int height = shapes[s][0], width = shapes[s][1];
-        plan_graph(b, &model, true,
-                   (mt_batch_shape){config.train.micro_batch, height, width, .truth_capacity = 16});
-        plan_graph(b, &model, false, (mt_batch_shape){1, height, .width = width});
+        mt_batch_shape shape = {1, height, width, .proposal_capacity = config.data.proposals_test};
+        plan_graph(b, &model, false, shape);
+        shape.images = config.train.micro_batch;
+        shape.proposal_capacity = config.data.proposals_train;
+        shape.truth_capacity = shape.mask_capacity = 16;
+        plan_graph(b, &model, true, shape);
     }
     mt_model_free(&model);
 }

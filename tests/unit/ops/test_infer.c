@@ -39,6 +39,7 @@ static void infer_refuses_convs_that_do_not_fit(void **state)
     assert_refuses(conv, in[MT_CONV_ADDEND].dtype, MT_BF16);
     const mt_op bare = {MT_OP_CONV, .conv = a, .in = {x, filter}};
     assert_refuses(bare, in[MT_CONV_FILTER].w, 11);
+    assert_refuses(bare, in[MT_CONV_COUNTS], mt_vector(MT_I32, 3));
 
     const mt_op data = {MT_OP_CONV_DATA_GRAD, .conv = a, .in = {y, filter, x}};
     assert_refuses(data, in[MT_DATA_GRAD_DY].w, 5);
@@ -214,9 +215,44 @@ static void only_convs_count_flops(void **state)
     }
 }
 
+static void infer_refuses_operands_of_the_other_heads_that_do_not_fit(void **state)
+{
+    (void)state;
+    const mt_tensor x = f32(6, 4, 4, 8), masks = f32(6, 4, 4, 1), map = f32(2, 5, 7, 8);
+    const mt_tensor boxes = mt_list(MT_F32, 2, 3, 4), labels = mt_list(MT_I32, 2, 3, 1);
+    const mt_tensor counts = mt_vector(MT_I32, 2);
+    const mt_tensor infos = mt_list(MT_U8, 2, 1, sizeof(mt_image_info));
+    const mt_op bias = {MT_OP_BIAS, .in = {x, mt_vector(MT_F32, 8)}};
+    assert_refuses(bias, in[MT_BIAS_BIAS].c, 4);
+    const mt_op dropout = {MT_OP_DROPOUT, .dropout = {.rate = 0.5F}, .in = {x, infos}};
+    assert_refuses(dropout, dropout.rate, 1);
+    assert_refuses(dropout, in[MT_DROPOUT_X].n, 5);
+    const mt_op average = {MT_OP_AVERAGE_POOL_GRAD, .average = {x}, .in = {f32(6, 1, 1, 8)}};
+    assert_refuses(average, in[MT_GRAD_DY].n, 2);
+    const mt_op maxima = {MT_OP_ROI_POOL, .roi = {.size = 4}, .in = {boxes, counts, map}};
+    assert_refuses(maxima, roi.size, MT_MAX_POOL_SIZE + 1);
+    const mt_op winnings = {MT_OP_ROI_POOL_GRAD, .roi = {.size = 4, .levels = {map}},
+                            .in = {boxes, mt_with_dtype(x, MT_I32), [MT_ROI_DY] = x}};
+    assert_refuses(winnings, in[MT_ROI_WINNERS], counts);
+    const mt_op results = {MT_OP_PROPOSAL_RESULTS,
+                           .in = {boxes, mt_list(MT_F32, 2, 3, 1), counts, infos}};
+    assert_refuses(results, in[MT_PROPOSED_LOGITS].h, 2);
+    const mt_op targets = {MT_OP_MASK_TARGETS, .mask_targets = {.capacity = 2, .size = 4},
+                           .in = {labels, labels, boxes, labels, infos, mt_list(MT_I32, 2, 5, 3),
+                                  mt_list(MT_I32, 2, 90, 1)}};
+    assert_refuses(targets, in[MT_MASK_TARGETS_ENDS], (mt_tensor){MT_ABSENT});
+    assert_refuses(targets, mask_targets.capacity, 0);
+    const mt_op loss = {MT_OP_MASK_LOSS, .loss = {.dtype = MT_F32}, .in = {x, labels, masks}};
+    assert_refuses(loss, in[MT_LOSS_MASKS].w, 2);
+    assert_refuses(loss, in[MT_LOSS_SCORES].dtype, MT_BF16);
+    const mt_op found = {MT_OP_MASKS, .in = {x, labels}};
+    assert_refuses(found, in[MT_MASKS_LABELS].h, 2);
+}
+
 static const struct CMUnitTest tests[] = {
     op_test(infer_refuses_convs_that_do_not_fit),
     op_test(infer_refuses_maps_that_do_not_fit),
+    op_test(infer_refuses_operands_of_the_other_heads_that_do_not_fit),
     op_test(infer_refuses_lists_that_do_not_fit),
     op_test(infer_refuses_windows_that_do_not_fit),
     op_test(infer_refuses_sums_that_do_not_fit),
