@@ -12,6 +12,7 @@ static mt_value mask_logits(mt_graph *g, const mt_heads *heads, mt_box_list boxe
     const mt_mask_config *config = &heads->config->mask;
     const bool frozen = mt_is_frozen(&heads->config->model, MT_PART_HEAD);
     mt_value x = mt_pool_boxes(g, heads, MT_POOL_ALIGN, config->pool_size, boxes);
+    mt_graph_skip_padding(g, x, boxes.counts);
     for (int i = 0; i < config->layers; i++) {
         const mt_conv_layer layer = {.parts = {{mt_name_of("roi_heads.mask_head.%d.0", i),
                                                 config->channels, he(9 * config->channels)}},
