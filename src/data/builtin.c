@@ -12,6 +12,32 @@ static mt_scene scene_of(const char *split, size_t index, int size)
     return mt_scene_make(first + index, size);
 }
 
+static mt_status trace_shape(const mt_scene *scene, int index, mt_rle *mask, mt_error *err)
+{
+    const mt_scene_shape *shape = &scene->shapes[index];
+    const int bottom = shape->y + shape->side;
+    MT_TRY(mt_rle_begin(mask, scene->width, scene->height, err));
+    for (int x = shape->x; x < shape->x + shape->side; x++) {
+        const uint32_t column = (uint32_t)x * (uint32_t)scene->height;
+        for (int y = shape->y; y < bottom; y++) {
+            const int start = y;
+            while (y < bottom && mt_scene_shape_at(scene, x, y) == index)
+                y++;
+            MT_TRY(mt_rle_add(mask, column + (uint32_t)start, column + (uint32_t)y, err));
+        }
+    }
+    return mt_rle_end(mask, err);
+}
+
+static mt_status add_mask(mt_builder *builder, const mt_scene *scene, int index, mt_error *err)
+{
+    mt_rle mask = {0};
+    mt_status status = trace_shape(scene, index, &mask, err);
+    if (status == MT_OK) status = mt_builder_set_runs(builder, &mask, err);
+    mt_rle_free(&mask);
+    return status;
+}
+
 static mt_status add_scene(mt_builder *builder, const char *split, int index, int size,
                            mt_error *err)
 {
@@ -25,6 +51,7 @@ static mt_status add_scene(mt_builder *builder, const char *split, int index, in
         const double side = shape->side;
         const mt_object object = {.box = {shape->x, shape->y, side, side}, .area = side * side};
         MT_TRY(mt_builder_add_object(builder, id, shape->kind + 1, &object, err));
+        if (builder->masks) MT_TRY(add_mask(builder, &scene, i, err));
     }
     return MT_OK;
 }
@@ -48,7 +75,7 @@ mt_status mt_builtin_store(const mt_data_config *data, const char *split, mt_sto
     if (!train && strcmp(split, "val") != 0)
         return mt_fail(err, MT_ERR_INPUT,
                        "the built-in data set has no split \"%s\"; it has train and val", split);
-    mt_builder builder = {0};
+    mt_builder builder = {.masks = data->masks};
     const mt_status status = build(&builder, split, train ? data->builtin_train : data->builtin_val,
                                    data->builtin_size, out, err);
     mt_builder_free(&builder);

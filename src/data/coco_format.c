@@ -106,7 +106,8 @@ static mt_status locate_images(const char *labels, char *named, mt_stop stop, mt
 static mt_status read_split(const mt_split *split, mt_problems *problems, mt_stop stop,
                             mt_store **out, mt_error *err)
 {
-    mt_builder builder = {.stop = stop, .problems = problems, .source = split->labels};
+    mt_builder builder = {
+        .stop = stop, .problems = problems, .source = split->labels, .masks = split->masks};
     char image_folder[MT_PATH_MAX];
     mt_status status = mt_coco_parse(split->labels, &builder, image_folder, err);
     if (status == MT_OK) {

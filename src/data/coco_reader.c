@@ -4,7 +4,8 @@
 #include "base/hash.h"
 #include "base/memory.h"
 #include "base/poll.h"
-#include "data/coco_polygons.h"
+#include "data/coco_boxless.h"
+#include "data/coco_segmentation.h"
 #include "data/names.h"
 
 #include <inttypes.h>
@@ -59,7 +60,7 @@ typedef struct {
     int64_t numbers[FIELD_COUNT];
     mt_object object;
     size_t box_numbers;
-    bool has_polygon, bad;
+    bool has_mask, bad;
 } coco_record;
 
 typedef struct {
@@ -77,6 +78,7 @@ typedef struct {
     char *image_folder;
     bool at_image_folder; /* the next event is its value */
     mt_coco_boxless boxless;
+    mt_segmentation segmentation; /* if masks are wanted */
 } coco_parser;
 
 bool mt_coco_image_id(const mt_json_event *event, int64_t *id)
@@ -138,7 +140,6 @@ static mt_status take_value(coco_parser *p, mt_json_event *event, mt_error *err)
         event->skip = true;
         if (event->kind == MT_JSON_STRING) copy_text(event, p->split);
         return MT_OK;
-    case SEGMENTATION: event->skip = event->kind == MT_JSON_OBJECT_BEGIN; return MT_OK;
     case BBOX:
         if (event->kind == MT_JSON_ARRAY_END && !record->box_numbers) {
             record->fields &= ~BIT(BBOX);
@@ -172,17 +173,46 @@ static mt_status take_box_number(coco_parser *p, const mt_json_event *event, mt_
     return bad_value(p, event, "made of finite numbers", err);
 }
 
-/* Only the length of a polygon matters here. */
-static void take_polygon(coco_parser *p, mt_json_event *event)
+static void note_short_polygon(const coco_parser *p)
 {
+    mt_problem_note(p->builder->problems, &short_polygon, "%s: annotations[%zu]", p->path,
+                    p->index);
+}
+
+/* Where masks are not wanted, only the length of a polygon matters, and that there are runs. */
+static void skim_mask(coco_parser *p, mt_json_event *event)
+{
+    if (event->depth == AT_FIELD) return;
     event->skip = true;
     event->count = event->kind == MT_JSON_ARRAY_BEGIN;
+    if (event->kind == MT_JSON_KEY && mt_json_equals(event, "counts")) p->record.has_mask = true;
     if (event->kind != MT_JSON_ARRAY_END || !event->items) return;
     if (event->items >= MT_MIN_POLYGON_NUMBERS)
-        p->record.has_polygon = true;
+        p->record.has_mask = true;
     else
-        mt_problem_note(p->builder->problems, &short_polygon, "%s: annotations[%zu]", p->path,
-                        p->index);
+        note_short_polygon(p);
+}
+
+static mt_status end_mask(coco_parser *p, mt_error *err)
+{
+    mt_segmentation *s = &p->segmentation;
+    MT_TRY(mt_segmentation_end(s, err));
+    for (size_t i = 0; i < s->short_polygons; i++)
+        note_short_polygon(p);
+    p->record.has_mask = s->has_runs || s->polygons.count;
+    return MT_OK;
+}
+
+static mt_status take_mask(coco_parser *p, mt_json_event *event, mt_error *err)
+{
+    if (!p->builder->masks) {
+        skim_mask(p, event);
+        return MT_OK;
+    }
+    mt_segmentation_take(&p->segmentation, event, AT_FIELD);
+    const bool goes_on = event->depth > AT_FIELD || event->kind == MT_JSON_ARRAY_BEGIN ||
+                         event->kind == MT_JSON_OBJECT_BEGIN;
+    return goes_on ? MT_OK : end_mask(p, err);
 }
 
 static void take_field_name(coco_parser *p, mt_json_event *event)
@@ -209,15 +239,19 @@ static mt_status add_annotation(coco_parser *p, mt_error *err)
                           err));
         p->annotation_ids[p->id_count++] = (uint64_t)record->numbers[ID];
     }
-    return mt_builder_add_object(p->builder, record->numbers[IMAGE_ID],
-                                 record->numbers[CATEGORY_ID], object, err);
+    MT_TRY(mt_builder_add_object(p->builder, record->numbers[IMAGE_ID],
+                                 record->numbers[CATEGORY_ID], object, err));
+    if (!p->builder->masks || !record->has_mask) return MT_OK;
+    const mt_segmentation *s = &p->segmentation;
+    return s->has_runs ? mt_builder_set_runs(p->builder, &s->runs, err)
+                       : mt_builder_set_polygons(p->builder, &s->polygons, err);
 }
 
 static mt_status end_record(coco_parser *p, mt_error *err)
 {
     const int64_t *numbers = p->record.numbers;
-    const unsigned missing = sections[p->section].required & ~p->record.fields &
-                             ~(p->record.has_polygon ? BIT(BBOX) : 0);
+    const unsigned missing =
+        sections[p->section].required & ~p->record.fields & ~(p->record.has_mask ? BIT(BBOX) : 0);
     /* A damaged image or category stays if it can, so that its annotations are not blamed too. */
     if (p->record.bad && (missing || p->section == ANNOTATIONS)) return MT_OK;
     if (missing)
@@ -234,16 +268,14 @@ static mt_status end_record(coco_parser *p, mt_error *err)
 
 static mt_status in_record(coco_parser *p, mt_json_event *event, mt_error *err)
 {
-    if (event->depth == AT_ITEM) {
-        if (p->field == BBOX) return take_box_number(p, event, err);
-        take_polygon(p, event);
-        return MT_OK;
-    }
+    if (event->depth >= AT_ITEM)
+        return p->field == BBOX ? take_box_number(p, event, err) : take_mask(p, event, err);
     if (event->kind == MT_JSON_KEY) {
         take_field_name(p, event);
         return MT_OK;
     }
-    if (event->depth == AT_FIELD) return take_value(p, event, err);
+    if (event->depth == AT_FIELD)
+        return p->field == SEGMENTATION ? take_mask(p, event, err) : take_value(p, event, err);
     if (event->kind == MT_JSON_OBJECT_END) return end_record(p, err);
     p->record = (coco_record){0};
     p->text[0] = p->split[0] = '\0';
@@ -347,9 +379,10 @@ mt_status mt_coco_parse(const char *path, mt_builder *builder, char image_folder
     coco_parser parser = {.path = path, .builder = builder, .image_folder = image_folder};
     image_folder[0] = '\0';
     mt_status status = mt_json_parse_file(path, builder->stop, on_event, &parser, err);
-    if (status == MT_OK) status = mt_coco_bound_polygons(path, &parser.boxless, builder, err);
+    if (status == MT_OK) status = mt_coco_bound_masks(path, &parser.boxless, builder, err);
     if (status == MT_OK) status = sort_annotation_ids(&parser, err);
     if (status == MT_OK) note_repeated_ids(&parser);
+    mt_segmentation_free(&parser.segmentation);
     free(parser.boxless.items);
     free(parser.annotation_ids);
     return status;

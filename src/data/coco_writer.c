@@ -3,8 +3,10 @@
 #include "base/poll.h"
 #include "base/text.h"
 #include "data/folders.h"
+#include "data/packed_mask.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 enum { FORMAT_VERSION = 1, BUFFER_BYTES = 1 << 20 };
 
@@ -13,6 +15,7 @@ typedef struct {
     mt_stop stop;
     mt_writer file;
     mt_text text; /* not yet written */
+    mt_polygons polygons;
 } coco_writer;
 
 static mt_status write_beyond(coco_writer *w, size_t bytes, mt_error *err)
@@ -58,6 +61,30 @@ static mt_status write_images(coco_writer *w, mt_error *err)
     return MT_OK;
 }
 
+static mt_status write_mask(coco_writer *w, const mt_image_record *image, const char *packed,
+                            mt_error *err)
+{
+    mt_text_printf(&w->text, ", \"segmentation\": ");
+    const mt_packed_runs runs = packed ? mt_unpack_runs(packed) : (mt_packed_runs){0};
+    if (runs.string) {
+        mt_rle_json(&w->text, runs.string, runs.width, runs.height);
+        return MT_OK;
+    }
+    mt_polygons *p = &w->polygons;
+    mt_polygons_clear(p);
+    if (packed) MT_TRY(mt_unpack_polygons(packed, image->width, image->height, p, err));
+    mt_text_append(&w->text, "[", 1);
+    for (size_t i = 0, at = 0; i < p->count; i++) {
+        for (const char *gap = i ? ",[" : "["; at < p->ends[i]; at++, gap = ",") {
+            mt_text_append(&w->text, gap, strlen(gap));
+            mt_text_json_number(&w->text, p->numbers[at]);
+        }
+        mt_text_append(&w->text, "]", 1);
+    }
+    mt_text_append(&w->text, "]", 1);
+    return MT_OK;
+}
+
 static mt_status write_objects(coco_writer *w, const mt_image_record *image, mt_error *err)
 {
     for (size_t i = image->first_object; i < image->first_object + image->object_count; i++) {
@@ -71,7 +98,10 @@ static mt_status write_objects(coco_writer *w, const mt_image_record *image, mt_
         }
         mt_text_printf(&w->text, "], \"area\": ");
         mt_text_json_number(&w->text, object->area);
-        mt_text_printf(&w->text, ", \"iscrowd\": %d}", object->crowd);
+        mt_text_printf(&w->text, ", \"iscrowd\": %d", object->crowd);
+        if (w->store->mask_places)
+            MT_TRY(write_mask(w, image, mt_store_packed_mask(w->store, i), err));
+        mt_text_append(&w->text, "}", 1);
     }
     return MT_OK;
 }
@@ -103,5 +133,6 @@ mt_status mt_coco_write(const mt_store *store, const char *path, mt_stop stop, m
     MT_TRY(mt_writer_open(&w.file, path, err));
     const mt_status status = mt_writer_close(&w.file, write_all(&w, image_folder, err), err);
     mt_text_free(&w.text);
+    mt_polygons_free(&w.polygons);
     return status;
 }

@@ -38,7 +38,8 @@ static mt_status find_splits(const char *path, mt_stop stop, mt_layout *layout, 
 static mt_status read_split(const mt_split *split, mt_problems *problems, mt_stop stop,
                             mt_store **out, mt_error *err)
 {
-    mt_builder builder = {.stop = stop, .problems = problems, .source = split->labels};
+    mt_builder builder = {
+        .stop = stop, .problems = problems, .source = split->labels, .masks = split->masks};
     mt_status status =
         mt_cvat_parse(split->labels, split->list ? split->name : NULL, &builder, err);
     if (status == MT_OK) status = mt_builder_finish(&builder, split->name, NULL, out, err);

@@ -6,6 +6,7 @@
 #include "data/builtin.h"
 #include "data/pieces.h"
 #include "data/split_name.h"
+#include "data/store_masks.h"
 
 #include <stdlib.h>
 
@@ -60,10 +61,11 @@ static mt_status read_split(mt_pieces *pieces, mt_split_role role, const char *n
         if (role == MT_SPLIT_VAL) warn_if_trained_on(piece);
         if (!labels_only)
             MT_TRY(mt_piece_check_images(piece, MT_OPEN_HEADERS, NULL, err));
-        else if (piece->store->sizing == MT_SIZING_FRACTIONS)
+        else if (piece->store->sizing == MT_SIZING_FRACTIONS || mt_store_has_masks(piece->store))
             MT_TRY(mt_piece_check_images(piece, MT_OPEN_UNSIZED, NULL, err));
     }
     MT_TRY(mt_pieces_check_boxes(pieces, MT_USE_TRAINING, err));
+    MT_TRY(mt_pieces_check_masks(pieces, err));
     MT_TRY(mt_pieces_take(pieces, MT_USE_ANY, out, err));
     mt_pieces_clear(pieces);
     return MT_OK;

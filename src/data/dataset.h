@@ -37,7 +37,7 @@ mt_status mt_dataset_read_evaluation(const mt_data_config *data, const char *nam
                                      mt_trained_on model, const mt_log *log, mt_stop stop,
                                      mt_store **out, mt_error *err);
 
-/* As MT_SPLIT_EVAL, for scoring: it opens no image, unless boxes are fractions of its size. */
+/* As MT_SPLIT_EVAL, for scoring: it opens no image, unless masks or fractions need its size. */
 mt_status mt_dataset_read_labels(const mt_data_config *data, const char *name, const mt_log *log,
                                  mt_stop stop, mt_store **out, mt_error *err);
 /* The same for one path, with nothing held out. */

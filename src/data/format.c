@@ -20,7 +20,7 @@ mt_status mt_layout_add(mt_layout *layout, const mt_format *format, const char *
         mt_reserve(&layout->splits, &layout->capacity, layout->count + 1, sizeof(mt_split), err));
     mt_split *split = &layout->splits[layout->count++];
     *split = (mt_split){format, mt_strdup(name, err), mt_strdup(labels, err),
-                        list ? mt_strdup(list, err) : NULL};
+                        list ? mt_strdup(list, err) : NULL, false};
     return split->name && split->labels && (split->list || !list) ? MT_OK : MT_ERR_MEMORY;
 }
 

@@ -17,6 +17,7 @@ typedef struct {
     char *name;
     char *labels; /* the file or folder of annotations */
     char *list;   /* a file that names the split's images, or NULL */
+    bool masks;   /* whether reading keeps them */
 } mt_split;
 
 typedef struct {

@@ -6,6 +6,7 @@
 #include "base/poll.h"
 #include "data/split_name.h"
 #include "data/store_join.h"
+#include "data/store_masks.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -228,7 +229,8 @@ mt_status mt_piece_check_images(const mt_piece *piece, mt_image_depth depth, uin
                                       piece->source->stop, NULL};
     options.contents = contents;
     problems->unused_split = piece->use == MT_USE_OTHER;
-    const mt_status status = mt_check_images(piece->store, &options, err);
+    mt_status status = mt_check_images(piece->store, &options, err);
+    if (status == MT_OK) status = mt_check_mask_sizes(piece->store, options.labels, problems, err);
     problems->unused_split = false;
     return status;
 }
@@ -252,6 +254,31 @@ mt_status mt_pieces_check_boxes(mt_pieces *pieces, mt_use uses, mt_error *err)
     mt_error_set(err, MT_ERR_INPUT, "%s: split %s has no box to train on",
                  first->choice.split->labels, first->choice.split->name);
     return mt_problem_survive(&pieces->problems, &bad_split, MT_ERR_INPUT, err);
+}
+
+static bool any_has_masks(const mt_pieces *pieces, mt_use use)
+{
+    for (size_t i = 0; i < pieces->count; i++)
+        if (pieces->items[i].use == use && mt_store_has_masks(pieces->items[i].store)) return true;
+    return false;
+}
+
+mt_status mt_pieces_check_masks(mt_pieces *pieces, mt_error *err)
+{
+    for (size_t i = 0; pieces->data->masks && i < pieces->count; i++) {
+        const mt_piece *piece = &pieces->items[i];
+        const mt_split *split = piece->choice.split;
+        if (any_has_masks(pieces, piece->use)) {
+            mt_note_missing_masks(piece->store, split->labels, &pieces->problems);
+        } else if (piece->use == MT_USE_TRAINING) {
+            mt_error_set(err, MT_ERR_INPUT,
+                         "%s: split %s has no mask to train on; add polygons or run lengths, or "
+                         "choose a model that finds only boxes",
+                         split->labels, split->name);
+            MT_TRY(mt_problem_survive(&pieces->problems, &bad_split, MT_ERR_INPUT, err));
+        }
+    }
+    return MT_OK;
 }
 
 mt_status mt_pieces_join(const mt_pieces *pieces, mt_use uses, mt_store **out, mt_error *err)

@@ -53,11 +53,14 @@ void mt_pieces_announce(const mt_pieces *pieces);
 /* Frees the pieces, and keeps the data sets open. */
 void mt_pieces_clear(mt_pieces *pieces);
 
-/* mt_check_images on one piece. */
+/* mt_check_images and mt_check_mask_sizes on one piece. */
 mt_status mt_piece_check_images(const mt_piece *piece, mt_image_depth depth, uint64_t *contents,
                                 mt_error *err);
 /* mt_check_boxes on the pieces with one of `uses`. It is an input error if training has none. */
 mt_status mt_pieces_check_boxes(mt_pieces *pieces, mt_use uses, mt_error *err);
+/* Where masks are wanted, notes the objects that lack one. It is an input error if training has
+ * none. */
+mt_status mt_pieces_check_masks(mt_pieces *pieces, mt_error *err);
 /* Whether an image in both would spoil a measurement, unlike one in train and trainval. */
 bool mt_pieces_must_differ(const mt_piece *a, const mt_piece *b);
 

@@ -29,6 +29,9 @@ mt_status mt_rle_from_bitmap(mt_rle *rle, const uint8_t *bitmap, int width, int 
                              mt_error *err);
 void mt_rle_to_bitmap(const mt_rle *rle, uint8_t *bitmap);
 
+/* From the run lengths themselves, of which any may be empty. They must fill the image. */
+mt_status mt_rle_from_counts(mt_rle *rle, const int64_t *counts, size_t count, int width,
+                             int height, mt_error *err);
 /* COCO's string form, which is also the compact way to keep many masks. It has only the characters
  * from '0' to 'o', among them the backslash. Runs that do not fill the image are an input error. */
 mt_status mt_rle_from_string(mt_rle *rle, const char *string, size_t length, int width, int height,

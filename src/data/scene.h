@@ -33,5 +33,7 @@ typedef struct {
 mt_scene mt_scene_make(uint64_t number, int size);
 /* `pixels` is RGB, [height, width, 3]. */
 void mt_scene_draw(const mt_scene *scene, uint8_t *pixels);
+/* The index of the shape that is seen at the centre of that pixel, or -1. */
+int mt_scene_shape_at(const mt_scene *scene, int x, int y);
 
 #endif

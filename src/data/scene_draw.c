@@ -44,6 +44,17 @@ static int cover(const mt_scene_shape *shape, int x, int y)
     return count;
 }
 
+int mt_scene_shape_at(const mt_scene *scene, int x, int y)
+{
+    for (int i = scene->shape_count - 1; i >= 0; i--) {
+        const mt_scene_shape *shape = &scene->shapes[i];
+        const int side = shape->side;
+        const int right = 2 * (x - shape->x) + 1 - side, down = 2 * (y - shape->y) + 1 - side;
+        if (abs(right) < side && abs(down) < side && contains(shape, right, down, side)) return i;
+    }
+    return -1;
+}
+
 static void draw_shape(const mt_scene_shape *shape, int width, uint8_t *pixels)
 {
     for (int y = 0; y < shape->side; y++) {

@@ -70,6 +70,8 @@ mt_status mt_source_open(mt_source *source, mt_error *err)
     mt_activity_phase("reading annotations");
     mt_activity_item(source->path);
     MT_TRY(mt_layout_find(source->path, source->stop, &source->found, err));
+    for (size_t i = 0; i < source->found.count; i++)
+        source->found.splits[i].masks = source->data->masks;
     const char *notice = source->found.notice;
     if (*notice && source->problems->collecting)
         mt_problem_note(source->problems, &layout_choice, "%s", notice);

@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "data/packed_mask.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -18,6 +19,8 @@ void mt_store_clear(mt_store *store)
     free(store->images);
     free(store->objects);
     free(store->strings);
+    free(store->mask_places);
+    mt_text_free(&store->masks);
     *store = (mt_store){0};
 }
 
@@ -33,6 +36,8 @@ size_t mt_store_bytes(const mt_store *store)
                    store->object_count * sizeof *store->objects + store->string_bytes;
     for (size_t i = 0; i < store->class_count; i++)
         bytes += sizeof *store->classes + strlen(store->classes[i].name) + 1;
+    if (store->mask_places)
+        bytes += store->object_count * sizeof *store->mask_places + store->masks.length;
     return bytes;
 }
 
@@ -44,6 +49,16 @@ static uint64_t mix_number(uint64_t hash, int64_t number)
 static uint64_t mix_string(uint64_t hash, const char *string)
 {
     return mt_hash_bytes(hash, string, strlen(string) + 1);
+}
+
+static uint64_t mix_masks(uint64_t hash, const mt_store *store, const mt_image_record *image)
+{
+    for (uint32_t i = image->first_object; i < image->first_object + image->object_count; i++) {
+        const char *mask = mt_store_packed_mask(store, i);
+        if (mask)
+            hash = mt_packed_mask_hash(mix_number(hash, i), mask, image->width, image->height);
+    }
+    return hash;
 }
 
 /* Fields are hashed one by one, since structs have padding. */
@@ -64,6 +79,8 @@ uint64_t mt_store_fingerprint(const mt_store *store)
                              sizeof object->area);
         hash = mix_number(hash, (int64_t)object->class_index * 2 + object->crowd);
     }
+    for (size_t i = 0; store->mask_places && i < store->image_count; i++)
+        hash = mix_masks(hash, store, &store->images[i]);
     return hash;
 }
 
@@ -76,6 +93,12 @@ const char *mt_store_split_of(const mt_store *store, size_t image)
 {
     const uint32_t own = store->images[image].split;
     return own ? store->strings + own : store->split;
+}
+
+const char *mt_store_packed_mask(const mt_store *store, size_t object)
+{
+    const size_t place = store->mask_places ? store->mask_places[object] : 0;
+    return place ? store->masks.data + place - 1 : NULL;
 }
 
 int mt_compare_ids(const void *a, const void *b)

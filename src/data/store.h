@@ -49,6 +49,9 @@ typedef struct {
     char *strings;
     size_t class_count, image_count, object_count, string_bytes;
     mt_sizing sizing;
+    /* NULL if no object has a mask. For each object 0, or 1 + the offset of its mask in `masks`. */
+    size_t *mask_places;
+    mt_text masks; /* as in packed_mask.h */
 } mt_store;
 
 /* Accepts NULL. */
@@ -57,11 +60,15 @@ void mt_store_free(mt_store *store);
 void mt_store_clear(mt_store *store);
 
 size_t mt_store_bytes(const mt_store *store);
-/* A hash of the classes, image names, sizes and objects; where the files lie does not count. */
+/* A hash of the classes, image names, sizes, objects and whatever masks were read; where the files
+ * lie does not count. */
 uint64_t mt_store_fingerprint(const mt_store *store);
 const char *mt_store_file_name(const mt_store *store, size_t image);
 /* The image's own split, or else the store's. */
 const char *mt_store_split_of(const mt_store *store, size_t image);
+
+/* NULL if the object has no mask of its own. */
+const char *mt_store_packed_mask(const mt_store *store, size_t object);
 
 /* For qsort and bsearch over anything that starts with an int64_t id. */
 int mt_compare_ids(const void *a, const void *b);

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/poll.h"
+#include "data/packed_mask.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -76,9 +77,51 @@ mt_status mt_builder_add_object(mt_builder *builder, int64_t image_id, int64_t c
     MT_TRY(mt_reserve(&store->objects, &builder->object_capacity, count + 1, sizeof *object, err));
     MT_TRY(mt_reserve(&builder->links, &builder->link_capacity, count + 1, sizeof *builder->links,
                       err));
+    if (store->mask_places) {
+        MT_TRY(mt_reserve(&store->mask_places, &builder->mask_capacity, count + 1,
+                          sizeof *store->mask_places, err));
+        store->mask_places[count] = 0;
+    }
     builder->links[count] = (mt_object_link){image_id, class_id};
     store->objects[store->object_count++] = *object;
     return MT_OK;
+}
+
+/* What is packed next is the last object's. */
+static mt_status place_mask(mt_builder *builder, mt_error *err)
+{
+    mt_store *store = &builder->store;
+    if (!store->mask_places) {
+        store->mask_places = mt_alloc(store->object_count, sizeof *store->mask_places, err);
+        if (!store->mask_places) return MT_ERR_MEMORY;
+        builder->mask_capacity = store->object_count;
+    }
+    store->mask_places[store->object_count - 1] = store->masks.length + 1;
+    return MT_OK;
+}
+
+mt_status mt_builder_set_polygons(mt_builder *builder, const mt_polygons *polygons, mt_error *err)
+{
+    mt_store *store = &builder->store;
+    if (!polygons->count) return MT_OK;
+    MT_TRY(place_mask(builder, err));
+    mt_pack_polygons(polygons, store->sizing == MT_SIZING_FRACTIONS, &store->masks);
+    return mt_text_check(&store->masks, err);
+}
+
+mt_status mt_builder_set_runs(mt_builder *builder, const mt_rle *runs, mt_error *err)
+{
+    MT_TRY(place_mask(builder, err));
+    mt_pack_runs(runs, &builder->store.masks);
+    return mt_text_check(&builder->store.masks, err);
+}
+
+mt_status mt_builder_set_packed_mask(mt_builder *builder, const char *packed, mt_error *err)
+{
+    if (!packed) return MT_OK;
+    MT_TRY(place_mask(builder, err));
+    mt_text_append(&builder->store.masks, packed, mt_packed_mask_bytes(packed));
+    return mt_text_check(&builder->store.masks, err);
 }
 
 /* Until the finish, named classes are kept in order of name, with ids in order of arrival. */
@@ -215,11 +258,23 @@ static mt_status follow_links(mt_builder *builder, const image_index *index, uin
         }
         store->objects[kept] = store->objects[i];
         store->objects[kept].class_index = (int32_t)class_index;
+        if (store->mask_places) store->mask_places[kept] = store->mask_places[i];
         store->images[image].object_count++;
         places[kept++] = (uint32_t)image;
     }
     store->object_count = kept;
     return MT_OK;
+}
+
+static void swap_objects(mt_store *store, size_t a, size_t b)
+{
+    const mt_object object = store->objects[a];
+    store->objects[a] = store->objects[b];
+    store->objects[b] = object;
+    if (!store->mask_places) return;
+    const size_t place = store->mask_places[a];
+    store->mask_places[a] = store->mask_places[b];
+    store->mask_places[b] = place;
 }
 
 /* A stable counting sort by image, in place so that the objects never exist twice. */
@@ -239,9 +294,7 @@ static mt_status group_by_image(mt_builder *builder, uint32_t *places, mt_error 
             const uint32_t place = places[i];
             if (place == i) continue;
             MT_TRY(poll_at(builder, swaps++, err));
-            const mt_object displaced = store->objects[place];
-            store->objects[place] = store->objects[i];
-            store->objects[i] = displaced;
+            swap_objects(store, i, place);
             places[i] = places[place];
             places[place] = place;
         }

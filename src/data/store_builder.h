@@ -5,6 +5,7 @@
 #define MT_DATA_STORE_BUILDER_H
 
 #include "base/stop.h"
+#include "data/polygons.h"
 #include "data/problems.h"
 #include "data/store.h"
 
@@ -18,11 +19,13 @@ typedef struct {
     mt_stop stop;          /* polled by the readers and at the finish */
     mt_problems *problems; /* or NULL; while it collects, the finish goes on past bad ids */
     const char *source;    /* the labels' path, for those problems */
+    bool masks;            /* whether readers are to give them */
     mt_store store;        /* in the order added */
     mt_object_link *links; /* one per object */
     bool named_classes;
     uint32_t last_split; /* as in mt_image_record */
     size_t class_capacity, image_capacity, object_capacity, link_capacity, string_capacity;
+    size_t mask_capacity;
 } mt_builder;
 
 mt_status mt_builder_add_class(mt_builder *builder, int64_t id, const char *name, mt_error *err);
@@ -37,6 +40,12 @@ mt_status mt_builder_add_object(mt_builder *builder, int64_t image_id, int64_t c
  * names are sorted and numbered from 1. */
 mt_status mt_builder_add_named_object(mt_builder *builder, int64_t image_id, const char *class_name,
                                       const mt_object *object, mt_error *err);
+
+/* Each gives the object that was added last its mask. Polygons are in fractions if the store's
+ * boxes are. With no polygon, or NULL, the object gets none. */
+mt_status mt_builder_set_polygons(mt_builder *builder, const mt_polygons *polygons, mt_error *err);
+mt_status mt_builder_set_runs(mt_builder *builder, const mt_rle *runs, mt_error *err);
+mt_status mt_builder_set_packed_mask(mt_builder *builder, const char *packed, mt_error *err);
 
 /* Sorts by id and groups the objects by image. An id that repeats, or that an object names and
  * nothing has, is an input error. `image_folder` may be NULL. */

@@ -6,6 +6,7 @@
 #include "base/poll.h"
 #include "base/team.h"
 #include "data/image.h"
+#include "data/store_masks.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -31,6 +32,9 @@ static const mt_problem_kind empty_box = {
     "empty_box", "boxes with no area inside their image, left out of training"};
 static const mt_problem_kind outside_box = {
     "outside_box", "boxes that reach outside their image, clipped for training"};
+static const mt_problem_kind mask_size = {"mask_size", "masks of another size than their image"};
+static const mt_problem_kind missing_mask = {"missing_mask",
+                                             "objects with no mask, which fill their box"};
 
 typedef struct {
     mt_image_header header; /* zero if the file was not opened */
@@ -229,4 +233,32 @@ size_t mt_check_boxes(const mt_store *store, const char *labels, mt_problems *pr
         }
     }
     return usable;
+}
+
+mt_status mt_check_mask_sizes(const mt_store *store, const char *labels, mt_problems *problems,
+                              mt_error *err)
+{
+    for (size_t i = 0; mt_store_has_masks(store) && i < store->image_count; i++) {
+        const mt_image_record *image = &store->images[i];
+        for (uint32_t k = 0; image->width && image->height && k < image->object_count; k++) {
+            if (mt_store_check_mask(store, i, image->first_object + k, err) == MT_OK) continue;
+            mt_error_prefix(err, "%s", labels);
+            MT_TRY(mt_problem_survive(problems, &mask_size, MT_ERR_INPUT, err));
+        }
+    }
+    return MT_OK;
+}
+
+void mt_note_missing_masks(const mt_store *store, const char *labels, mt_problems *problems)
+{
+    for (size_t i = 0; i < store->image_count; i++) {
+        const mt_image_record *image = &store->images[i];
+        for (uint32_t k = 0; k < image->object_count; k++) {
+            const mt_object *object = &store->objects[image->first_object + k];
+            if (object->crowd || mt_store_packed_mask(store, image->first_object + k)) continue;
+            const double *box = object->box;
+            mt_problem_note(problems, &missing_mask, "%s: %s, box [%g, %g, %g, %g]", labels,
+                            mt_store_file_name(store, i), box[0], box[1], box[2], box[3]);
+        }
+    }
 }

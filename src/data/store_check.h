@@ -32,4 +32,10 @@ mt_status mt_check_images(mt_store *store, const mt_image_check_options *options
 /* Notes the boxes that training will clip or leave out, and counts those that remain. */
 size_t mt_check_boxes(const mt_store *store, const char *labels, mt_problems *problems);
 
+/* Holds run lengths against the sizes of their images. */
+mt_status mt_check_mask_sizes(const mt_store *store, const char *labels, mt_problems *problems,
+                              mt_error *err);
+/* Notes the objects that have no mask, and so will fill their box. */
+void mt_note_missing_masks(const mt_store *store, const char *labels, mt_problems *problems);
+
 #endif

@@ -22,6 +22,8 @@ static mt_status copy_image(mt_builder *builder, const mt_store *store, size_t i
         mt_object object = store->objects[image->first_object + k];
         if (places) object.class_index = places[object.class_index];
         MT_TRY(mt_builder_add_object(builder, place, object.class_index, &object, err));
+        MT_TRY(mt_builder_set_packed_mask(
+            builder, mt_store_packed_mask(store, image->first_object + k), err));
     }
     return MT_OK;
 }

@@ -297,6 +297,7 @@ mt_status mt_yolo_read(const mt_split *split, mt_problems *problems, mt_stop sto
                     .builder = {.stop = stop,
                                 .problems = problems,
                                 .source = split->labels,
+                                .masks = split->masks,
                                 .store.sizing = MT_SIZING_FRACTIONS}};
     char folder[MT_PATH_MAX];
     mt_status status = gather(&s, err);

@@ -28,6 +28,7 @@ typedef struct {
     mt_lines lines;
     double *values; /* of the row, the class first */
     size_t count, capacity;
+    mt_polygons polygon;
 } row_parser;
 
 static size_t count_words(const char *line, const char *separators)
@@ -99,8 +100,8 @@ static bool has_key_points(const double *values, size_t count)
     return count % 2 || visible || zeros;
 }
 
-/* Gives x, y, width and height. */
-static mt_status read_box(const row_parser *p, double box[4], mt_error *err)
+/* Gives x, y, width and height, and where masks are wanted keeps a polygon. */
+static mt_status read_shape(row_parser *p, double box[4], mt_error *err)
 {
     const double *values = p->values + 1;
     const size_t count = p->count - 1, points = p->config->key_point_values;
@@ -126,7 +127,10 @@ static mt_status read_box(const row_parser *p, double box[4], mt_error *err)
         box[axis] = used == 4 ? values[axis] - values[axis + 2] / 2 : low;
         box[axis + 2] = used == 4 ? values[axis + 2] : high - low;
     }
-    return MT_OK;
+    mt_polygons_clear(&p->polygon);
+    for (size_t i = 0; p->builder->masks && i < used; i++)
+        MT_TRY(mt_polygons_add(&p->polygon, values[i], err));
+    return mt_polygons_close(&p->polygon, err);
 }
 
 /* A box with nothing inside the image stays as it is, for the checks that all formats get. */
@@ -153,11 +157,12 @@ static mt_status add_row(row_parser *p, char *line, mt_error *err)
 {
     mt_object object = {0};
     MT_TRY(read_values(p, line, err));
-    MT_TRY(read_box(p, object.box, err));
+    MT_TRY(read_shape(p, object.box, err));
     MT_TRY(check_class(p, p->values[0], err));
     clip(p, object.box);
     object.area = object.box[2] * object.box[3];
-    return mt_builder_add_object(p->builder, p->image_id, (int64_t)p->values[0], &object, err);
+    MT_TRY(mt_builder_add_object(p->builder, p->image_id, (int64_t)p->values[0], &object, err));
+    return mt_builder_set_polygons(p->builder, &p->polygon, err);
 }
 
 /* Text above the rows, unless it could be a damaged row: "cat 0.5 0.5 0.2 0.2". */
@@ -200,6 +205,7 @@ mt_status mt_yolo_parse_rows(const char *path, const mt_yolo_config *config, int
     if (status == MT_OK) status = parse_lines(&p, err);
     mt_lines_free(&p.lines);
     free(p.values);
+    mt_polygons_free(&p.polygon);
     return status;
 }
 

@@ -3,10 +3,13 @@
  * ranges by ten IoU thresholds), each of which is a bit of a mask. */
 #include "eval/coco_class.h"
 
+#include "base/activity.h"
 #include "base/memory.h"
+#include "data/store_masks.h"
 
 #include <float.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef uint64_t setting_mask;
 
@@ -32,6 +35,7 @@ typedef struct {
     const mt_object *object;
     mt_object_match *match;
     setting_mask counts, taken;
+    mt_rle mask; /* drawn when it is first needed */
 } target;
 
 typedef struct {
@@ -46,6 +50,7 @@ typedef struct {
     ranked_detection *ranked;
     outcome *outcomes;
     double *precisions;
+    mt_rle mask; /* of the detection at hand */
 } workspace;
 
 static setting_mask setting_bit(int area, int threshold)
@@ -55,24 +60,15 @@ static setting_mask setting_bit(int area, int threshold)
 
 static setting_mask settings_with_area(double area)
 {
-    static const double ranges[MT_AREA_COUNT][2] = {
-        {0, 1e10}, {0, 32 * 32}, {32 * 32, 96 * 96}, {96 * 96, 1e10}};
     setting_mask mask = 0;
     for (int a = 0; a < MT_AREA_COUNT; a++)
-        if (area >= ranges[a][0] && area <= ranges[a][1])
-            mask |= setting_bit(a + 1, 0) - setting_bit(a, 0);
+        if (mt_area_holds((mt_area)a, area)) mask |= setting_bit(a + 1, 0) - setting_bit(a, 0);
     return mask;
-}
-
-/* Rounds as numpy.linspace does, since IoUs and recalls often land exactly on these points. */
-static double grid_point(double first, double last, int count, int i)
-{
-    return i == count - 1 ? last : i * ((last - first) / (count - 1)) + first;
 }
 
 static double iou_threshold(int t)
 {
-    return grid_point(0.5, 0.95, MT_IOU_COUNT, t);
+    return mt_grid_point(0.5, 0.95, MT_IOU_COUNT, t);
 }
 
 /* An object that counts beats one that is ignored; then the higher IoU wins, then the later. */
@@ -98,17 +94,38 @@ static void note_match(const mt_matches *matches, uint32_t detection, const targ
     if (counts) *found->match = (mt_object_match){MT_MATCH_MADE, detection};
 }
 
-static outcome match(workspace *w, const mt_matches *matches, uint32_t detection,
-                     const image_group *group)
+/* Lists the objects that the detection overlaps enough, and gives its size. */
+static mt_status list_candidates(workspace *w, const mt_coco_inputs *inputs, uint32_t detection,
+                                 const image_group *group, size_t *count, double *area,
+                                 mt_error *err)
 {
-    const double *box = matches->detections[detection].box;
-    size_t count = 0;
-    for (size_t i = group->first; i < group->first + group->count; i++) {
-        const double iou = mt_object_iou(box, w->targets[i].object);
-        if (iou >= iou_threshold(0)) w->candidates[count++] = (candidate){&w->targets[i], iou};
+    const mt_store *truth = inputs->matches.truth;
+    const mt_results *results = inputs->results;
+    const mt_detection *d = &results->detections[detection];
+    if (results->boxless || (inputs->by_masks && group->count)) {
+        const mt_image_record *image = &truth->images[d->image];
+        const char *string = results->masks[detection];
+        mt_activity_advance();
+        MT_TRY(
+            mt_rle_from_string(&w->mask, string, strlen(string), image->width, image->height, err));
     }
+    *area = results->boxless ? mt_rle_area(&w->mask) : d->box[2] * d->box[3];
+    *count = 0;
+    for (target *t = w->targets + group->first; t < w->targets + group->first + group->count; t++) {
+        if (inputs->by_masks && !t->mask.count)
+            MT_TRY(mt_store_mask(truth, d->image, (size_t)(t->object - truth->objects), &t->mask,
+                                 err));
+        const double iou = inputs->by_masks ? mt_rle_iou(&w->mask, &t->mask, t->object->crowd)
+                                            : mt_object_iou(d->box, t->object);
+        if (iou >= iou_threshold(0)) w->candidates[(*count)++] = (candidate){t, iou};
+    }
+    return MT_OK;
+}
 
-    outcome result = {.miss = settings_with_area(box[2] * box[3]), .rank = group->detections_seen};
+static outcome match(workspace *w, const mt_matches *matches, uint32_t detection, size_t count,
+                     double size, uint32_t rank)
+{
+    outcome result = {.miss = settings_with_area(size), .rank = rank};
     if (result.miss) matches->of_detections[detection] = MT_MATCH_NONE;
     for (int t = 0; count && t < MT_IOU_COUNT; t++)
         for (int area = 0; area < MT_AREA_COUNT; area++) {
@@ -138,8 +155,8 @@ static void list_targets(workspace *w, const mt_coco_inputs *inputs, mt_item_lis
     for (size_t i = 0; i < objects.count; i++) {
         const mt_object *object = &inputs->matches.truth->objects[objects.items[i].index];
         const setting_mask counts = object->crowd ? 0 : settings_with_area(object->area);
-        w->targets[i] =
-            (target){object, &inputs->matches.of_objects[objects.items[i].index], counts, 0};
+        w->targets[i] = (target){object, &inputs->matches.of_objects[objects.items[i].index],
+                                 counts, .taken = 0};
         if (counts) w->targets[i].match->match = MT_MATCH_NONE;
         for (int area = 0; area < MT_AREA_COUNT; area++)
             counted[area] += (counts & setting_bit(area, 0)) != 0;
@@ -174,33 +191,21 @@ static void rank_detections(workspace *w, const mt_coco_inputs *inputs, mt_item_
     qsort(w->ranked, detections.count, sizeof *w->ranked, by_falling_score);
 }
 
-/* Returns the number of outcomes: the detections within the cap. */
-static size_t match_all(workspace *w, const mt_coco_inputs *inputs, mt_item_list detections)
+/* There is an outcome for each detection within the cap. */
+static mt_status match_all(workspace *w, const mt_coco_inputs *inputs, mt_item_list detections,
+                           size_t *outcomes, mt_error *err)
 {
-    size_t count = 0;
     for (const ranked_detection *d = w->ranked; d < w->ranked + detections.count; d++) {
         image_group *group = &w->groups[d->group];
         if (group->detections_seen == inputs->cap) continue;
-        w->outcomes[count++] =
-            match(w, &inputs->matches, detections.items[d->position].index, group);
-        group->detections_seen++;
+        const uint32_t detection = detections.items[d->position].index;
+        size_t candidates;
+        double area;
+        MT_TRY(list_candidates(w, inputs, detection, group, &candidates, &area, err));
+        w->outcomes[(*outcomes)++] =
+            match(w, &inputs->matches, detection, candidates, area, group->detections_seen++);
     }
-    return count;
-}
-
-/* The mean over the recall points of the best precision at that recall or more. `precisions` has
- * the precision at each hit, the only places where a maximum can be. `curve` may be NULL. */
-static double average_precision(const double *precisions, size_t hits, size_t objects, float *curve)
-{
-    double sum = 0, best = 0;
-    for (int point = MT_RECALL_POINTS - 1; point >= 0; point--) {
-        const double recall = grid_point(0, 1, MT_RECALL_POINTS, point);
-        for (; hits > 0 && (double)hits / (double)objects >= recall; hits--)
-            if (precisions[hits - 1] > best) best = precisions[hits - 1];
-        sum += best;
-        if (curve) curve[point] = (float)best;
-    }
-    return sum / MT_RECALL_POINTS;
+    return MT_OK;
 }
 
 static void measure_curve(workspace *w, size_t outcomes, int area, int threshold,
@@ -218,9 +223,9 @@ static void measure_curve(workspace *w, size_t outcomes, int area, int threshold
         hits_in_1 += o->rank < 1;
         hits_in_10 += o->rank < 10;
     }
-    figures[MT_CURVE_AP] =
-        average_precision(w->precisions, hits, objects,
-                          area == MT_AREA_ALL && threshold == MT_IOU_50 ? curves->curve : NULL);
+    figures[MT_CURVE_AP] = mt_precision_at_points(
+        w->precisions, hits, objects, MT_RECALL_POINTS,
+        area == MT_AREA_ALL && threshold == MT_IOU_50 ? curves->curve : NULL);
     figures[MT_CURVE_RECALL_1] = (double)hits_in_1 / (double)objects;
     figures[MT_CURVE_RECALL_10] = (double)hits_in_10 / (double)objects;
     figures[MT_CURVE_RECALL] = (double)hits / (double)objects;
@@ -233,7 +238,7 @@ mt_status mt_coco_evaluate_class(const mt_coco_inputs *inputs, mt_item_list obje
     mark_images_over_cap(inputs, objects);
     mark_images_over_cap(inputs, detections);
 
-    workspace w;
+    workspace w = {0};
     w.targets = mt_alloc(objects.count, sizeof *w.targets, err);
     w.candidates = mt_alloc(objects.count, sizeof *w.candidates, err);
     w.precisions = mt_alloc(objects.count, sizeof *w.precisions, err);
@@ -242,19 +247,24 @@ mt_status mt_coco_evaluate_class(const mt_coco_inputs *inputs, mt_item_list obje
     w.outcomes = mt_alloc(detections.count, sizeof *w.outcomes, err);
     const bool allocated =
         w.targets && w.candidates && w.precisions && w.groups && w.ranked && w.outcomes;
+    mt_status status = allocated ? MT_OK : MT_ERR_MEMORY;
     if (allocated) {
         list_targets(&w, inputs, objects, curves->objects);
         rank_detections(&w, inputs, objects, detections);
-        const size_t outcomes = match_all(&w, inputs, detections);
-        for (int area = 0; area < MT_AREA_COUNT; area++)
+        size_t outcomes = 0;
+        status = match_all(&w, inputs, detections, &outcomes, err);
+        for (int area = 0; area < MT_AREA_COUNT && status == MT_OK; area++)
             for (int t = 0; curves->objects[area] && t < MT_IOU_COUNT; t++)
                 measure_curve(&w, outcomes, area, t, curves);
+        for (size_t i = 0; i < objects.count; i++)
+            mt_rle_free(&w.targets[i].mask);
     }
+    mt_rle_free(&w.mask);
     free(w.targets);
     free(w.candidates);
     free(w.precisions);
     free(w.groups);
     free(w.ranked);
     free(w.outcomes);
-    return allocated ? MT_OK : MT_ERR_MEMORY;
+    return status;
 }

@@ -10,6 +10,13 @@
 
 typedef enum { MT_AREA_ALL, MT_AREA_SMALL, MT_AREA_MEDIUM, MT_AREA_LARGE, MT_AREA_COUNT } mt_area;
 
+static inline bool mt_area_holds(mt_area range, double area)
+{
+    static const double ends[MT_AREA_COUNT][2] = {
+        {0, 1e10}, {0, 32 * 32}, {32 * 32, 96 * 96}, {96 * 96, 1e10}};
+    return area >= ends[range][0] && area <= ends[range][1];
+}
+
 /* The IoU thresholds are 0.50, 0.55, ... 0.95. */
 enum { MT_IOU_50 = 0, MT_IOU_75 = 5, MT_IOU_COUNT = 10 };
 
@@ -40,6 +47,8 @@ typedef struct {
 
 typedef struct {
     mt_matches matches; /* all ignored at first; each class fills in its own */
+    const mt_results *results;
+    bool by_masks;
     size_t cap;
     atomic_bool *over_cap; /* per image; set where a class has more objects or detections */
 } mt_coco_inputs;

@@ -5,9 +5,9 @@
 #include "base/memory.h"
 #include "base/team.h"
 #include "eval/coco_class.h"
+#include "eval/metrics.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -84,23 +84,6 @@ static mt_status index_detections(const mt_store *truth, const mt_detection *det
     return status;
 }
 
-static mt_status check_detections(const mt_store *truth, const mt_detection *detections,
-                                  size_t count, mt_error *err)
-{
-    if (count > UINT32_MAX)
-        return mt_fail(err, MT_ERR_INPUT, "%zu detections are over the limit of %" PRIu32, count,
-                       UINT32_MAX);
-    for (size_t i = 0; i < count; i++) {
-        const mt_detection *d = &detections[i];
-        if (d->image >= truth->image_count || d->class_index >= truth->class_count)
-            return mt_fail(err, MT_ERR_INTERNAL, "detection %zu has no image or no class", i);
-        if (isnan(d->score))
-            return mt_fail(err, MT_ERR_NUMERIC, "a score on image %" PRId64 " is not a number",
-                           truth->images[d->image].id);
-    }
-    return MT_OK;
-}
-
 static mt_status evaluate_class(void *context, size_t c, int thread, mt_error *err)
 {
     (void)thread;
@@ -144,28 +127,23 @@ static double statistic(mt_stat stat, const mt_class_curves *curves, size_t clas
 static mt_status summarize(const evaluation *e, mt_metrics *metrics, mt_error *err)
 {
     const mt_store *truth = e->truth;
-    metrics->images = truth->image_count;
+    const bool masks = e->inputs.by_masks;
     metrics->max_detections = (int)e->inputs.cap;
+    double *stats = masks ? metrics->mask_stats : metrics->stats;
     for (mt_stat stat = 0; stat < MT_STAT_COUNT; stat++)
-        metrics->stats[stat] = statistic(stat, e->curves, truth->class_count);
+        stats[stat] = statistic(stat, e->curves, truth->class_count);
 
-    metrics->classes = mt_alloc(truth->class_count, sizeof *metrics->classes, err);
-    if (!metrics->classes) return MT_ERR_MEMORY;
-    metrics->class_count = truth->class_count;
-    for (size_t c = 0; c < truth->class_count; c++) {
-        const mt_class_curves *curves = &e->curves[c];
-        metrics->classes[c] = (mt_class_metrics){
-            .id = truth->classes[c].id,
-            .name = mt_strdup(truth->classes[c].name, err),
-            .objects = curves->objects[MT_AREA_ALL],
-            .detections = items_of_class(&e->detections, c).count,
-            .ap = statistic(MT_STAT_AP, curves, 1),
-            .ap50 = statistic(MT_STAT_AP50, curves, 1),
-            .ap75 = statistic(MT_STAT_AP75, curves, 1),
-            .ar = statistic(MT_STAT_AR, curves, 1),
-        };
-        if (!metrics->classes[c].name) return MT_ERR_MEMORY;
+    MT_TRY(mt_metrics_add_classes(metrics, truth, err));
+    for (size_t i = 0; i < truth->class_count; i++) {
+        mt_class_metrics *c = &metrics->classes[i];
+        const mt_class_curves *curves = &e->curves[i];
+        c->detections = items_of_class(&e->detections, i).count;
+        *(masks ? &c->mask_ap : &c->ap) = statistic(MT_STAT_AP, curves, 1);
+        *(masks ? &c->mask_ap50 : &c->ap50) = statistic(MT_STAT_AP50, curves, 1);
+        *(masks ? &c->mask_ap75 : &c->ap75) = statistic(MT_STAT_AP75, curves, 1);
+        *(masks ? &c->mask_ar : &c->ar) = statistic(MT_STAT_AR, curves, 1);
     }
+    metrics->measured |= masks ? MT_MEASURE_MASKS : MT_MEASURE_BOXES;
     return MT_OK;
 }
 
@@ -204,7 +182,9 @@ static mt_status evaluate(evaluation *e, const mt_coco_options *options, mt_metr
 {
     const mt_store *truth = e->truth;
     mt_matches *matches = &e->inputs.matches;
-    MT_TRY(check_detections(truth, matches->detections, matches->count, err));
+    MT_TRY(mt_check_detections(truth, e->inputs.results, true, err));
+    if (e->inputs.by_masks && matches->count && !e->inputs.results->masks)
+        return mt_fail(err, MT_ERR_INTERNAL, "the detections have no masks to measure");
     MT_TRY(index_objects(truth, &e->objects, err));
     MT_TRY(index_detections(truth, matches->detections, matches->count, &e->detections, err));
     e->curves = mt_alloc(truth->class_count, sizeof *e->curves, err);
@@ -214,22 +194,23 @@ static mt_status evaluate(evaluation *e, const mt_coco_options *options, mt_metr
     if (!e->curves || !e->inputs.over_cap || !matches->of_detections || !matches->of_objects)
         return MT_ERR_MEMORY;
     MT_TRY(mt_parallel_for(truth->class_count, options->threads, evaluate_class, e, err));
-    warn_of_cap(e, options->log);
+    const bool first = !(metrics->measured & (MT_MEASURE_BOXES | MT_MEASURE_MASKS));
     MT_TRY(summarize(e, metrics, err));
+    if (!first) return MT_OK;
+    warn_of_cap(e, options->log);
     return analyse(e, metrics, options->analysis, err);
 }
 
-mt_status mt_coco_evaluate(const mt_store *truth, const mt_detection *detections, size_t count,
-                           const mt_coco_options *options, mt_metrics *metrics, mt_error *err)
+mt_status mt_coco_measure(const mt_store *truth, const mt_results *results, mt_measure measure,
+                          const mt_coco_options *options, mt_metrics *metrics, mt_error *err)
 {
     const int cap = options->max_detections > 0 ? options->max_detections : MT_COCO_MAX_DETECTIONS;
-    evaluation e = {
-        .truth = truth,
-        .inputs = {.matches = {.truth = truth, .detections = detections, .count = count},
-                   .cap = (size_t)cap}};
-    *metrics = (mt_metrics){0};
+    evaluation e = {.truth = truth,
+                    .inputs = {.matches = {truth, results->detections, .count = results->count},
+                               .results = results,
+                               .by_masks = measure == MT_MEASURE_MASKS,
+                               .cap = (size_t)cap}};
     const mt_status status = evaluate(&e, options, metrics, err);
-    if (status != MT_OK) mt_metrics_free(metrics);
     free(e.objects.items);
     free(e.objects.starts);
     free(e.detections.items);
@@ -241,11 +222,13 @@ mt_status mt_coco_evaluate(const mt_store *truth, const mt_detection *detections
     return status;
 }
 
-void mt_metrics_free(mt_metrics *metrics)
+mt_status mt_coco_evaluate(const mt_store *truth, const mt_detection *detections, size_t count,
+                           const mt_coco_options *options, mt_metrics *metrics, mt_error *err)
 {
-    if (!metrics) return;
-    for (size_t c = 0; c < metrics->class_count; c++)
-        free(metrics->classes[c].name);
-    free(metrics->classes);
-    *metrics = (mt_metrics){0};
+    const mt_results results = {.detections = detections, .count = count};
+    mt_metrics_begin(metrics, truth);
+    const mt_status status =
+        mt_coco_measure(truth, &results, MT_MEASURE_BOXES, options, metrics, err);
+    if (status != MT_OK) mt_metrics_free(metrics);
+    return status;
 }

@@ -44,14 +44,34 @@ static inline double mt_overlap(double a, double a_length, double b, double b_le
 }
 
 /* With a crowd, it is the share of the box that lies inside. */
-static inline double mt_object_iou(const double box[4], const mt_object *object)
+static inline double mt_boxes_iou(const double box[4], const double truth[4], bool crowd)
 {
-    const double *truth = object->box;
     const double width = mt_overlap(box[0], box[2], truth[0], truth[2]);
     const double height = mt_overlap(box[1], box[3], truth[1], truth[3]);
     if (width <= 0 || height <= 0) return 0;
     const double shared = width * height, area = box[2] * box[3];
-    return shared / (object->crowd ? area : area + truth[2] * truth[3] - shared);
+    return shared / (crowd ? area : area + truth[2] * truth[3] - shared);
 }
+
+static inline double mt_object_iou(const double box[4], const mt_object *object)
+{
+    return mt_boxes_iou(box, object->box, object->crowd);
+}
+
+/* Rounds as numpy.linspace does, since IoUs and recalls often land exactly on these points. */
+static inline double mt_grid_point(double first, double last, int count, int i)
+{
+    return i == count - 1 ? last : i * ((last - first) / (count - 1)) + first;
+}
+
+/* Fails on detections that cannot be ranked, or lack their image or, if asked, their class. */
+mt_status mt_check_detections(const mt_store *truth, const mt_results *results, bool classes,
+                              mt_error *err);
+
+/* The mean over `points` recalls from 0 to 1 of the best precision at that recall or more.
+ * `precisions` has that at each hit, the only places where a maximum can be. `curve` may be NULL.
+ */
+double mt_precision_at_points(const double *precisions, size_t hits, size_t objects, int points,
+                              float *curve);
 
 #endif

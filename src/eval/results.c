@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "data/coco_reader.h"
+#include "data/coco_segmentation.h"
 #include "data/tally.h"
 
 #include <inttypes.h>
@@ -148,7 +149,8 @@ mt_status mt_results_read(const char *path, const mt_store *truth, const mt_log 
     return MT_OK;
 }
 
-static void append_detection(mt_text *text, const mt_store *truth, const mt_detection *d)
+static void append_detection(mt_text *text, const mt_store *truth, const mt_detection *d,
+                             const char *mask)
 {
     mt_text_printf(text, "{\"image_id\":%" PRId64 ",\"category_id\":%" PRId64 ",\"bbox\":",
                    truth->images[d->image].id, truth->classes[d->class_index].id);
@@ -158,6 +160,10 @@ static void append_detection(mt_text *text, const mt_store *truth, const mt_dete
     }
     mt_text_printf(text, "],\"score\":");
     mt_text_json_number(text, d->score);
+    if (mask) {
+        mt_text_printf(text, ",\"segmentation\":");
+        mt_rle_json(text, mask, truth->images[d->image].width, truth->images[d->image].height);
+    }
     mt_text_append(text, "}", 1);
 }
 
@@ -170,8 +176,8 @@ static mt_status flush(mt_writer *writer, mt_text *text, mt_error *err)
     return mt_writer_write(writer, text->data, length, err);
 }
 
-mt_status mt_results_write(const char *path, const mt_store *truth, const mt_detection *detections,
-                           size_t count, mt_error *err)
+mt_status mt_results_save(const char *path, const mt_store *truth, const mt_results *results,
+                          mt_error *err)
 {
     enum { FLUSH_BYTES = 1 << 18 };
     mt_activity_item(path);
@@ -180,13 +186,20 @@ mt_status mt_results_write(const char *path, const mt_store *truth, const mt_det
     mt_status status = MT_OK;
     mt_text text = {0};
     mt_text_append(&text, "[", 1);
-    for (size_t i = 0; i < count && status == MT_OK; i++) {
+    for (size_t i = 0; i < results->count && status == MT_OK; i++) {
         mt_text_printf(&text, i ? ",\n" : "\n");
-        append_detection(&text, truth, &detections[i]);
+        append_detection(&text, truth, &results->detections[i],
+                         results->masks ? results->masks[i] : NULL);
         if (text.length >= FLUSH_BYTES) status = flush(&writer, &text, err);
     }
     mt_text_printf(&text, "\n]\n");
     if (status == MT_OK) status = flush(&writer, &text, err);
     mt_text_free(&text);
     return mt_writer_close(&writer, status, err);
+}
+
+mt_status mt_results_write(const char *path, const mt_store *truth, const mt_detection *detections,
+                           size_t count, mt_error *err)
+{
+    return mt_results_save(path, truth, &(mt_results){detections, .count = count}, err);
 }

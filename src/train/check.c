@@ -105,6 +105,7 @@ static mt_status check(mt_checker *c, const mt_check_options *options, mt_error 
     MT_TRY(mt_check_pictures(c, err));
     mt_activity_phase("checking labels");
     MT_TRY(mt_pieces_check_boxes(&c->pieces, MT_USE_ANY, err));
+    MT_TRY(mt_pieces_check_masks(&c->pieces, err));
     MT_TRY(mt_check_labels(c, err));
     MT_TRY(check_run(c, options, err));
     return give_verdict(c, err);
