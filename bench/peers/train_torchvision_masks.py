@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterator
 from configparser import ConfigParser
 from pathlib import Path
+from typing import Literal
 
 import detector
 import numpy as np
@@ -139,8 +140,9 @@ def evaluate(model: torch.nn.Module, data: Split) -> dict[str, float]:
                     "segmentation": rle.encode(np.asfortranarray(found["masks"][index, 0] > 0.5)),
                 }
             )
-    figures = {}
-    for kind, prefix in (("bbox", ""), ("segm", "mask_")):
+    figures: dict[str, float] = {}
+    prefixes: dict[Literal["bbox", "segm"], str] = {"bbox": "", "segm": "mask_"}
+    for kind, prefix in prefixes.items():
         scoring = COCOeval(data.coco, data.coco.loadRes(results), kind)
         scoring.evaluate()
         scoring.accumulate()

@@ -61,6 +61,7 @@ int mt_exif_orientation(const uint8_t *tiff, size_t size)
 mt_status mt_image_parse(mt_image_source source, mt_image_header *header, mt_image *image,
                          mt_error *err)
 {
+    *header = (mt_image_header){0};
     char start[MT_SIGNATURE_BYTES] = {0};
     ssize_t got = (ssize_t)(source.file.size < sizeof start ? source.file.size : sizeof start);
     if (source.stream)

@@ -56,7 +56,7 @@ static void parse_as_command_line(char *text)
     static const cli_option options[] = {
         {"--json", NULL, CLI_SWITCH, CLI_FIELD(json), .help = ""},
         {"--out", "DIR", CLI_TEXT, CLI_FIELD(out), .help = ""},
-        {"--data", "PATH", CLI_REQUIRED_TEXT, CLI_FIELD(data), .help = ""},
+        {"--data", "PATH", CLI_REQUIRED_LIST, CLI_FIELD(data), .help = ""},
         {"--set", "KEY=VALUE", CLI_TEXT_LIST, CLI_FIELD(overrides), .help = ""},
         {"--cpus", "N", CLI_COUNT, CLI_FIELD(cpus), .help = "", .most = 64},
         {0}};
@@ -72,7 +72,7 @@ static void parse_as_command_line(char *text)
     for (size_t i = 0; i < arguments.overrides.count && status == MT_OK; i++)
         status = mt_config_assign(&config, arguments.overrides.items[i], &err);
     if (fuzz_accepted(status, &err, "")) {
-        expect(arguments.data && arguments.cpus >= 0 && arguments.cpus <= 64);
+        expect(arguments.data.count && arguments.cpus >= 0 && arguments.cpus <= 64);
         check_round_trip(&config);
     }
     cli_arguments_free(&arguments);

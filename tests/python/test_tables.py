@@ -96,7 +96,8 @@ TOOLS = {
     "tensorflow": "filename,width,height,class,xmin,ymin,xmax,ymax\n\na.jpg,64,48,cat,8,12,32,36",
     "pandas": ",filename,class,xmin,ymin,xmax,ymax\n0,a.jpg,cat,8.0,12.0,32.0,36.0",
     "vott": '"image","xmin","ymin","xmax","ymax","label"\r\n"a.jpg",8,12,32,36,"cat"',
-    "voc names": "Path,Name,X Min (px),Y Min (px),X Max (px),Y Max (px)\nC:\\x\\A.JPG,cat,8,12,32,36",
+    "voc names": "Path,Name,X Min (px),Y Min (px),X Max (px),Y Max (px)\n"
+    "C:\\x\\A.JPG,cat,8,12,32,36",
     "from zero": "file,label,x0,y0,x1,y1\n./a.jpg,cat,8,12,32,36",
     "corner": "image_id,left,top,width,height,label\na,8,12,24,24,cat",
     "centre": "image,class_id,class_name,cx,cy,w,h\na.jpg,7,cat,20,24,24,24",
@@ -475,7 +476,8 @@ def cvat_image(shapes=CVAT_BOX, name="a.jpg", more=""):
 def test_cvat_shapes_become_their_bounds(read, write):
     shapes = (
         '<box label="cat" xtl="8" ytl="12" xbr="32" ybr="22" rotation="120.00"/>'
-        '<polygon label="dog" points="20,12;32.0,20;8,36"><attribute name="a">1</attribute></polygon>'
+        '<polygon label="dog" points="20,12;32.0,20;8,36">'
+        '<attribute name="a">1</attribute></polygon>'
         '<mask label="dog" rle="0, 576" left="8" top="12" width="24" height="24"/>'
         '<ellipse label="new" cx="30" cy="24" rx="20" ry="10" rotation="30"/><tag label="day"/>'
     )

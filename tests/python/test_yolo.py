@@ -119,7 +119,8 @@ SPLIT_FIRST = "train/images/a.jpg train/labels/a.txt valid/images/b.jpg valid/la
 KIND_FIRST = "images/train/a.jpg labels/train/a.txt images/val/b.jpg labels/val/b.txt"
 DARKNET = "obj/a.jpg obj/a.txt obj/b.jpg obj/b.txt obj.names"
 LISTS = {"train.txt": "data/obj/a.jpg\n", "valid.txt": "data/obj/b.jpg\n"}
-DATA = "classes= 2 # all\n; note\ntrain = data/train.txt\nvalid=data\\valid.txt\nnames = data/obj.names"
+DATA = "classes= 2 # all\n; note\ntrain = data/train.txt\nvalid=data\\valid.txt\n"
+DATA += "names = data/obj.names"
 
 
 @pytest.mark.parametrize(
