@@ -87,5 +87,6 @@ mt_job cli_job(const cli_arguments *arguments, cli_session *session)
         .should_report = should_report,
         .give_up = give_up,
         .ranks = session->ranks,
+        .proposals = arguments->proposals,
     };
 }

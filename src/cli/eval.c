@@ -9,6 +9,8 @@ static const cli_option options[] = {
     {"--split", "NAME", CLI_TEXT, CLI_FIELD(split),
      .help = "its split (default: val, else test, else the only one)"},
     {"--cfg", "FILE", CLI_TEXT, CLI_FIELD(config), .help = "a config, for weights that carry none"},
+    {"--proposals", "PATH", CLI_TEXT, CLI_FIELD(proposals),
+     .help = "the images' proposals, for a model with no RPN"},
     {"--results", "FILE", CLI_TEXT, CLI_FIELD(results),
      .help = "also write the detections as a COCO results file"},
     {0},
@@ -30,7 +32,7 @@ static mt_status run(const cli_arguments *arguments, cli_session *session, mt_er
 
 const cli_command cli_eval_command = {
     .name = "eval",
-    .summary = "Measure a model's COCO metrics on a data set",
+    .summary = "Measure a model's metrics on a data set",
     .usage = "eval --weights W [--data PATH] [OPTION]...",
     .example = "eval --weights runs/res50_fpn/best.safetensors --data my-data",
     .options = (const cli_option *const[]){options, cli_job_options, cli_ranks_options,

@@ -15,6 +15,8 @@ static const cli_option options[] = {
      .help = "a data set, for its ids; without IMAGES, its images"},
     {"--split", "NAME", CLI_TEXT, CLI_FIELD(split),
      .help = "its split (default: val, else test, else the only one)"},
+    {"--proposals", "PATH", CLI_TEXT, CLI_FIELD(proposals),
+     .help = "the images' proposals, for a model with no RPN"},
     {"--cfg", "FILE", CLI_TEXT, CLI_FIELD(config), .help = "a config, for weights that carry none"},
     {0},
 };

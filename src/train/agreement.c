@@ -73,3 +73,19 @@ mt_status mt_check_agreement(const mt_session *session, mt_text *facts, mt_error
     mt_text_free(&leaders);
     return status == MT_OK ? mt_session_meet_ranks(session, err) : status;
 }
+
+mt_status mt_check_same_inputs(const mt_session *session, const mt_store *store,
+                               const mt_store *other, const mt_proposals *proposals, mt_error *err)
+{
+    if (!session->ranks) return MT_OK;
+    mt_text facts = {0};
+    mt_describe_data("data", store, mt_store_fingerprint(store), &facts);
+    if (other) mt_describe_data("validation", other, mt_store_fingerprint(other), &facts);
+    if (proposals)
+        mt_text_printf(&facts, "proposals = fingerprint %016" PRIx64 "\n",
+                       mt_proposals_fingerprint(proposals));
+    mt_text_printf(&facts, "weights = fingerprint %016" PRIx64 "\n",
+                   mt_hash_bytes(MT_HASH_START, session->start.weights,
+                                 session->model.params.length * sizeof(float)));
+    return mt_check_agreement(session, &facts, err);
+}

@@ -165,27 +165,44 @@ mt_status mt_journal_step(mt_trainer *t, double rate, double gradient_norm, mt_e
     return end_line(t, &line, err);
 }
 
+static bool is_headline(const char *key)
+{
+    return !mt_ends_with(key, "ap75") && !mt_ends_with(key, "ar");
+}
+
+static void announce_figures(const mt_trainer *t, const mt_figure *figures, size_t count)
+{
+    const char *deciding = mt_metric_name(t->session->config.eval.metric);
+    mt_text list = {0};
+    for (size_t i = 0; i < count; i++)
+        if (is_headline(figures[i].key) || strcmp(figures[i].key, deciding) == 0)
+            mt_text_printf(&list, "%s%s %.3f", list.length ? ", " : "", figures[i].label,
+                           figures[i].value);
+    mt_info(t->session->log, "step %" PRId64 ": %s on %s%s", t->state.step, mt_text_string(&list),
+            t->val_store->split, mt_validation_metric(t) == t->state.best ? " (best so far)" : "");
+    mt_text_free(&list);
+}
+
 static mt_status log_validation(mt_trainer *t, mt_error *err)
 {
     const mt_metrics *metrics = &t->validation.metrics;
-    const double *stats = metrics->stats;
+    mt_figure figures[MT_MAX_FIGURES];
+    const size_t count = mt_metrics_figures(metrics, figures);
     t->logged_evaluation_step = t->state.step;
-    mt_info(t->session->log, "step %" PRId64 ": AP %.3f, AP50 %.3f on %s%s", t->state.step,
-            stats[MT_STAT_AP], stats[MT_STAT_AP50], t->val_store->split,
-            mt_validation_metric(t) == t->state.best ? " (best so far)" : "");
+    announce_figures(t, figures, count);
     if (t->options->on_validation)
         t->options->on_validation(t->options->job.log.user, t->state.step, &t->validation.metrics);
 
     mt_text line = {0};
     begin_line(t, &line);
-    add_field(&line, "ap", stats[MT_STAT_AP]);
-    add_field(&line, "ap50", stats[MT_STAT_AP50]);
-    add_field(&line, "ap75", stats[MT_STAT_AP75]);
-    add_field(&line, "ar", stats[MT_STAT_AR]);
-    add_field(&line, "threshold", metrics->threshold);
-    add_field(&line, "f1", metrics->f1);
-    add_field(&line, "precision", metrics->precision);
-    add_field(&line, "recall", metrics->recall);
+    for (size_t i = 0; i < count; i++)
+        add_field(&line, figures[i].key, figures[i].value);
+    if (metrics->measured & MT_MEASURE_BOXES) {
+        add_field(&line, "threshold", metrics->threshold);
+        add_field(&line, "f1", metrics->f1);
+        add_field(&line, "precision", metrics->precision);
+        add_field(&line, "recall", metrics->recall);
+    }
     return end_line(t, &line, err);
 }
 

@@ -6,8 +6,6 @@
 
 #include "train/session.h"
 
-typedef struct mt_proposals mt_proposals;
-
 /* For all ranks, each of which gets the whole. The session has its devices, a resolved config, a
  * model that gives proposals and its weights in `start`, which stay; none of its workers is
  * running. Every image gets its best rpn.post_nms_train boxes, whatever the number of devices, and

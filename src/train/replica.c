@@ -30,7 +30,7 @@ static mt_status run_whole(mt_replica *r, const mt_program *program, mt_error *e
 mt_status mt_replica_open(mt_replica *r, const mt_backend *backend, const mt_device_options *device,
                           const mt_model *model, mt_replica_uses uses, mt_error *err)
 {
-    *r = (mt_replica){.model = model};
+    *r = (mt_replica){.model = model, .proposes = uses.proposes};
     MT_TRY(backend->open(device, &r->device, err));
     if (uses.training.images)
         r->sum_bytes = model->params.trainable_length * mt_dtype_size(model->options.sum_dtype);
@@ -146,7 +146,8 @@ mt_status mt_replica_program(mt_replica *r, bool training, mt_batch_shape shape,
     }
     *oldest = (mt_cached_program){.shape = shape, .last_use = r->batches + 1};
     mt_graph *graph;
-    MT_TRY(mt_model_graph(r->model, training, shape, &graph, err));
+    MT_TRY(r->proposes && !training ? mt_model_proposal_graph(r->model, shape, &graph, err)
+                                    : mt_model_graph(r->model, training, shape, &graph, err));
     MT_TRY(mt_program_create(r->device, graph, &oldest->program, err));
     *program = oldest->program;
     return fit_arena(r, *program, err);

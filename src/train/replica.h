@@ -32,6 +32,7 @@ static inline mt_step_controls mt_step_controls_for(float loss_scale)
 typedef struct {
     mt_device *device;
     const mt_model *model;
+    bool proposes;
     mt_regions regions;
     size_t arena_bytes, sum_bytes, batch_bytes;
 
@@ -51,6 +52,7 @@ typedef struct {
 /* The largest batch of each use; one with no images is a use that the replica does not have. */
 typedef struct {
     mt_batch_shape training, evaluation;
+    bool proposes; /* outside training it gives the RPN's proposals, whatever else the model has */
 } mt_replica_uses;
 
 /* Plans for those batches, and takes no memory for them yet. Close it also after a failure. */

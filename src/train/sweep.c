@@ -1,0 +1,126 @@
+#include "train/sweep.h"
+
+#include "base/activity.h"
+#include "base/log.h"
+
+#include <stdlib.h>
+
+static void report_progress(const mt_sweep *s, size_t done)
+{
+    mt_log_progress(s->session->log, s->proposes ? "propose" : "eval", (double)done,
+                    (double)s->store->image_count, "");
+}
+
+static mt_status start_loading(void *sweep, mt_error *err)
+{
+    mt_sweep *s = sweep;
+    s->images_done = 0;
+    s->ending->status = MT_OK;
+    report_progress(s, 0);
+    mt_loader_options options = mt_session_loader(s->session, s->store, false, 3);
+    options.needs = s->session->model.needs;
+    options.proposals = s->proposals;
+    return mt_loader_open(&options, &s->loader, err);
+}
+
+static mt_status detect_all(mt_sweep *s, int member, mt_replica *replica, mt_found found,
+                            mt_error *err)
+{
+    while (!mt_stop_asked(s->session->stop)) {
+        const mt_batch *batch;
+        MT_TRY(mt_session_check(s->session, err));
+        mt_activity_phase(s->proposes ? "propose" : "evaluate");
+        MT_TRY(mt_loader_next(s->loader, member, &batch, err));
+        if (!batch) break;
+        MT_TRY(mt_skips_note(s->skips, batch, false, err));
+        if (!batch->empty) {
+            MT_TRY(mt_detect(replica, batch, found, err));
+            MT_TRY(s->take(s->context, batch->images[0], found, err));
+        }
+        mt_loader_release(s->loader, member);
+        /* The other ranks are taken to keep pace. */
+        const mt_devices *devices = &s->session->devices;
+        const size_t done = ++s->images_done * (size_t)devices->total / (size_t)devices->count;
+        if (member == 0 && done < s->store->image_count) report_progress(s, done);
+    }
+    return MT_OK;
+}
+
+static mt_status finish(void *sweep, mt_error *err)
+{
+    mt_sweep *s = sweep;
+    int64_t done = (int64_t)s->images_done;
+    mt_sweep_close(s);
+    MT_TRY(mt_ranks_sum(s->session->ranks, &done, 1, MT_I64, err));
+    MT_TRY(mt_skips_settle(s->skips, s->session, s->ending, err));
+    if (s->ending->status == MT_OK && (size_t)done < s->store->image_count)
+        mt_error_set(s->ending, MT_STOPPED, "stopped");
+    if (s->ending->status != MT_OK) return MT_OK;
+    report_progress(s, s->store->image_count);
+    return s->conclude ? s->conclude(s->context, err) : MT_OK;
+}
+
+mt_status mt_sweep_run(mt_sweep *s, mt_team *team, int member, mt_replica *replica, mt_error *err)
+{
+    MT_TRY(mt_team_meet(team, start_loading, s, err));
+
+    mt_found found;
+    MT_TRY(mt_found_allocate(s->session, s->proposes, &found, err));
+    const mt_status status = detect_all(s, member, replica, found, err);
+    if (status != MT_OK) mt_job_fail(s->session->job, team, err);
+    mt_replica_drain(replica);
+    mt_found_release(s->session, found);
+    return status == MT_OK ? mt_team_meet(team, finish, s, err) : status;
+}
+
+void mt_sweep_close(mt_sweep *s)
+{
+    mt_loader_close(s->loader);
+    s->loader = NULL;
+}
+
+typedef struct {
+    mt_sweep *sweep;
+    mt_session *session;
+    mt_once_fn loaded;
+    mt_replica_uses uses;
+} new_workers;
+
+static mt_status load_and_sweep(const new_workers *all, mt_team *team, int member,
+                                mt_replica *replica, mt_error *err)
+{
+    MT_TRY(mt_session_start_replica(all->session, team, member, all->uses, 0, replica, err));
+    MT_TRY(mt_team_meet(team, all->loaded, all->session, err));
+    return mt_sweep_run(all->sweep, team, member, replica, err);
+}
+
+static mt_status worker_main(mt_team *team, int member, void *context, mt_error *err)
+{
+    const new_workers *all = context;
+    mt_replica replica = {0};
+    const mt_status status = load_and_sweep(all, team, member, &replica, err);
+    if (status != MT_OK) mt_job_fail(all->session->job, team, err);
+    mt_replica_drain(&replica);
+    mt_team_leave(team, status, err);
+    mt_replica_close(&replica);
+    return status;
+}
+
+mt_status mt_sweep_on_new_workers(mt_sweep *s, mt_session *session, mt_once_fn loaded,
+                                  mt_error *err)
+{
+    const mt_batch_shape largest =
+        mt_loader_largest_shape(&session->config, s->store, session->model.needs, false);
+    new_workers all = {s, session, loaded, {.evaluation = largest, .proposes = s->proposes}};
+    free(session->workers);
+    session->workers = NULL;
+    const mt_status status = mt_team_run(session->devices.count, worker_main, &all, err);
+    session->team = NULL;
+    mt_sweep_close(s);
+    free(session->workers);
+    session->workers = NULL;
+    MT_TRY(status);
+    MT_TRY(mt_session_meet_ranks(session, err));
+    if (s->ending->status != MT_OK) *err = *s->ending;
+    return s->ending->status;
+}
