@@ -26,6 +26,9 @@ typedef struct {
     int class_index;        /* among the model's classes, from 0 */
     int64_t class_id;       /* as in the annotations that it was trained on */
     const char *class_name; /* UTF-8; lent until the predictor is closed */
+    /* NULL unless the model gives masks. The `counts` string of COCO's run-length encoding, at the
+     * image's size; it is freed with the prediction. */
+    const char *mask;
 } mt_detected_object;
 
 typedef struct {
@@ -37,7 +40,13 @@ typedef struct {
 /* Accepts a zeroed prediction, which is what a failed call leaves. */
 void mt_prediction_free(mt_prediction *prediction);
 
-/* A model that stays loaded on the job's devices. */
+/* Fills `bitmap`, which has `height` rows of `width` bytes, with 1 where the mask of object `index`
+ * is and 0 elsewhere. Any thread may call it, also after the predictor is closed. */
+mt_status mt_prediction_mask(const mt_prediction *prediction, size_t index, uint8_t *bitmap,
+                             mt_error *err);
+
+/* A model that stays loaded on the job's devices. An RPN alone gives its proposals, as objects of
+ * the one class "object". */
 typedef struct mt_predictor mt_predictor;
 
 /* The options are borrowed for the call; the job's callbacks are used until it is closed. */
@@ -48,8 +57,8 @@ void mt_predictor_close(mt_predictor *predictor);
 
 double mt_predictor_threshold(const mt_predictor *predictor);
 
-/* Any number of threads may make these two calls at once, and two per device keep all devices busy.
- * A bad image fails its own call alone; after a device has failed, every call does. */
+/* Any number of threads may make the next three calls at once, and two per device keep all devices
+ * busy. A bad image fails its own call alone; after a device has failed, every call does. */
 
 /* A JPEG or PNG file, turned upright as its EXIF orientation says. */
 mt_status mt_predictor_run_file(mt_predictor *predictor, const char *path,
@@ -59,7 +68,24 @@ mt_status mt_predictor_run_rgb(mt_predictor *predictor, const uint8_t *pixels, i
                                int height, size_t stride, mt_prediction *prediction, mt_error *err);
 
 typedef struct {
-    mt_job job;       /* as for a predictor. The results take their ids from `data`, if it is set */
+    const char *path; /* a file; or NULL, and pixels as above */
+    const uint8_t *pixels;
+    int width, height;
+    size_t stride;
+    /* For a model with no RPN, and for no other: `proposal_count` times x1 y1 x2 y2, as in an
+     * mt_detected_object, best first. The first data.proposals_test are used. */
+    const float *proposals;
+    size_t proposal_count;
+} mt_predictor_input;
+
+/* Either of those, with proposals. */
+mt_status mt_predictor_run(mt_predictor *predictor, const mt_predictor_input *input,
+                           mt_prediction *prediction, mt_error *err);
+
+typedef struct {
+    /* As for a predictor. The results take their ids from `data`, if it is set. A model with no RPN
+     * needs `proposals`. */
+    mt_job job;
     double threshold; /* as for a predictor */
     /* Files, folders and patterns, ended by NULL. With none: the images of `data`, or for a model
      * of the built-in set a few of its pictures. */

@@ -9,6 +9,8 @@
 
 /* Beyond this many, labels would only hide the picture. */
 enum { MOST_LABELS = 300, SMALLEST_TEXT = 10 };
+/* In 255ths. */
+enum { MASK_OPACITY = 102 };
 
 mt_colour mt_class_colour(size_t class_index)
 {
@@ -171,18 +173,91 @@ static mt_status draw_labels(mt_image *picture, const mt_drawn_box *boxes, size_
     return MT_OK;
 }
 
+static double side_of(const mt_image *picture)
+{
+    return sqrt((double)picture->width * picture->height);
+}
+
+static int line_width(const mt_image *picture)
+{
+    return 1 + (int)((side_of(picture) + 130) / 350);
+}
+
 mt_status mt_draw_boxes(mt_image *picture, const mt_drawn_box *boxes, size_t count, mt_font *font,
                         mt_error *err)
 {
-    const double extent = sqrt((double)picture->width * picture->height);
     for (size_t i = count; i-- > 0;)
-        draw_frame(picture, &boxes[i], 1 + (int)((extent + 130) / 350));
+        draw_frame(picture, &boxes[i], line_width(picture));
     if (!font || count == 0) return MT_OK;
 
     mt_typesetter *typesetter;
-    const int size = mt_max_int(SMALLEST_TEXT, (int)(8.5 + extent / 64));
+    const int size = mt_max_int(SMALLEST_TEXT, (int)(8.5 + side_of(picture) / 64));
     MT_TRY(mt_typesetter_open(font, size, &typesetter, err));
     const mt_status status = draw_labels(picture, boxes, count, typesetter, err);
     mt_typesetter_close(typesetter);
     return status;
+}
+
+/* Of `count` pixels, the one that holds the centre of pixel `place` of `places`. */
+static uint64_t source_pixel(int place, int places, int count)
+{
+    return (2 * (uint64_t)place + 1) * (uint64_t)count / (2 * (uint64_t)places);
+}
+
+static rectangle extent_of(const mt_image *picture, const mt_rle *mask)
+{
+    const double across = (double)picture->width / mask->width;
+    const double down = (double)picture->height / mask->height;
+    double box[4];
+    mt_rle_box(mask, box);
+    const rectangle extent = {(int)(box[0] * across), (int)(box[1] * down),
+                              (int)ceil((box[0] + box[2]) * across),
+                              (int)ceil((box[1] + box[3]) * down)};
+    return intersection(extent, (rectangle){0, 0, picture->width, picture->height});
+}
+
+/* `inside` is by columns, `stride` apart, and starts at the extent's corner. */
+static void sample_mask(const mt_image *picture, const mt_rle *mask, rectangle extent, bool *inside,
+                        ptrdiff_t stride)
+{
+    size_t run = 0;
+    uint64_t end = mask->runs[0];
+    for (int x = extent.left; x < extent.right; x++, inside += stride) {
+        const uint64_t column =
+            source_pixel(x, picture->width, mask->width) * (uint64_t)mask->height;
+        for (int y = extent.top; y < extent.bottom; y++) {
+            const uint64_t pixel = column + source_pixel(y, picture->height, mask->height);
+            while (end <= pixel)
+                end += mask->runs[++run];
+            inside[y - extent.top] = run % 2;
+        }
+    }
+}
+
+static void tint(mt_image *picture, int x, int y, mt_colour colour, int opacity)
+{
+    uint8_t *pixel = picture->pixels + ((size_t)y * (size_t)picture->width + (size_t)x) * 3;
+    const int channels[3] = {colour.red, colour.green, colour.blue};
+    for (int i = 0; i < 3; i++)
+        pixel[i] = (uint8_t)((pixel[i] * (255 - opacity) + channels[i] * opacity + 127) / 255);
+}
+
+mt_status mt_draw_mask(mt_image *picture, const mt_rle *mask, mt_colour colour, mt_error *err)
+{
+    const rectangle r = extent_of(picture, mask);
+    if (area_of(r) == 0) return MT_OK;
+    const ptrdiff_t edge = (line_width(picture) + 1) / 2, stride = r.bottom - r.top + 2 * edge;
+    bool *padded = mt_alloc((size_t)(r.right - r.left + 2 * edge), (size_t)stride, err);
+    if (!padded) return MT_ERR_MEMORY;
+    bool *inside = padded + edge * stride + edge;
+    sample_mask(picture, mask, r, inside, stride);
+    for (int x = r.left; x < r.right; x++)
+        for (int y = r.top; y < r.bottom; y++) {
+            const bool *at = inside + (x - r.left) * stride + (y - r.top);
+            if (!*at) continue;
+            const bool deep = at[-edge] && at[edge] && at[-edge * stride] && at[edge * stride];
+            tint(picture, x, y, colour, deep ? MASK_OPACITY : 255);
+        }
+    free(padded);
+    return MT_OK;
 }

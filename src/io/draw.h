@@ -1,9 +1,10 @@
-/* draw.h: labelled boxes on a picture.
+/* draw.h: labelled boxes and masks on a picture.
  * Threads: any number may draw with one font, each on a picture of its own. */
 #ifndef MT_IO_DRAW_H
 #define MT_IO_DRAW_H
 
 #include "data/image.h"
+#include "data/rle.h"
 #include "io/font.h"
 
 #include <stdbool.h>
@@ -27,5 +28,9 @@ typedef struct {
  * places. With a NULL font there are no labels. */
 mt_status mt_draw_boxes(mt_image *picture, const mt_drawn_box *boxes, size_t count, mt_font *font,
                         mt_error *err);
+
+/* Tints the mask's pixels, and draws its edge in full colour. The picture may be smaller than the
+ * mask's image. */
+mt_status mt_draw_mask(mt_image *picture, const mt_rle *mask, mt_colour colour, mt_error *err);
 
 #endif

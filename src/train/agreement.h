@@ -8,7 +8,8 @@
 /* Compares the program, the kind of device and the config with rank 0's, and then `facts`, which it
  * frees: further lines of the form "name = value". The error names the first line that differs. */
 mt_status mt_check_agreement(const mt_session *session, mt_text *facts, mt_error *err);
-/* The same for a job that runs the weights in `start` on one split or two. The last two may be NULL. */
+/* The same for a job that runs the weights in `start` on one split or two. The last two may be
+ * NULL. */
 mt_status mt_check_same_inputs(const mt_session *session, const mt_store *store,
                                const mt_store *other, const mt_proposals *proposals, mt_error *err);
 /* Appends such a line. `store` may be NULL. */

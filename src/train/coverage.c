@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/poll.h"
 #include "eval/metrics.h"
+#include "io/report/report.h"
 
 #include <stdlib.h>
 

@@ -9,9 +9,6 @@
 
 #include <pthread.h>
 
-/* An object's closest proposal is sought among this many. */
-enum { MT_CLOSEST_AMONG = 100 };
-
 typedef struct {
     const mt_store *store;
     mt_detection *closest; /* by object; zeros if none has an IoU of 0.5 */
@@ -28,8 +25,8 @@ mt_status mt_coverage_add(mt_coverage *coverage, uint32_t image, const mt_box *b
 /* For all ranks; NULL if all images were added here. Free the metrics also after a failure. */
 mt_status mt_coverage_conclude(mt_coverage *coverage, mt_ranks *ranks, const mt_log *log,
                                mt_metrics *metrics, mt_error *err);
-/* After that: each object is missed or has its closest proposal as a right finding, of its class and
- * with their IoU for a score. Free the analysis also after a failure. */
+/* After that: each object is missed or has its closest proposal as a right finding, of its class
+ * and with their IoU for a score. Free the analysis also after a failure. */
 mt_status mt_coverage_analyse(const mt_coverage *coverage, mt_analysis *analysis, mt_error *err);
 
 /* The recall of proposals that are held, measured on all cores. */

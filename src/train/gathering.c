@@ -68,8 +68,8 @@ static mt_status concatenate(mt_gathering *g, void **detections, size_t *count, 
     own.failed |= own_strings.failed;
     mt_status status = mt_text_check(&own, err);
     if (status == MT_OK)
-        status = mt_ranks_concatenate(ranks, mt_text_string(&own), own.length, detections, &bytes,
-                                      err);
+        status =
+            mt_ranks_concatenate(ranks, mt_text_string(&own), own.length, detections, &bytes, err);
     mt_text_free(&own);
     *count = bytes / sizeof(mt_detection);
     if (status == MT_OK && g->session->model.gives.masks)

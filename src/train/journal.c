@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/number.h"
+#include "data/names.h"
 #include "train/trainer.h"
 
 #include <inttypes.h>

@@ -5,6 +5,8 @@
 #include "base/poll.h"
 #include "data/builtin.h"
 #include "train/predict_output.h"
+#include "train/predict_proposals.h"
+#include "train/test_proposals.h"
 
 #include <stdlib.h>
 
@@ -21,6 +23,7 @@ typedef struct {
     const mt_predict_options *options;
     mt_predictor *predictor;
     mt_predict_plan plan;
+    mt_predict_proposals proposals;
     mt_predict_output output;
     mt_predict_summary summary;
     size_t first; /* image of this round */
@@ -47,6 +50,19 @@ static mt_status write_picture(const prediction_job *job, mt_lane *lane,
     return mt_predict_output_picture(&job->output, image, prediction, picture, err);
 }
 
+static mt_status detect(const prediction_job *job, mt_lane *lane, const mt_planned_image *image,
+                        mt_prediction *prediction, mt_error *err)
+{
+    float *boxes;
+    size_t count;
+    MT_TRY(mt_predict_proposals_get(&job->proposals, (size_t)(image - job->plan.images), &boxes,
+                                    &count, err));
+    const mt_status status = mt_predictor_detect(job->predictor, lane, image->size,
+                                                 (mt_given_boxes){boxes, count}, prediction, err);
+    free(boxes);
+    return status;
+}
+
 static mt_status predict_in_lane(const prediction_job *job, mt_lane *lane,
                                  const mt_planned_image *image, outcome *result, mt_error *err)
 {
@@ -54,7 +70,7 @@ static mt_status predict_in_lane(const prediction_job *job, mt_lane *lane,
     if (loaded == MT_ERR_INPUT)
         return (result->problem = mt_strdup(err->message, err)) ? MT_OK : MT_ERR_MEMORY;
     MT_TRY(loaded);
-    MT_TRY(mt_predictor_detect(job->predictor, lane, image->size, &result->prediction, err));
+    MT_TRY(detect(job, lane, image, &result->prediction, err));
     return job->output.pictures ? write_picture(job, lane, image, &result->prediction, err) : MT_OK;
 }
 
@@ -125,12 +141,14 @@ static mt_status prepare(prediction_job *job, mt_error *err)
     MT_TRY(mt_predictor_create(&options->job, options->split, options->threshold, &job->predictor,
                                err));
     mt_predictor *predictor = job->predictor;
+    MT_TRY(mt_test_proposals_check(predictor->session, err));
     MT_TRY(mt_predict_plan_images(&job->plan, predictor, options, err));
+    MT_TRY(mt_predict_proposals_read(&job->proposals, &job->plan, predictor, err));
     MT_TRY(mt_predict_name_outputs(&job->plan, options, predictor->session->stop, err));
     const int useful = job->plan.count < MT_MAX_DEVICES ? (int)job->plan.count : MT_MAX_DEVICES;
     MT_TRY(mt_predictor_start(predictor, useful, largest_shape(job), err));
     MT_TRY(mt_predict_plan_classes(&job->plan, predictor, err));
-    MT_TRY(mt_predict_output_open(&job->output, &job->plan, options, err));
+    MT_TRY(mt_predict_output_open(&job->output, &job->plan, predictor, options, err));
     job->outcomes = mt_alloc(ROUND_IMAGES, sizeof *job->outcomes, err);
     return job->outcomes ? MT_OK : MT_ERR_MEMORY;
 }
@@ -172,6 +190,7 @@ mt_status mt_predict(const mt_predict_options *options, mt_predict_summary *summ
     if (status != MT_OK) mt_job_fail(&options->job, NULL, err);
     free(job.outcomes);
     mt_predict_output_close(&job.output);
+    mt_predict_proposals_free(&job.proposals);
     mt_predict_plan_free(&job.plan);
     mt_predictor_free(job.predictor);
     return status;

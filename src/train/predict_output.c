@@ -9,6 +9,8 @@
 #include <stdlib.h>
 
 enum { IMAGES_VERSION = 1, JPEG_QUALITY = 90, FLUSH_BYTES = 1 << 18 };
+/* Proposals crowd around each object, so that more would only hide it. */
+enum { MOST_DRAWN_PROPOSALS = 20 };
 
 static mt_status open_list(mt_growing_list *list, const char *folder, const char *name,
                            const char *start, mt_error *err)
@@ -46,22 +48,46 @@ static mt_status close_list(mt_growing_list *list, mt_status status, mt_error *e
 }
 
 mt_status mt_predict_output_open(mt_predict_output *output, const mt_predict_plan *plan,
-                                 const mt_predict_options *options, mt_error *err)
+                                 const mt_predictor *predictor, const mt_predict_options *options,
+                                 mt_error *err)
 {
-    *output = (mt_predict_output){
-        .folder = options->out, .plan = plan, .pictures = !options->no_pictures};
+    const bool detects = predictor->session->model.gives.detections;
+    *output = (mt_predict_output){.folder = options->out,
+                                  .plan = plan,
+                                  .pictures = !options->no_pictures,
+                                  .most_drawn = detects ? SIZE_MAX : MOST_DRAWN_PROPOSALS};
     if (mt_make_folders(output->folder, err) != MT_OK) return err->status = MT_ERR_INPUT;
     MT_TRY(open_list(&output->results, output->folder, MT_RESULTS_NAME, "[", err));
     MT_TRY(open_list(&output->images, output->folder, MT_IMAGES_NAME, "{\"images\":[", err));
     return output->pictures ? mt_font_open(&options->job.log, &output->font, err) : MT_OK;
 }
 
-static mt_status draw(const mt_prediction *prediction, mt_font *font, mt_image *picture,
-                      mt_error *err)
+/* The best lie on top. */
+static mt_status draw_masks(const mt_prediction *prediction, mt_image *picture, mt_error *err)
 {
-    mt_drawn_box *boxes = mt_alloc(prediction->count, sizeof *boxes, err);
+    mt_rle mask = {0};
+    mt_status status = MT_OK;
+    for (size_t i = prediction->count; i-- > 0 && status == MT_OK;) {
+        const mt_detected_object *o = &prediction->objects[i];
+        if (!o->mask) continue;
+        status = mt_rle_from_string(&mask, o->mask, strlen(o->mask), prediction->width,
+                                    prediction->height, err);
+        if (status == MT_OK)
+            status = mt_draw_mask(picture, &mask, mt_class_colour((size_t)o->class_index), err);
+    }
+    mt_rle_free(&mask);
+    return status;
+}
+
+static mt_status draw(const mt_predict_output *output, const mt_prediction *prediction,
+                      mt_image *picture, mt_error *err)
+{
+    const size_t count =
+        prediction->count < output->most_drawn ? prediction->count : output->most_drawn;
+    MT_TRY(draw_masks(prediction, picture, err));
+    mt_drawn_box *boxes = mt_alloc(count, sizeof *boxes, err);
     if (!boxes) return MT_ERR_MEMORY;
-    for (size_t i = 0; i < prediction->count; i++) {
+    for (size_t i = 0; i < count; i++) {
         const mt_detected_object *o = &prediction->objects[i];
         boxes[i] = (mt_drawn_box){o->x1,
                                   o->y1,
@@ -71,7 +97,7 @@ static mt_status draw(const mt_prediction *prediction, mt_font *font, mt_image *
                                   .label = o->class_name,
                                   .score = o->score};
     }
-    const mt_status status = mt_draw_boxes(picture, boxes, prediction->count, font, err);
+    const mt_status status = mt_draw_boxes(picture, boxes, count, output->font, err);
     free(boxes);
     return status;
 }
@@ -86,7 +112,7 @@ mt_status mt_predict_output_picture(const mt_predict_output *output, const mt_pl
     mt_activity_item(path);
     mt_path_parent(folder, path);
     if (!mt_is_folder(folder)) MT_TRY(mt_make_folders(folder, err));
-    MT_TRY(draw(prediction, output->font, picture, err));
+    MT_TRY(draw(output, prediction, picture, err));
 
     mt_text file = {0};
     mt_status status = mt_ends_with(path, ".png")
@@ -124,6 +150,10 @@ mt_status mt_predict_output_add(mt_predict_output *output, const mt_planned_imag
         add_number(json, "],\"score\":", o->score);
         add_text(json, ",\"file_name\":", image->name);
         add_text(json, ",\"category_name\":", o->class_name);
+        if (o->mask) {
+            mt_text_printf(json, ",\"segmentation\":");
+            mt_rle_json(json, o->mask, prediction->width, prediction->height);
+        }
         mt_text_printf(json, "}");
     }
     mt_text *json = next_entry(&output->images);
@@ -148,7 +178,7 @@ static void end_images(const mt_predict_plan *plan, const mt_predictor *predicto
         mt_text_printf(json, "}");
     }
     mt_text_printf(json, "],\n\"categories\":[");
-    for (size_t i = 0; i < predictor->trained.class_count; i++) {
+    for (size_t i = 0; i < predictor->class_count; i++) {
         mt_text_printf(json, "%s\n{\"id\":%" PRId64, i ? "," : "", plan->classes[i].id);
         add_text(json, ",\"name\":", plan->classes[i].name);
         mt_text_printf(json, "}");

@@ -20,6 +20,7 @@ typedef struct {
     const char *folder;
     const mt_predict_plan *plan;
     bool pictures;
+    size_t most_drawn; /* objects on a picture */
     mt_font *font;
     mt_growing_list results, images;
 } mt_predict_output;
@@ -33,7 +34,8 @@ mt_status mt_predict_name_outputs(mt_predict_plan *plan, const mt_predict_option
 #define MT_IMAGES_NAME "images.json"
 
 mt_status mt_predict_output_open(mt_predict_output *output, const mt_predict_plan *plan,
-                                 const mt_predict_options *options, mt_error *err);
+                                 const mt_predictor *predictor, const mt_predict_options *options,
+                                 mt_error *err);
 /* Draws on `picture`, which is the image at its full size. */
 mt_status mt_predict_output_picture(const mt_predict_output *output, const mt_planned_image *image,
                                     const mt_prediction *prediction, mt_image *picture,

@@ -175,9 +175,9 @@ static mt_status number_files(mt_predict_plan *plan, mt_error *err)
 {
     int64_t *scratch = mt_alloc(plan->count, sizeof *scratch, err);
     if (!scratch) return MT_ERR_MEMORY;
-    if (!number_by_names(plan, scratch))
-        for (size_t i = 0; i < plan->count; i++)
-            plan->images[i].id = (int64_t)i + 1;
+    plan->ids_made_up = !number_by_names(plan, scratch);
+    for (size_t i = 0; i < plan->count && plan->ids_made_up; i++)
+        plan->images[i].id = (int64_t)i + 1;
     free(scratch);
     return MT_OK;
 }
@@ -250,11 +250,15 @@ mt_status mt_predict_plan_images(mt_predict_plan *plan, const mt_predictor *p,
 
 mt_status mt_predict_plan_classes(mt_predict_plan *plan, const mt_predictor *p, mt_error *err)
 {
-    const size_t count = p->trained.class_count;
+    const size_t count = p->class_count;
     const mt_store *data = p->data;
     if (!(plan->classes = mt_alloc(count, sizeof *plan->classes, err))) return MT_ERR_MEMORY;
-    memcpy(plan->classes, p->trained.classes, count * sizeof *plan->classes);
+    memcpy(plan->classes, p->classes, count * sizeof *plan->classes);
     if (!data || data->class_count == 0) return MT_OK;
+    if (!p->session->model.gives.detections) {
+        plan->classes[0].id = data->classes[0].id; /* as in evaluation */
+        return MT_OK;
+    }
 
     int32_t *matches = mt_alloc(count, sizeof *matches, err);
     if (!matches) return MT_ERR_MEMORY;

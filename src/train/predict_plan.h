@@ -22,6 +22,7 @@ typedef struct {
     size_t count, capacity;
     mt_store *builtin;           /* if the images are its */
     mt_class *classes;           /* the model's, with the results' ids; the names are borrowed */
+    bool ids_made_up;            /* neither a data set's nor the files' names */
     mt_names unreadable, causes; /* side by side */
 } mt_predict_plan;
 

@@ -40,6 +40,8 @@ mt_status mt_predictor_create(const mt_job *job, const char *split, double thres
     MT_TRY(mt_session_create(&p->job, &p->session, err));
     p->board = mt_activity_board();
     MT_TRY(mt_trained_open(&p->trained, p->session, err));
+    /* The data that a model was trained on is known by its masks too. */
+    p->session->config.data.masks = mt_model_gives_of(&p->session->config).masks;
     MT_TRY(read_data(p, split, err));
     MT_TRY(mt_loader_resolve(&p->session->config, p->data, err));
     return mt_threshold_choose(threshold, &p->trained, p->session, &p->threshold, err);
@@ -174,7 +176,7 @@ static mt_status open_lanes(mt_predictor *p, mt_error *err)
         MT_TRY(mt_session_allocate_host(p->session, mt_batch_layout_of(p->largest).bytes, &block,
                                         err));
         lane->block = block;
-        MT_TRY(mt_found_allocate(p->session, &lane->found, err));
+        MT_TRY(mt_found_allocate(p->session, false, &lane->found, err));
     }
     return MT_OK;
 }
@@ -194,12 +196,28 @@ static mt_status unlock_with_failure(mt_predictor *p, mt_error *err)
     return status;
 }
 
+static int proposal_capacity(const mt_predictor *p)
+{
+    const mt_config *config = &p->session->config;
+    return mt_model_needs_of(config).test_proposals ? config->data.proposals_test : 0;
+}
+
+static void name_classes(mt_predictor *p)
+{
+    static const mt_class any = {1, "object"};
+    const bool detects = p->session->model.gives.detections;
+    p->classes = detects ? p->trained.classes : &any;
+    p->class_count = detects ? p->trained.class_count : 1;
+}
+
 mt_status mt_predictor_start(mt_predictor *p, int useful, mt_batch_shape largest, mt_error *err)
 {
     mt_session *session = p->session;
     p->largest = largest;
+    p->largest.proposal_capacity = proposal_capacity(p);
     MT_TRY(mt_devices_choose(&session->devices, &p->job, &session->config, useful, err));
     MT_TRY(mt_trained_load(&p->trained, session, p->data, err));
+    name_classes(p);
     MT_TRY(open_lanes(p, err));
     MT_TRY(mt_thread_start(&p->host, host_main, p, "the predictor's thread", err));
     p->hosting = true;
@@ -266,7 +284,10 @@ static mt_transform transform_for(const mt_predictor *p, mt_size size)
 mt_batch_shape mt_predictor_shape(const mt_predictor *p, mt_size size)
 {
     const mt_size padded = mt_size_padded(transform_for(p, size).size, MT_EVALUATION_PAD);
-    return (mt_batch_shape){1, padded.height, .width = padded.width};
+    return (mt_batch_shape){.images = 1,
+                            .height = padded.height,
+                            .width = padded.width,
+                            .proposal_capacity = proposal_capacity(p)};
 }
 
 mt_status mt_predictor_load(const mt_predictor *p, mt_lane *lane, const char *path, mt_size size,
@@ -298,6 +319,23 @@ static mt_status fill_batch(const mt_predictor *p, mt_lane *lane, mt_size size, 
                      (uint16_t *)(block + at.pixels), (size_t)shape.width * 3, err);
 }
 
+/* They are rounded and clipped as in evaluation. */
+static mt_status add_proposals(const mt_predictor *p, mt_lane *lane, mt_size size,
+                               mt_given_boxes given, mt_error *err)
+{
+    const mt_batch_shape shape = lane->batch.shape;
+    if (!shape.proposal_capacity) return MT_OK;
+    mt_image_record image = {.width = size.width, .height = size.height};
+    const mt_store alone = {.images = &image, .image_count = 1};
+    const mt_sample sample = {.transform = transform_for(p, size)};
+    mt_proposals *proposals;
+    MT_TRY(mt_proposals_create(&alone, shape.proposal_capacity, &proposals, err));
+    mt_proposals_set(proposals, 0, given.boxes, given.count);
+    mt_batch_write_proposals(proposals, &sample, shape, 0, lane->block);
+    mt_proposals_free(proposals);
+    return MT_OK;
+}
+
 static mt_status queue_and_wait(mt_predictor *p, mt_lane *lane, mt_error *err)
 {
     pthread_mutex_lock(&p->lock);
@@ -313,26 +351,53 @@ static mt_status queue_and_wait(mt_predictor *p, mt_lane *lane, mt_error *err)
     return lane->served ? MT_OK : mt_fail(err, MT_STOPPED, "stopped");
 }
 
+static mt_status paste_masks(const mt_predictor *p, mt_found found, mt_size size, size_t count,
+                             mt_text *masks, mt_error *err)
+{
+    mt_rle room = {0};
+    mt_status status = MT_OK;
+    mt_activity_phase("paste masks");
+    for (size_t i = 0; i < count && status == MT_OK; i++)
+        status = mt_found_paste(p->session, found, (int)i, size, &room, masks, err);
+    mt_rle_free(&room);
+    return status;
+}
+
+/* The masks follow the objects in their block. */
+static mt_status list_objects(const mt_predictor *p, mt_found found, size_t count,
+                              const mt_text *masks, mt_detected_object **out, mt_error *err)
+{
+    mt_detected_object *objects = *out = mt_alloc(count * sizeof *objects + masks->length, 1, err);
+    if (!objects) return MT_ERR_MEMORY;
+    const char *mask = masks->length ? memcpy(objects + count, masks->data, masks->length) : NULL;
+    for (size_t i = 0; i < count; i++) {
+        const mt_box box = found.boxes[i];
+        const int index = found.labels[i] - 1;
+        const mt_class *named = &p->classes[index];
+        objects[i] = (mt_detected_object){box.x1, box.y1,    box.x2,      box.y2, found.scores[i],
+                                          index,  named->id, named->name, mask};
+        if (mask) mask += strlen(mask) + 1;
+    }
+    return MT_OK;
+}
+
 mt_status mt_predictor_detect(mt_predictor *p, mt_lane *lane, mt_size size,
-                              mt_prediction *prediction, mt_error *err)
+                              mt_given_boxes proposals, mt_prediction *prediction, mt_error *err)
 {
     mt_activity_phase("resize image");
     MT_TRY(fill_batch(p, lane, size, err));
+    MT_TRY(add_proposals(p, lane, size, proposals, err));
     MT_TRY(queue_and_wait(p, lane, err));
 
     const mt_found found = lane->found;
     size_t count = 0;
     while (count < (size_t)*found.count && found.scores[count] >= p->threshold)
         count++;
-    mt_detected_object *objects = mt_alloc(count, sizeof *objects, err);
-    if (!objects) return MT_ERR_MEMORY;
-    for (size_t i = 0; i < count; i++) {
-        const mt_box box = found.boxes[i];
-        const int index = found.labels[i] - 1;
-        const mt_class *named = &p->trained.classes[index];
-        objects[i] = (mt_detected_object){box.x1,          box.y1, box.x2,    box.y2,
-                                          found.scores[i], index,  named->id, named->name};
-    }
-    *prediction = (mt_prediction){size.width, size.height, count, objects};
-    return MT_OK;
+    mt_text masks = {0};
+    mt_detected_object *objects = NULL;
+    mt_status status = found.masks ? paste_masks(p, found, size, count, &masks, err) : MT_OK;
+    if (status == MT_OK) status = list_objects(p, found, count, &masks, &objects, err);
+    mt_text_free(&masks);
+    if (status == MT_OK) *prediction = (mt_prediction){size.width, size.height, count, objects};
+    return status;
 }

@@ -26,12 +26,20 @@ typedef struct {
     mt_found found;
 } mt_lane;
 
+/* An image's fixed proposals, as mt_proposals_set takes them. */
+typedef struct {
+    const float *boxes;
+    size_t count;
+} mt_given_boxes;
+
 struct mt_predictor {
     mt_job job;
     mt_session *session;
     mt_board *board;
     mt_trained trained;
-    mt_store *data; /* the job's split, or NULL */
+    mt_store *data;          /* the job's split, or NULL */
+    const mt_class *classes; /* of the results, once it has started */
+    size_t class_count;
     double threshold;
     mt_batch_shape largest;
     mt_lane *lanes;
@@ -69,8 +77,9 @@ void mt_predictor_leave_lane(mt_predictor *predictor, mt_lane *lane);
  * a fraction of it. */
 mt_status mt_predictor_load(const mt_predictor *predictor, mt_lane *lane, const char *path,
                             mt_size size, mt_error *err);
-/* Detects in the image of the lane's workspace, which stands for one of that size. */
+/* Detects in the image of the lane's workspace, which stands for one of that size. `proposals`
+ * matter only if the model needs them. */
 mt_status mt_predictor_detect(mt_predictor *predictor, mt_lane *lane, mt_size size,
-                              mt_prediction *prediction, mt_error *err);
+                              mt_given_boxes proposals, mt_prediction *prediction, mt_error *err);
 
 #endif

@@ -52,27 +52,30 @@ void mt_prediction_free(mt_prediction *prediction)
     *prediction = (mt_prediction){0};
 }
 
-static mt_status run_file(mt_predictor *p, mt_lane *lane, const char *path,
-                          mt_prediction *prediction, mt_error *err)
+mt_status mt_prediction_mask(const mt_prediction *prediction, size_t index, uint8_t *bitmap,
+                             mt_error *err)
+{
+    if (index >= prediction->count)
+        return mt_fail(err, MT_ERR_INPUT, "there is no object %zu: the prediction has %zu", index,
+                       prediction->count);
+    const char *string = prediction->objects[index].mask;
+    if (!string) return mt_fail(err, MT_ERR_INPUT, "this model gives no masks");
+    mt_rle mask = {0};
+    const mt_status status = mt_rle_from_string(&mask, string, strlen(string), prediction->width,
+                                                prediction->height, err);
+    if (status == MT_OK) mt_rle_to_bitmap(&mask, bitmap);
+    mt_rle_free(&mask);
+    return status;
+}
+
+static mt_status load_file(const mt_predictor *p, mt_lane *lane, const char *path, mt_size *size,
+                           mt_error *err)
 {
     mt_image_header header;
     mt_activity_item(path);
     MT_TRY(mt_image_probe(path, &header, err));
-    const mt_size size = mt_image_upright_size(&header);
-    MT_TRY(mt_predictor_load(p, lane, path, size, err));
-    return mt_predictor_detect(p, lane, size, prediction, err);
-}
-
-mt_status mt_predictor_run_file(mt_predictor *predictor, const char *path,
-                                mt_prediction *prediction, mt_error *err)
-{
-    *prediction = (mt_prediction){0};
-    begin_call(predictor);
-    mt_lane *lane = mt_predictor_take_lane(predictor);
-    const mt_status status = run_file(predictor, lane, path, prediction, err);
-    mt_predictor_leave_lane(predictor, lane);
-    end_call(predictor);
-    return status;
+    *size = mt_image_upright_size(&header);
+    return mt_predictor_load(p, lane, path, *size, err);
 }
 
 static mt_status copy_pixels(const uint8_t *pixels, mt_size size, size_t stride, mt_image *image,
@@ -92,16 +95,51 @@ static mt_status copy_pixels(const uint8_t *pixels, mt_size size, size_t stride,
     return MT_OK;
 }
 
-mt_status mt_predictor_run_rgb(mt_predictor *predictor, const uint8_t *pixels, int width,
-                               int height, size_t stride, mt_prediction *prediction, mt_error *err)
+static mt_status check_proposals(const mt_predictor *p, const mt_predictor_input *input,
+                                 mt_error *err)
 {
-    const mt_size size = {width, height};
+    const bool needed = p->session->model.needs.test_proposals;
+    if (needed == (input->proposals != NULL)) return MT_OK;
+    return mt_fail(err, MT_ERR_INPUT,
+                   needed ? "this model has no RPN, so give mt_predictor_run the image's proposals"
+                          : "this model makes its own proposals, and takes none");
+}
+
+static mt_status run_in_lane(mt_predictor *p, mt_lane *lane, const mt_predictor_input *input,
+                             mt_prediction *prediction, mt_error *err)
+{
+    mt_size size = {input->width, input->height};
+    const mt_given_boxes proposals = {input->proposals, input->proposal_count};
+    if (input->path)
+        MT_TRY(load_file(p, lane, input->path, &size, err));
+    else
+        MT_TRY(copy_pixels(input->pixels, size, input->stride, &lane->workspace.image, err));
+    return mt_predictor_detect(p, lane, size, proposals, prediction, err);
+}
+
+mt_status mt_predictor_run(mt_predictor *predictor, const mt_predictor_input *input,
+                           mt_prediction *prediction, mt_error *err)
+{
     *prediction = (mt_prediction){0};
+    MT_TRY(check_proposals(predictor, input, err));
     begin_call(predictor);
     mt_lane *lane = mt_predictor_take_lane(predictor);
-    mt_status status = copy_pixels(pixels, size, stride, &lane->workspace.image, err);
-    if (status == MT_OK) status = mt_predictor_detect(predictor, lane, size, prediction, err);
+    const mt_status status = run_in_lane(predictor, lane, input, prediction, err);
     mt_predictor_leave_lane(predictor, lane);
     end_call(predictor);
     return status;
+}
+
+mt_status mt_predictor_run_file(mt_predictor *predictor, const char *path,
+                                mt_prediction *prediction, mt_error *err)
+{
+    return mt_predictor_run(predictor, &(mt_predictor_input){.path = path}, prediction, err);
+}
+
+mt_status mt_predictor_run_rgb(mt_predictor *predictor, const uint8_t *pixels, int width,
+                               int height, size_t stride, mt_prediction *prediction, mt_error *err)
+{
+    const mt_predictor_input input = {
+        .pixels = pixels, .width = width, .height = height, .stride = stride};
+    return mt_predictor_run(predictor, &input, prediction, err);
 }

@@ -35,7 +35,8 @@ mt_status mt_session_propose(mt_session *session, const mt_store *store, mt_prop
                              mt_error *err)
 {
     const int devices = session->devices.total;
-    mt_info(session->log, "propose  up to %d boxes for each of the %zu images of %s, on %d device%s",
+    mt_info(session->log,
+            "propose  up to %d boxes for each of the %zu images of %s, on %d device%s",
             session->config.rpn.post_nms_train, store->image_count, store->split, devices,
             devices == 1 ? "" : "s");
     *out = NULL;

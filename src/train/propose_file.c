@@ -2,6 +2,7 @@
 #include "mtrain/propose.h"
 
 #include "data/dataset.h"
+#include "data/names.h"
 #include "io/file_set.h"
 #include "io/proposals/proposals.h"
 #include "train/agreement.h"

@@ -19,6 +19,12 @@ enum { TICK = 5, LONGEST_PAGE_PERIOD = 60, LONGEST_FAREWELL = 3 };
 /* However often the run evaluates, the thread rests this many times as long as it has worked. */
 enum { REST_FACTOR = 20 };
 
+/* It owns the metrics' classes, but not their names. */
+typedef struct {
+    mt_report_evaluation shown; /* if it has a store */
+    mt_gathered results;        /* for their masks */
+} evaluation;
+
 /* What the page needs of a stage, copied. */
 typedef struct {
     mt_stage_place place;
@@ -33,7 +39,7 @@ typedef struct {
     stage_facts stage;
     mt_work work[MT_MAX_DEVICES];
     double stepping_seconds;
-    mt_report_evaluation evaluation; /* if it has a store */
+    evaluation evaluation;
     bool ended, given_up;
     mt_error ending;
 } news;
@@ -53,7 +59,7 @@ struct mt_reporter {
     stage_facts stage;
     mt_report report;
     mt_report_device devices[MT_MAX_DEVICES];
-    mt_report_evaluation unwritten;
+    evaluation unwritten;
     mt_events events;
     double began, page_due;
     atomic_bool warned_of_page, warned_of_events;
@@ -68,11 +74,12 @@ static void warn_once(const mt_reporter *r, atomic_bool *warned, const char *wha
                 err->message, what);
 }
 
-static void free_evaluation(mt_report_evaluation *evaluation)
+static void free_evaluation(evaluation *e)
 {
-    free(evaluation->classes);
-    mt_analysis_free(&evaluation->analysis);
-    *evaluation = (mt_report_evaluation){0};
+    free(e->shown.metrics.classes);
+    mt_analysis_free(&e->shown.analysis);
+    mt_gathered_free(&e->results);
+    *e = (evaluation){0};
 }
 
 /* Puts `made` in the place of `part`, if it is whole. */
@@ -91,12 +98,17 @@ static mt_status renew_parts(mt_reporter *r, mt_error *err)
         mt_report_setup(r->report.config, r->options.train, r->options.val, &setup);
         MT_TRY(replace_part(&r->report.setup, setup, err));
     }
-    if (!r->unwritten.store) return MT_OK;
-    mt_text evaluation = {0};
-    mt_report_classes(&r->unwritten, &evaluation);
-    mt_report_confusions(&r->unwritten, &evaluation);
-    mt_report_pictures(&r->unwritten, &evaluation);
-    MT_TRY(replace_part(&r->report.evaluation, evaluation, err));
+    const mt_report_evaluation *shown = &r->unwritten.shown;
+    if (!shown->store) return MT_OK;
+    mt_text parts = {0};
+    if (mt_report_of_proposals(shown)) {
+        mt_report_recall(shown, &parts);
+    } else {
+        mt_report_classes(shown, &parts);
+        mt_report_confusions(shown, &parts);
+    }
+    mt_report_pictures(shown, &parts);
+    MT_TRY(replace_part(&r->report.evaluation, parts, err));
     free_evaluation(&r->unwritten);
     return MT_OK;
 }
@@ -127,12 +139,18 @@ static void write_files(mt_reporter *r, bool urgent)
         warn_once(r, &r->warned_of_events, "the TensorBoard events", &err);
 }
 
+/* Ranks together may have more. */
+static int shown_workers(const mt_session *session)
+{
+    return mt_min_int(session->devices.total, MT_MAX_DEVICES);
+}
+
 static void copy_stage(const mt_session *session, const mt_stage_place *place, stage_facts *stage)
 {
     stage->place = *place;
     snprintf(stage->name, sizeof stage->name, "%s", place->name ? place->name : "");
     stage->config = session->config;
-    stage->worker_count = session->devices.total;
+    stage->worker_count = shown_workers(session);
     memcpy(stage->workers, session->workers, (size_t)stage->worker_count * sizeof *stage->workers);
 }
 
@@ -169,17 +187,17 @@ static bool take_news(mt_reporter *r)
     r->report.ended = latest->ended;
     r->report.ending = latest->ending;
     /* An evaluation's pictures would be read from what may have caused the stall. */
-    if (!latest->evaluation.store || (latest->given_up && !r->closing)) return false;
+    if (!latest->evaluation.shown.store || (latest->given_up && !r->closing)) return false;
     free_evaluation(&r->unwritten);
     r->unwritten = latest->evaluation;
-    latest->evaluation = (mt_report_evaluation){0};
+    latest->evaluation = (evaluation){0};
     return true;
 }
 
 static void wait_for_work(mt_reporter *r, double rested, double due)
 {
     while (r->served == r->asked) {
-        const bool evaluated = r->latest.evaluation.store && !r->latest.given_up;
+        const bool evaluated = r->latest.evaluation.shown.store && !r->latest.given_up;
         const double until = evaluated ? fmin(rested, due) : due;
         const struct timespec deadline = mt_timespec(until);
         if (mt_seconds() >= until) return;
@@ -329,7 +347,7 @@ void mt_reporter_step(mt_reporter *r, const mt_pace *paces, double stepping_seco
 {
     if (!r) return;
     pthread_mutex_lock(&r->lock);
-    for (int i = 0; i < r->options.session->devices.total; i++)
+    for (int i = 0; i < shown_workers(r->options.session); i++)
         r->latest.work[i] = paces[i].total;
     r->latest.stepping_seconds = stepping_seconds;
     /* A job's `give_up` need not end the process. */
@@ -346,11 +364,15 @@ void mt_reporter_evaluation(mt_reporter *r, int64_t step, mt_validation *v)
         warn_once(r, &r->warned_of_page, "the report", &err);
         return;
     }
-    memcpy(classes, v->metrics.classes, v->metrics.class_count * sizeof *classes);
+    if (v->metrics.class_count)
+        memcpy(classes, v->metrics.classes, v->metrics.class_count * sizeof *classes);
+    evaluation taken = {{step, v->store, v->metrics, v->analysis, v->gathered.masks}, v->gathered};
+    taken.shown.metrics.classes = classes;
+    v->analysis = (mt_analysis){0};
+    v->gathered = (mt_gathered){0};
     pthread_mutex_lock(&r->lock);
     free_evaluation(&r->latest.evaluation);
-    r->latest.evaluation = (mt_report_evaluation){step, v->store, classes, v->analysis};
-    v->analysis = (mt_analysis){0};
+    r->latest.evaluation = taken;
     pthread_cond_broadcast(&r->changed);
     pthread_mutex_unlock(&r->lock);
 }

@@ -41,7 +41,7 @@ typedef struct {
 /* Once the stage's replicas have started. */
 void mt_reporter_stage(mt_reporter *reporter, const mt_stage_place *place);
 void mt_reporter_step(mt_reporter *reporter, const mt_pace *paces, double stepping_seconds);
-/* Takes the validation's analysis. */
+/* Takes the validation's analysis and what it has gathered. */
 void mt_reporter_evaluation(mt_reporter *reporter, int64_t step, mt_validation *validation);
 
 #endif

@@ -35,8 +35,8 @@ mt_status mt_sweep_run(mt_sweep *sweep, mt_team *team, int member, mt_replica *r
 void mt_sweep_close(mt_sweep *sweep);
 
 /* For all ranks, while none of the session's workers runs: starts a worker on each device with the
- * session's `start`, sweeps, and ends them. `loaded` may be NULL; it is called with the session once
- * all have the weights. Ending early is an error here. */
+ * session's `start`, sweeps, and ends them. `loaded` may be NULL; it is called with the session
+ * once all have the weights. Ending early is an error here. */
 mt_status mt_sweep_on_new_workers(mt_sweep *sweep, mt_session *session, mt_once_fn loaded,
                                   mt_error *err);
 

@@ -77,13 +77,12 @@ static mt_status measure_detections(mt_validation *v, const mt_results *results,
                                            [MT_PROTOCOL_VOC07] = MT_MEASURE_VOC07,
                                            [MT_PROTOCOL_VOC] = MT_MEASURE_VOC};
     const mt_eval_config *eval = &v->session->config.eval;
-    const mt_measure_options options = {
-        .measures = MT_MEASURE_BOXES | by_protocol[eval->protocol] |
-                    (results->masks ? MT_MEASURE_MASKS : 0U),
-        .coco = {.max_detections = eval->max_detections,
-                 .threads = mt_core_count(),
-                 .log = log,
-                 .analysis = v->analysed ? &v->analysis : NULL}};
+    const mt_measure_options options = {.measures = MT_MEASURE_BOXES | by_protocol[eval->protocol] |
+                                                    (results->masks ? MT_MEASURE_MASKS : 0U),
+                                        .coco = {.max_detections = eval->max_detections,
+                                                 .threads = mt_core_count(),
+                                                 .log = log,
+                                                 .analysis = v->analysed ? &v->analysis : NULL}};
     return mt_measure_results(v->store, results, &options, &v->metrics, err);
 }
 

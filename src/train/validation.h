@@ -46,7 +46,7 @@ mt_batch_shape mt_validation_largest_shape(const mt_validation *validation);
 mt_status mt_validation_run(mt_validation *validation, mt_team *team, int member,
                             mt_replica *replica, mt_error *err);
 /* The same as mt_sweep_on_new_workers does it. */
-mt_status mt_validation_run_alone(mt_validation *validation, mt_session *session,
-                                  mt_once_fn loaded, mt_error *err);
+mt_status mt_validation_run_alone(mt_validation *validation, mt_session *session, mt_once_fn loaded,
+                                  mt_error *err);
 
 #endif

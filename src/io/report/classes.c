@@ -43,8 +43,9 @@ static void write_curves(const mt_report_evaluation *e, const mt_ranking *by_obj
     for (; count < MT_CHART_COLOURS && count < by_objects->count; count++) {
         const size_t c = by_objects->items[count].index;
         class_curve(e, c, points[count]);
-        lines[count] = (mt_chart_line){e->store->classes[c].name, points[count], MT_RECALL_POINTS,
-                                       (int)count + 1, mt_html_share(e->classes[c].ap50)};
+        lines[count] =
+            (mt_chart_line){e->store->classes[c].name, points[count], MT_RECALL_POINTS,
+                            (int)count + 1, mt_html_share(e->metrics.classes[c].ap50)};
     }
     if (count > 1) {
         const double ap50 = mean_curve(e, by_objects, points[count]);
@@ -57,13 +58,27 @@ static void write_curves(const mt_report_evaluation *e, const mt_ranking *by_obj
                    out);
 }
 
+static bool has(const mt_report_evaluation *e, unsigned measures)
+{
+    return e->metrics.measured & measures;
+}
+
+static bool has_voc(const mt_report_evaluation *e)
+{
+    return has(e, MT_MEASURE_VOC | MT_MEASURE_VOC07);
+}
+
 static void write_row(const mt_report_evaluation *e, size_t c, mt_text *out)
 {
-    const mt_class_metrics *metrics = &e->classes[c];
+    const mt_class_metrics *metrics = &e->metrics.classes[c];
     const mt_hits hits = e->analysis.classes[c].hits;
     mt_html_named(out, "<tr><th><bdi>", e->store->classes[c].name, "</bdi>");
-    mt_text_printf(out, "<td>%s<td>%s<td>%s<td>%s<td>%s<td>", mt_html_count(metrics->objects).text,
-                   mt_html_share(metrics->ap).text, mt_html_share(metrics->ap50).text,
+    mt_text_printf(out, "<td>%s<td>%s<td>%s", mt_html_count(metrics->objects).text,
+                   mt_html_share(metrics->ap).text, mt_html_share(metrics->ap50).text);
+    if (has(e, MT_MEASURE_MASKS))
+        mt_text_printf(out, "<td>%s", mt_html_share(metrics->mask_ap).text);
+    if (has_voc(e)) mt_text_printf(out, "<td>%s", mt_html_share(metrics->voc_ap).text);
+    mt_text_printf(out, "<td>%s<td>%s<td>",
                    mt_html_share(hits.found || hits.wrong ? mt_precision_of(hits) : -1).text,
                    mt_html_share(metrics->objects ? mt_recall_of(hits) : -1).text);
     mt_chart_point points[MT_RECALL_POINTS];
@@ -75,15 +90,19 @@ static void write_row(const mt_report_evaluation *e, size_t c, mt_text *out)
 static void write_table(const mt_report_evaluation *e, const mt_ranking *by_ap, mt_text *out)
 {
     const size_t left_out = by_ap->count > MOST_ROWS ? by_ap->count - MOST_ROWS : 0;
-    mt_text_printf(out, "<div class=rows tabindex=0><table class=classes><thead><tr>"
-                        "<th>Class<th>Objects<th>AP<th>AP50"
-                        "<th><abbr title=Precision>Prec.</abbr><th>Recall<th>Curve<tbody>\n");
+    const int figures = 4 + has(e, MT_MEASURE_MASKS) + has_voc(e);
+    mt_text_printf(out,
+                   "<div class=rows tabindex=0><table class=classes style=\"--figures:%d\"><thead>"
+                   "<tr><th>Class<th>Objects<th>AP<th>AP50%s%s"
+                   "<th><abbr title=Precision>Prec.</abbr><th>Recall<th>Curve<tbody>\n",
+                   figures, has(e, MT_MEASURE_MASKS) ? "<th>Mask AP" : "",
+                   has_voc(e) ? "<th>VOC AP" : "");
     for (size_t i = 0; i < by_ap->count; i++) {
         if (i == MOST_ROWS / 2 && left_out) {
             mt_text_printf(out,
-                           "<tr><th class=soft colspan=7>%s more in between; "
+                           "<tr><th class=soft colspan=%d>%s more in between; "
                            "<code>mtrain eval</code> lists all\n",
-                           mt_html_count(left_out).text);
+                           figures + 3, mt_html_count(left_out).text);
             i += left_out;
         }
         write_row(e, by_ap->items[i].index, out);
@@ -106,6 +125,8 @@ static void write_introduction(const mt_report_evaluation *e, mt_text *out)
                        "scores from %.3g, which gives the best F1: precision %.3f and recall %.3f "
                        "over all classes.</p>\n",
                        point->threshold, mt_precision_of(point->hits), mt_recall_of(point->hits));
+    if (e->masks)
+        mt_text_printf(out, "<p class=soft>All but mask AP is judged by the boxes.</p>\n");
 }
 
 void mt_report_classes(const mt_report_evaluation *e, mt_text *out)
@@ -113,7 +134,7 @@ void mt_report_classes(const mt_report_evaluation *e, mt_text *out)
     mt_ranking by_objects = {0}, by_ap = {0};
     const size_t classes = e->store->class_count;
     for (size_t c = 0; c < classes; c++) {
-        const mt_class_metrics *m = &e->classes[c];
+        const mt_class_metrics *m = &e->metrics.classes[c];
         if (m->objects) mt_ranking_add(&by_objects, c, (double)m->objects, 0, out);
         if (m->objects || classes <= MOST_ROWS) mt_ranking_add(&by_ap, c, m->ap, m->ap50, out);
     }

@@ -302,7 +302,7 @@ static const char *why_no_evaluation(const mt_report *r)
     if (r->config->eval.every.unit == MT_SPAN_NEVER)
         return "Nothing is evaluated, as eval.every is never.";
     if (!r->evaluates) return "Nothing is evaluated, as the data has no validation split.";
-    if (!r->ended) return "Classes, confusions and pictures will follow the next evaluation.";
+    if (!r->ended) return "Figures and pictures will follow the next evaluation.";
     return r->first_step > latest_of(r)->first_step
                ? "There has been no evaluation since the run was resumed."
                : "The run ended with no evaluation to show.";

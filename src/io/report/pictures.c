@@ -1,7 +1,10 @@
-/* The best and the worst validation pictures: small JPEGs, with their boxes as SVG over them. */
+/* The best and the worst validation pictures: small JPEGs, with their boxes as SVG over them. Masks
+ * are painted into the JPEG, where their shapes cost no room. */
 #include "base/memory.h"
 #include "data/batch.h"
 #include "data/image_write.h"
+#include "data/store_masks.h"
+#include "io/draw.h"
 #include "io/report/html.h"
 #include "io/report/ranking.h"
 #include "io/report/report.h"
@@ -39,10 +42,40 @@ static mt_status shrink(const mt_store *store, uint32_t index, mt_image *image, 
     return status;
 }
 
-static mt_status make_jpeg(const mt_store *store, uint32_t index, mt_text *jpeg, mt_error *err)
+/* Of the objects that were missed and of the detections, in the colours that style.c gives them. */
+static mt_status paint_masks(const mt_report_evaluation *e, uint32_t index, mt_rle *mask,
+                             mt_image *picture, mt_error *err)
+{
+    const mt_colour right = {0x56, 0xc4, 0xff}, wrong = {0xff, 0x7a, 0x33};
+    const mt_colour missed = {0xf0, 0xe4, 0x42};
+    const mt_image_record *image = &e->store->images[index];
+    const mt_image_analysis *judged = &e->analysis.images[index];
+    for (uint32_t i = 0; i < image->object_count && i < MOST_BOXES; i++) {
+        const size_t object = image->first_object + i;
+        if (e->analysis.objects[object] != MT_MATCH_NONE ||
+            !(e->metrics.measured & MT_MEASURE_MASKS))
+            continue;
+        MT_TRY(mt_store_mask(e->store, index, object, mask, err));
+        MT_TRY(mt_draw_mask(picture, mask, missed, err));
+    }
+    const size_t count = judged->hits.found + judged->hits.wrong;
+    for (size_t i = count < MOST_BOXES ? count : MOST_BOXES; i-- > 0;) {
+        const mt_finding *finding = &e->analysis.findings[judged->first_finding + i];
+        const char *string = e->masks[finding->index];
+        MT_TRY(mt_rle_from_string(mask, string, strlen(string), image->width, image->height, err));
+        MT_TRY(mt_draw_mask(picture, mask, finding->right ? right : wrong, err));
+    }
+    return MT_OK;
+}
+
+static mt_status make_jpeg(const mt_report_evaluation *e, uint32_t index, mt_text *jpeg,
+                           mt_error *err)
 {
     mt_image image = {0};
-    mt_status status = shrink(store, index, &image, err);
+    mt_rle room = {0};
+    mt_status status = shrink(e->store, index, &image, err);
+    if (status == MT_OK && e->masks) status = paint_masks(e, index, &room, &image, err);
+    mt_rle_free(&room);
     if (status == MT_OK) status = mt_image_encode_jpeg(&image, JPEG_QUALITY, jpeg, err);
     mt_image_free(&image);
     return status;
@@ -127,7 +160,7 @@ static void write_boxes(const mt_report_evaluation *e, size_t index, mt_text *ou
     for (size_t i = 0; i < hits.found + hits.wrong && i < MOST_BOXES; i++) {
         const mt_detection *d = &findings[i].detection;
         write_box(frame_of(image, d->box), findings[i].right ? "right" : "wrong",
-                  store->classes[d->class_index].name, d->score,
+                  mt_report_of_proposals(e) ? "IoU" : store->classes[d->class_index].name, d->score,
                   findings[i].right ? label_all : label_mistakes, out, &labels);
     }
     mt_text_append(out, labels.data, labels.length);
@@ -149,10 +182,13 @@ static void write_figure(const mt_report_evaluation *e, size_t index, const mt_t
     write_boxes(e, index, out);
     mt_html_named(out, "</svg></div><figcaption><bdi>", name, "</bdi>");
     const bool cut = image->object_count > MOST_BOXES || hits.found + hits.wrong > MOST_BOXES;
-    mt_text_printf(out,
-                   "<br><span class=soft>F1 %.2f · %zu right, %zu wrong, %zu missed%s</span>"
-                   "</figcaption></figure>\n",
-                   mt_f1_of(hits), hits.found, hits.wrong, hits.missed,
+    mt_text_printf(out, "<br><span class=soft>");
+    if (mt_report_of_proposals(e))
+        mt_text_printf(out, "%zu covered", hits.found);
+    else
+        mt_text_printf(out, "F1 %.2f · %zu right, %zu wrong", mt_f1_of(hits), hits.found,
+                       hits.wrong);
+    mt_text_printf(out, ", %zu missed%s</span></figcaption></figure>\n", hits.missed,
                    cut ? " · not all are drawn" : "");
 }
 
@@ -165,7 +201,7 @@ static void write_gallery(const mt_report_evaluation *e, const char *id, const c
         mt_error err;
         mt_text jpeg = {0};
         const size_t index = ranking->items[i].index;
-        const mt_status status = make_jpeg(e->store, (uint32_t)index, &jpeg, &err);
+        const mt_status status = make_jpeg(e, (uint32_t)index, &jpeg, &err);
         if (status == MT_OK && !shown++)
             mt_text_printf(out, "<h3>%s</h3><div class=gallery id=%s>", title, id);
         if (status == MT_OK) write_figure(e, index, &jpeg, out);
@@ -175,19 +211,25 @@ static void write_gallery(const mt_report_evaluation *e, const char *id, const c
     if (shown) mt_text_printf(out, "</div>");
 }
 
-static void write_key(mt_text *out)
+static void write_key(const mt_report_evaluation *e, mt_text *out)
 {
-    static const char *const keys[][2] = {{"right", "right detection"},
-                                          {"wrong", "wrong detection"},
-                                          {"truth", "object found"},
-                                          {"missed", "object missed"},
-                                          {"crowd", "crowd, ignored"}};
+    static const struct {
+        const char *kind, *of_detections, *of_proposals;
+    } keys[] = {{"right", "right detection", "closest proposal"},
+                {"wrong", "wrong detection", NULL},
+                {"truth", "object found", "object covered"},
+                {"missed", "object missed", "object missed"},
+                {"crowd", "crowd, ignored", "crowd, ignored"}};
     mt_text_printf(out, "<ul class=legend>");
-    for (size_t i = 0; i < MT_COUNT(keys); i++)
-        mt_text_printf(out,
-                       "<li><svg class=key width=\"30\" height=\"20\"><rect class=%s x=\"4\" "
-                       "y=\"4\" width=\"22\" height=\"12\"/></svg>%s</li>",
-                       keys[i][0], keys[i][1]);
+    for (size_t i = 0; i < MT_COUNT(keys); i++) {
+        const char *meaning =
+            mt_report_of_proposals(e) ? keys[i].of_proposals : keys[i].of_detections;
+        if (meaning)
+            mt_text_printf(out,
+                           "<li><svg class=key width=\"30\" height=\"20\"><rect class=%s x=\"4\" "
+                           "y=\"4\" width=\"22\" height=\"12\"/></svg>%s</li>",
+                           keys[i].kind, meaning);
+    }
     mt_text_printf(out, "</ul>\n");
 }
 
@@ -211,7 +253,7 @@ void mt_report_pictures(const mt_report_evaluation *e, mt_text *out)
     }
     if (all.count) {
         mt_text_printf(out, "<section id=pictures><h2>Pictures</h2>");
-        write_key(out);
+        write_key(e, out);
         write_gallery(e, "worst", "Worst", &worst, out);
         write_gallery(e, "best", "Best", &best, out);
         mt_text_printf(out, "</section>\n");

@@ -14,9 +14,20 @@
 typedef struct {
     int64_t step;
     const mt_store *store;
-    mt_class_metrics *classes; /* their names are not used */
+    mt_metrics metrics; /* the names of its classes are not used */
+    /* Without MT_MEASURE_BOXES, its findings are the proposals closest to the objects, with their
+     * IoU for a score. */
     mt_analysis analysis;
+    const char *const *masks; /* by a finding's index, as in mt_results; or NULL */
 } mt_report_evaluation;
+
+/* An object's closest proposal is sought among this many. */
+enum { MT_CLOSEST_AMONG = 100 };
+
+static inline bool mt_report_of_proposals(const mt_report_evaluation *evaluation)
+{
+    return !(evaluation->metrics.measured & MT_MEASURE_BOXES);
+}
 
 typedef struct {
     const char *name, *description;
@@ -55,7 +66,8 @@ typedef struct {
 
 void mt_report_page(const mt_report *report, mt_text *out);
 
-/* Three parts of an evaluation. */
+/* The parts of an evaluation: the first is for proposals, and the next two for detections. */
+void mt_report_recall(const mt_report_evaluation *evaluation, mt_text *out);
 void mt_report_classes(const mt_report_evaluation *evaluation, mt_text *out);
 void mt_report_confusions(const mt_report_evaluation *evaluation, mt_text *out);
 /* Reads the image files, and passes over any that it cannot. */

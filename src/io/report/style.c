@@ -128,9 +128,11 @@ static const char *const parts[] = {
     /* On a phone, a class's name has a line to itself. */
     "@media(max-width:560px){.when{float:none;display:block}"
     ".tall .plot{height:230px}"
-    ".classes tr{display:grid;grid-template-columns:1.2fr repeat(4,1fr) 56px;align-items:center;"
+    ".classes tr{display:grid;grid-template-columns:1.2fr repeat(var(--figures),1fr) 56px;"
+    "align-items:center;"
     "padding:4px 0;font-size:13px}"
     ".classes tr>*{padding:0;text-align:left;min-width:0}"
+    ".classes thead th{white-space:normal;overflow-wrap:normal;line-height:1.2}"
     ".classes th:first-child{grid-column:1/-1}"
     ".classes tbody th:not(.soft){font-weight:600}"
     ".classes thead th:first-child{display:none}}",
