@@ -10,6 +10,7 @@ import itertools
 import json
 import math
 import os
+import pickle
 import random
 import struct
 from collections.abc import Iterable, Iterator
@@ -130,6 +131,24 @@ def detection_texts(
             )
 
 
+def write_proposals(path: Path, rng: random.Random, image_ids: list[int], each: int) -> None:
+    """As Detectron2's evaluator saves an RPN's: in fp32, best first."""
+    import numpy as np
+
+    pool = np.array([random_box(rng) for _ in range(20 * each)], np.float32)
+    pool[:, 2:] += pool[:, :2]
+    logits = np.linspace(8, -4, each, dtype=np.float32)
+    starts = [rng.randrange(len(pool) - each) for _ in image_ids]
+    table = {
+        "boxes": [pool[start : start + each] for start in starts],
+        "objectness_logits": [logits[:] for _ in starts],
+        "ids": image_ids,
+        "bbox_mode": 0,
+    }
+    with path.open("wb") as file:
+        pickle.dump(table, file, protocol=4)
+
+
 def write_lists(path: Path, lists: dict[str, Iterable[str]], ending: str) -> None:
     """Each key is the text before its list."""
     with path.open("w", buffering=1 << 20) as file:
@@ -146,6 +165,7 @@ def main() -> None:
     parser.add_argument("--images", type=int, required=True)
     parser.add_argument("--pictures", action="store_true", help="JPEG files in train/")
     parser.add_argument("--detections", type=int, default=0, help="per image, in results.json")
+    parser.add_argument("--proposals", type=int, default=0, help="per image, in proposals.pkl")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
 
@@ -163,6 +183,8 @@ def main() -> None:
         ',"categories": ': (f'{{"id": {i},"name": "class {i}"}}' for i in range(1, CLASSES + 1)),
     }
     write_lists(options.folder / "annotations/instances_train.json", lists, "}")
+    if options.proposals:
+        write_proposals(options.folder / "proposals.pkl", rng, image_ids, options.proposals)
     if options.pictures:
         write_pictures(options.folder / "train", image_ids)
 

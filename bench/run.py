@@ -15,9 +15,16 @@ from harness import report
 from harness.bench import MODELS, ROOT, Bench
 from harness.modes import Tuning
 from harness.processes import LONGEST_WAIT_SECONDS, Failure, say
-from harness.suites import evaluation, growth, loader, memory, speed
+from harness.suites import evaluation, growth, loader, memory, proposals, speed
 
-SUITES = {"speed": speed, "memory": memory, "loader": loader, "eval": evaluation, "growth": growth}
+SUITES = {
+    "speed": speed,
+    "memory": memory,
+    "loader": loader,
+    "eval": evaluation,
+    "growth": growth,
+    "proposals": proposals,
+}
 SETTINGS = [setting.name for setting in fields(Tuning)]
 CACHE = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "mtrain" / "bench"
 
@@ -82,7 +89,7 @@ def parse_options() -> argparse.Namespace:
     add("--weights", type=existing, help="a ResNet as safetensors (default: random)")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="for mtrain only")
     add("--mpirun", default="", metavar="COMMAND", help="starts mtrain's ranks, given -n")
-    add("--replicas", type=counts, help="for memory (default: 1,2,4,8, or up to the GPUs)")
+    add("--replicas", type=counts, help="to weigh (default: 1,2,4,8, or up to the GPUs)")
     add("--growth", type=counts, default="1,2,5,10", help="times COCO (default: %(default)s)")
     add("--scale", type=amount, default=1.0, help="shrinks the generated data, for a trial")
 

@@ -213,6 +213,18 @@ def test_evaluation_and_growth(harness, tmp_path):
     assert counts == [("mtrain", 3440), ("mtrain", 8600), ("pycocotools", 3440)]
 
 
+def test_workers_share_proposals_and_detectron2s_processes_do_not(harness, tmp_path):
+    harness("proposals", "--scale=0.01", "--replicas=1,3")
+    boxes = 1180 * 2000
+    each = {
+        (row["mode"], row["replicas"]): row["proposal_bytes"] / boxes
+        for row in rows(tmp_path, "proposals")
+    }
+    for mode in ("mtrain threads, own file", "mtrain processes, own file"):
+        assert each[mode, 1] >= 8 and each[mode, 3] < 2 * 8
+    assert each["Detectron2's way, pickle", 3] >= 3 * 20
+
+
 @pytest.mark.long
 def test_every_mode_trains_a_tiny_model(harness, tmp_path):
     small = ["--model=tiny", "--sizes=64", "--scale=0.001", "--turn=0.2", "--replicas=1,2"]
