@@ -3,6 +3,7 @@
 #include "base/activity.h"
 #include "base/memory.h"
 #include "data/builtin.h"
+#include "data/store_masks.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -51,6 +52,22 @@ int mt_truth_capacity(const mt_store *store)
     return most;
 }
 
+int mt_mask_capacity(const mt_store *store)
+{
+    size_t most = 1;
+    for (size_t i = 0; i < store->image_count; i++) {
+        const mt_image_record *image = &store->images[i];
+        size_t runs = 0;
+        float box[4];
+        for (size_t k = image->first_object; k < image->first_object + image->object_count; k++)
+            if (trainable_box(image, &store->objects[k], box))
+                runs += mt_store_mask_run_bound(store, i, k);
+        if (runs > most) most = runs;
+        mt_activity_advance();
+    }
+    return most < INT32_MAX ? (int)most : INT32_MAX;
+}
+
 /* Flips and then scales, in float, as torchvision does. */
 static void transform_axis(float box[4], int axis, int from, int to, bool flip)
 {
@@ -69,6 +86,13 @@ static bool transform_box(float box[4], const mt_image_record *image, const mt_t
     return has_area(box);
 }
 
+/* Whether the object is in the sample's truth. */
+static bool truth_box(const mt_image_record *image, const mt_object *object, const mt_transform *to,
+                      float box[4])
+{
+    return trainable_box(image, object, box) && transform_box(box, image, to);
+}
+
 static int32_t write_truth(const mt_store *store, const mt_sample *sample, int32_t *labels,
                            float (*boxes)[4])
 {
@@ -77,12 +101,46 @@ static int32_t write_truth(const mt_store *store, const mt_sample *sample, int32
     for (uint32_t k = 0; k < image->object_count; k++) {
         const mt_object *object = &store->objects[image->first_object + k];
         float box[4];
-        if (!trainable_box(image, object, box) || !transform_box(box, image, &sample->transform))
-            continue;
+        if (!truth_box(image, object, &sample->transform, box)) continue;
         memcpy(boxes[count], box, sizeof box);
         labels[count++] = object->class_index + 1;
     }
     return count;
+}
+
+static mt_status write_run_ends(const mt_store *store, const mt_sample *sample, int capacity,
+                                mt_rle *mask, mt_mask_span *spans, uint32_t *ends, mt_error *err)
+{
+    const mt_image_record *image = &store->images[sample->image];
+    const mt_transform *to = &sample->transform;
+    const int32_t flipped = (to->flip_x ? MT_FLIPPED_X : 0) | (to->flip_y ? MT_FLIPPED_Y : 0);
+    int32_t used = 0;
+    for (size_t k = image->first_object; k < image->first_object + image->object_count; k++) {
+        if (!truth_box(image, &store->objects[k], to, (float[4]){0})) continue;
+        MT_TRY(mt_store_mask(store, sample->image, k, mask, err));
+        if (mask->count > (size_t)(capacity - used))
+            return mt_fail(err, MT_ERR_INTERNAL, "%s: its masks have more than %d runs",
+                           mt_store_file_name(store, sample->image), capacity);
+        *spans++ = (mt_mask_span){used, (int32_t)mask->count, flipped};
+        uint32_t end = 0;
+        for (size_t i = 0; i < mask->count; i++)
+            ends[used++] = end += mask->runs[i];
+    }
+    return MT_OK;
+}
+
+static mt_status write_masks(mt_workspace *workspace, const mt_store *store,
+                             const mt_sample *sample, mt_batch_shape shape, int index, void *block,
+                             mt_error *err)
+{
+    const mt_batch_layout at = mt_batch_layout_of(shape);
+    const size_t truths = (size_t)shape.truth_capacity, runs = (size_t)shape.mask_capacity;
+    mt_mask_span *spans = (mt_mask_span *)((char *)block + at.mask_spans) + (size_t)index * truths;
+    uint32_t *ends = (uint32_t *)((char *)block + at.mask_ends) + (size_t)index * runs;
+    const mt_status status =
+        write_run_ends(store, sample, shape.mask_capacity, &workspace->mask, spans, ends, err);
+    if (status != MT_OK) memset(spans, 0, truths * sizeof *spans);
+    return status;
 }
 
 void mt_batch_write_proposals(const mt_proposals *proposals, const mt_sample *sample,
@@ -176,6 +234,10 @@ mt_status mt_batch_fill(mt_workspace *workspace, const mt_picture_source *source
     MT_TRY(mt_resize(&workspace->resizer, &workspace->image, &sample->transform, pixels,
                      (size_t)shape.width * 3, err));
     clear_padding(pixels, sample->transform.size, shape);
+    if (shape.mask_capacity > 0) {
+        announce(workspace, "draw masks", mt_store_file_name(store, sample->image));
+        MT_TRY(write_masks(workspace, store, sample, shape, index, block, err));
+    }
 
     write_info(store, sample, shape, index, block);
     if (shape.proposal_capacity > 0)
@@ -204,4 +266,5 @@ void mt_workspace_free(mt_workspace *workspace)
     mt_image_free(&workspace->image);
     mt_image_free(&workspace->spare);
     mt_resizer_free(&workspace->resizer);
+    mt_rle_free(&workspace->mask);
 }

@@ -6,6 +6,7 @@
 
 #include "data/image_cache.h"
 #include "data/proposals.h"
+#include "data/rle.h"
 #include "data/sampler.h"
 #include "math/batch_layout.h"
 
@@ -24,10 +25,13 @@ typedef struct {
     mt_file_buffer file;
     mt_image image, spare;
     mt_resizer resizer;
+    mt_rle mask;
 } mt_workspace;
 
 /* The most objects that any image has to train on; at least 1. */
 int mt_truth_capacity(const mt_store *store);
+/* Room for the runs of those objects' masks; at least 1. */
+int mt_mask_capacity(const mt_store *store);
 
 /* The smallest size that holds both. */
 mt_size mt_size_union(mt_size a, mt_size b);
@@ -37,7 +41,7 @@ mt_size mt_size_padded(mt_size size, int multiple);
 void mt_batch_clear(mt_batch_shape shape, void *block);
 /* Fills image `index` of the block. It gets the parts that the shape has room for. MT_ERR_INPUT
  * means that the file cannot be read or decoded; any failure leaves the block untouched but for
- * pixels. */
+ * pixels and run ends. */
 mt_status mt_batch_fill(mt_workspace *workspace, const mt_picture_source *source,
                         const mt_sample *sample, mt_batch_shape shape, int index, void *block,
                         mt_error *err);

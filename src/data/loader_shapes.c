@@ -113,6 +113,7 @@ mt_batch_shape mt_loader_largest_shape(const mt_config *config, const mt_store *
     }
     mt_batch_shape shape = {.images = images, .height = largest.height, .width = largest.width};
     if (training) shape.truth_capacity = mt_truth_capacity(store);
+    if (training && needs.masks) shape.mask_capacity = mt_mask_capacity(store);
     if (mt_needs_proposals(needs, training))
         shape.proposal_capacity =
             training ? config->data.proposals_train : config->data.proposals_test;
