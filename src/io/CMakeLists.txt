@@ -3,7 +3,7 @@ find_package(Freetype REQUIRED)
 find_package(Fontconfig REQUIRED)
 mtrain_find_library(raqm raqm.h)
 mtrain_find_library(zip zip.h)
-mtrain_layer(io PUBLIC mt_graph mt_data mt_eval
+mtrain_layer(io PUBLIC mt_models mt_data mt_eval
                 PRIVATE ZLIB::ZLIB zip::zip Freetype::Freetype Fontconfig::Fontconfig raqm::raqm)
 
 find_package(CURL QUIET)

@@ -19,21 +19,94 @@ static bool has_block(const mt_naming *naming, int block)
     return mt_naming_tensor(naming, param) != NULL;
 }
 
+static bool has_module(const mt_naming *naming, int number)
+{
+    char param[64];
+    snprintf(param, sizeof param, MT_PLAIN_BODY "%d.weight", number);
+    return mt_naming_tensor(naming, param) != NULL;
+}
+
+static bool is_plain(const mt_naming *naming)
+{
+    return has_module(naming, 10);
+}
+
+static bool is_alexnet(const mt_naming *naming)
+{
+    return extent(naming, MT_PLAIN_BODY "0.weight", 2) == 11;
+}
+
+/* Returns the channels of the maps that boxes are pooled from, where hidden layers follow. */
+static int64_t find_backbone(const mt_naming *naming, mt_architecture *a)
+{
+    if (is_plain(naming)) {
+        a->backbone = is_alexnet(naming) ? "alexnet" : "vgg16";
+        a->one_map = true;
+        a->width = extent(naming, MT_PLAIN_BODY "0.weight", 0);
+        return extent(
+            naming, is_alexnet(naming) ? MT_PLAIN_BODY "10.weight" : MT_PLAIN_BODY "28.weight", 0);
+    }
+    if (mt_naming_tensor(naming, MT_BODY "layer1.0.conv3.weight"))
+        a->backbone = has_block(naming, 6) ? "resnet101" : "resnet50";
+    else
+        a->backbone = has_block(naming, 2) ? "resnet34" : "resnet18";
+    a->width = extent(naming, MT_BODY "conv1.weight", 0);
+    a->fpn_channels = extent(naming, "backbone.fpn.inner_blocks.0.0.weight", 0);
+    a->one_map = naming->detector && !a->fpn_channels &&
+                 !mt_naming_tensor(naming, MT_BODY "layer4.0.conv1.weight");
+    return a->fpn_channels;
+}
+
+/* Ours has one width, no norms, a mask for each class, and pools its own boxes. */
+static void find_mask_head(const mt_naming *naming, mt_architecture *a)
+{
+    const int64_t channels = extent(naming, MT_MASK_DOUBLING "weight", 1);
+    const int64_t outputs = extent(naming, MT_MASK_LOGITS "weight", 0);
+    if (!channels || 4 * outputs != extent(naming, MT_DELTAS "weight", 0)) return;
+    int layers = 0;
+    for (;; layers++) {
+        char weights[64], biases[64];
+        snprintf(weights, sizeof weights, MT_MASK_CONVS "%d.0.weight", layers);
+        snprintf(biases, sizeof biases, MT_MASK_CONVS "%d.0.bias", layers);
+        if (!mt_naming_tensor(naming, weights)) break;
+        if (extent(naming, weights, 0) != channels || extent(naming, biases, 0) != channels) return;
+    }
+    const int64_t pooled = extent(naming, "rpn.head.conv.0.0.weight", 1);
+    if (layers == 0 && extent(naming, MT_MASK_DOUBLING "weight", 0) != pooled) return;
+    a->mask_channels = channels;
+    a->mask_layers = layers;
+}
+
+static void find_type(const mt_naming *naming, mt_architecture *a)
+{
+    static const char *const types[][2] = {{"rpn", "RPN"},
+                                           {"fast_rcnn", "Fast R-CNN"},
+                                           {"faster_rcnn", "Faster R-CNN"},
+                                           {"mask_rcnn", "Mask R-CNN"}};
+    const bool c4_head = a->one_map && mt_naming_tensor(naming, MT_C4_HEAD "layer4.0.conv1.weight");
+    a->proposes_only = a->anchors && !a->classes && !a->head_channels && !c4_head;
+    if (!a->proposes_only && !a->classes) return;
+    const int kind = a->proposes_only ? 0 : !a->anchors ? 1 : !a->mask_channels ? 2 : 3;
+    a->type = types[kind][0];
+    a->title = types[kind][1];
+}
+
 mt_architecture mt_architecture_of(const mt_naming *naming)
 {
-    mt_architecture a = {.width = extent(naming, MT_BODY "conv1.weight", 0),
-                         .fpn_channels = extent(naming, "backbone.fpn.inner_blocks.0.0.weight", 0),
-                         .anchors = extent(naming, "rpn.head.cls_logits.weight", 0),
-                         .head_channels = extent(naming, "roi_heads.box_head.fc6.weight", 0)};
-    if (mt_naming_tensor(naming, MT_BODY "layer1.0.conv3.weight"))
-        a.backbone = has_block(naming, 6) ? "resnet101" : "resnet50";
-    else
-        a.backbone = has_block(naming, 2) ? "resnet34" : "resnet18";
-    if (a.fpn_channels)
-        a.pool_size = (int64_t)sqrt((double)extent(naming, "roi_heads.box_head.fc6.weight", 1) /
-                                    (double)a.fpn_channels);
-    const int64_t outputs = extent(naming, "roi_heads.box_predictor.cls_score.weight", 0);
+    const char *const hidden = "rpn.head.conv.0.0.weight";
+    mt_architecture a = {.anchors = extent(naming, "rpn.head.cls_logits.weight", 0),
+                         .head_channels = extent(naming, MT_FC6 "weight", 0)};
+    const int64_t pooled = find_backbone(naming, &a);
+    if (extent(naming, hidden, 0) != extent(naming, hidden, 1))
+        a.rpn_channels = extent(naming, hidden, 0);
+    if (pooled && a.head_channels) {
+        const size_t weights = mt_file_tensor_elements(mt_naming_tensor(naming, MT_FC6 "weight"));
+        a.pool_size = (int64_t)sqrt((double)weights / (double)a.head_channels / (double)pooled);
+    }
+    const int64_t outputs = extent(naming, MT_SCORES "weight", 0);
     a.classes = outputs ? outputs - 1 : 0;
+    find_mask_head(naming, &a);
+    find_type(naming, &a);
     return a;
 }
 
@@ -45,11 +118,22 @@ static void write_size(mt_text *ini, const char *key, int64_t size)
 void mt_architecture_write(const mt_architecture *architecture, mt_text *ini)
 {
     mt_text_printf(ini, "[model]\nbackbone = %s\n", architecture->backbone);
+    if (architecture->one_map || architecture->fpn_channels)
+        mt_text_printf(ini, "neck = %s\n", architecture->one_map ? "none" : "fpn");
     write_size(ini, "width", architecture->width);
     write_size(ini, "fpn_channels", architecture->fpn_channels);
+    mt_text_printf(ini, "[rpn]\n");
+    write_size(ini, "channels", architecture->rpn_channels);
     mt_text_printf(ini, "[roi]\n");
-    write_size(ini, "pool_size", architecture->pool_size);
+    if (architecture->fpn_channels && architecture->head_channels)
+        mt_text_printf(ini, "pool = align\n");
+    /* No shape shows the size that a C4 model pools to. This is the published one. */
+    const bool c4 = architecture->one_map && architecture->classes && !architecture->head_channels;
+    write_size(ini, "pool_size", c4 ? 14 : architecture->pool_size);
     write_size(ini, "channels", architecture->head_channels);
+    if (architecture->mask_channels)
+        mt_text_printf(ini, "[mask]\nchannels = %" PRId64 "\nlayers = %" PRId64 "\n",
+                       architecture->mask_channels, architecture->mask_layers);
 }
 
 /* Parts of names that give a model away. Detectors come before the backbones that they may have. */
@@ -83,8 +167,7 @@ static const char *find_marker(const mt_naming *naming)
     for (size_t m = 0; m < MT_COUNT(markers); m++)
         for (size_t i = 0; i < mt_tensor_file_count(naming->file); i++) {
             const char *name = mt_tensor_file_at(naming->file, i)->name;
-            if (strncmp(name, within, strlen(within)) == 0 && strstr(name, markers[m][0]))
-                return markers[m][1];
+            if (mt_has_prefix(name, within) && strstr(name, markers[m][0])) return markers[m][1];
         }
     return NULL;
 }
@@ -96,6 +179,13 @@ const char *mt_unsupported_model(const mt_naming *naming)
     if (!model) model = find_marker(naming);
     if (model || !dialect) return model;
 
+    if (is_plain(naming)) {
+        const bool vgg16 = has_module(naming, 28) && !has_module(naming, 16);
+        if (has_module(naming, 1))
+            return "built on a VGG with batch norm, or another plain network";
+        return vgg16 || is_alexnet(naming) ? NULL
+                                           : "built on another VGG, or another plain network";
+    }
     const char *const middle = MT_BODY "layer1.0.conv2.weight";
     const int64_t stem = extent(naming, MT_BODY "conv1.weight", 0);
     if (extent(naming, middle, 1) < extent(naming, middle, 0)) return "built on a ResNeXt";

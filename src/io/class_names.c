@@ -61,6 +61,8 @@ static mt_names_source source_in(const mt_store *data, size_t count)
     return labels ? MT_NAMES_BY_ID : MT_NAMES_ARE_NUMBERS;
 }
 
+const mt_class mt_any_object = {1, "object"};
+
 mt_status mt_guess_classes(size_t count, const mt_store *data, mt_class **classes,
                            mt_names_source *source, mt_error *err)
 {

@@ -13,6 +13,9 @@ typedef enum {
     MT_NAMES_ARE_NUMBERS /* from 1 */
 } mt_names_source;
 
+/* What a proposal is. */
+extern const mt_class mt_any_object;
+
 /* `data` may be NULL. */
 mt_status mt_guess_classes(size_t count, const mt_store *data, mt_class **classes,
                            mt_names_source *source, mt_error *err);

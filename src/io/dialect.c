@@ -1,11 +1,13 @@
 #include "io/dialect.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static const mt_dialect *const dialects[] = {&mt_torchvision_dialect, &mt_transformers_dialect,
-                                             &mt_detectron2_dialect, &mt_caffe2_dialect};
+static const mt_dialect *const dialects[] = {
+    &mt_torchvision_dialect, &mt_transformers_dialect,     &mt_detectron2_dialect,
+    &mt_caffe2_dialect,      &mt_plain_classifier_dialect, &mt_plain_detector_dialect};
 
 static bool cut_end(char *text, const char *end)
 {
@@ -23,11 +25,11 @@ static bool try_landmark(mt_tensor_file *file, const mt_dialect *dialect, const 
     if (strstr(name, "optimizer.") || !cut_end(naming->body_prefix, dialect->landmark))
         return false;
     memcpy(naming->prefix, naming->body_prefix, sizeof naming->prefix);
-    cut_end(naming->prefix, dialect->body);
+    for (size_t i = 0; i < MT_COUNT(dialect->bodies) && dialect->bodies[i]; i++)
+        if (cut_end(naming->prefix, dialect->bodies[i])) break;
 
     static const char *const heads[] = {"backbone.fpn.inner_blocks.0.0.weight",
-                                        "rpn.head.cls_logits.weight",
-                                        "roi_heads.box_predictor.cls_score.weight"};
+                                        "rpn.head.cls_logits.weight", MT_SCORES "weight"};
     for (size_t i = 0; i < MT_COUNT(heads); i++)
         naming->detector |= mt_naming_tensor(naming, heads[i]) != NULL;
     return true;
@@ -68,13 +70,22 @@ static ptrdiff_t find_under(const mt_naming *naming, const char *prefix,
     return mt_tensor_file_find(naming->file, full);
 }
 
-ptrdiff_t mt_naming_locate(const mt_naming *naming, const char *param, mt_tensor_origin *origin)
+static ptrdiff_t locate(const mt_naming *naming, const char *param, mt_tensor_origin *origin)
 {
     *origin = (mt_tensor_origin){0};
     naming->dialect->locate(naming, param, origin);
     if (!origin->name[0]) return -1;
-    const bool body = strncmp(param, MT_BODY, strlen(MT_BODY)) == 0;
+    const bool body = mt_has_prefix(param, MT_BODY) || mt_is_plain_param(param);
     return find_under(naming, body ? naming->body_prefix : naming->prefix, origin->name);
+}
+
+ptrdiff_t mt_naming_locate(const mt_naming *naming, const char *param, mt_tensor_origin *origin)
+{
+    const ptrdiff_t index = locate(naming, param, origin);
+    if (index >= 0 || !mt_has_prefix(param, MT_C4_HEAD "layer")) return index;
+    char in_body[MT_TENSOR_NAME_MAX];
+    snprintf(in_body, sizeof in_body, MT_BODY "%s", param + strlen(MT_C4_HEAD));
+    return locate(naming, in_body, origin);
 }
 
 const mt_file_tensor *mt_naming_tensor(const mt_naming *naming, const char *param)
@@ -93,8 +104,9 @@ bool mt_naming_has(const mt_naming *naming, const char *name)
 
 bool mt_resnet_param_of(const char *param, mt_resnet_param *out)
 {
-    if (strncmp(param, MT_BODY, strlen(MT_BODY)) != 0) return false;
-    const char *layer = param + strlen(MT_BODY);
+    const bool body = mt_has_prefix(param, MT_BODY);
+    if (!body && !mt_has_prefix(param, MT_C4_HEAD "layer")) return false;
+    const char *layer = param + strlen(body ? MT_BODY : MT_C4_HEAD);
     *out = (mt_resnet_param){.field = strrchr(param, '.') + 1};
     if (strncmp(layer, "layer", 5) == 0) {
         char *end;
@@ -108,4 +120,16 @@ bool mt_resnet_param_of(const char *param, mt_resnet_param *out)
     out->conv = shortcut ? 0 : number;
     out->norm = shortcut ? number == 1 : layer[0] == 'b';
     return true;
+}
+
+bool mt_is_plain_param(const char *param)
+{
+    return mt_has_prefix(param, MT_PLAIN_BODY) &&
+           isdigit((unsigned char)param[strlen(MT_PLAIN_BODY)]);
+}
+
+int mt_mask_conv_of(const char *param)
+{
+    if (!mt_has_prefix(param, MT_MASK_CONVS)) return 0;
+    return 1 + (int)strtol(param + strlen(MT_MASK_CONVS), NULL, 10);
 }

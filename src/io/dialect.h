@@ -6,8 +6,25 @@
 
 #include "base/text.h"
 #include "io/tensor_file.h"
+#include "models/kinds.h"
 
+#include <string.h>
+
+/* How the names of some of our parameters start. */
 #define MT_BODY "backbone.body."
+#define MT_PLAIN_BODY "backbone."
+#define MT_FC6 "roi_heads.box_head.fc6."
+#define MT_FC7 "roi_heads.box_head.fc7."
+#define MT_SCORES "roi_heads.box_predictor.cls_score."
+#define MT_DELTAS "roi_heads.box_predictor.bbox_pred."
+#define MT_MASK_CONVS "roi_heads.mask_head."
+#define MT_MASK_DOUBLING "roi_heads.mask_predictor.conv5_mask."
+#define MT_MASK_LOGITS "roi_heads.mask_predictor.mask_fcn_logits."
+
+static inline bool mt_has_prefix(const char *name, const char *prefix)
+{
+    return strncmp(name, prefix, strlen(prefix)) == 0;
+}
 
 /* Where a file keeps one of our parameters. */
 typedef struct {
@@ -19,14 +36,15 @@ typedef struct {
 typedef struct mt_naming mt_naming;
 
 typedef struct {
-    const char *name;     /* for messages */
-    const char *landmark; /* a file is in this dialect if a tensor's name ends so; in a bare
-                           * backbone it is the whole name of our layer1.0.conv1.weight */
-    const char *body;     /* what a detector puts before the backbone's names; may be empty */
-    const char *stages;   /* how the names of the backbone's residual blocks start */
+    const char *name;       /* for messages */
+    const char *landmark;   /* a file is in this dialect if a tensor's name ends so; in a bare
+                             * backbone it is a whole name */
+    const char *bodies[2];  /* what a detector may put before the backbone's names */
+    const char *stages;     /* how the names of the backbone's blocks start */
+    const char *last_stage; /* and those of a ResNet's layer4; or NULL */
 
-    /* Fills the zeroed `origin`, naming the tensor without the file's prefixes, and without `body`.
-     * It is also asked about layers that the file lacks, to find the architecture. */
+    /* Fills the zeroed `origin`, naming the tensor without the file's prefixes, and without
+     * `bodies`. It is also asked about layers that the file lacks, to find the architecture. */
     void (*locate)(const mt_naming *naming, const char *param, mt_tensor_origin *origin);
 
     /* The rest may be NULL. */
@@ -41,20 +59,22 @@ typedef struct {
 
 extern const mt_dialect mt_torchvision_dialect, mt_transformers_dialect;
 extern const mt_dialect mt_detectron2_dialect, mt_caffe2_dialect;
+extern const mt_dialect mt_plain_classifier_dialect, mt_plain_detector_dialect;
 
 /* A file whose dialect is known. */
 struct mt_naming {
     mt_tensor_file *file;
     const mt_dialect *dialect;
     char prefix[MT_TENSOR_NAME_MAX];      /* of all the model's names, such as "model.module." */
-    char body_prefix[MT_TENSOR_NAME_MAX]; /* that, and in a detector the dialect's `body` */
+    char body_prefix[MT_TENSOR_NAME_MAX]; /* that, and in a detector one of `bodies` */
     char passed_over[MT_TENSOR_NAME_MAX]; /* the prefix of a second model in the file, if any */
     bool detector;                        /* it has more than a backbone */
 };
 
 /* False if the file is in no dialect; the naming then has only its file. */
 bool mt_naming_find(mt_tensor_file *file, mt_naming *naming);
-/* The index of the tensor for one of our parameters, or -1. `origin` gets its full name. */
+/* The index of the tensor for one of our parameters, or -1. `origin` gets its full name. The head
+ * of a C4 model is also looked for in the backbone. */
 ptrdiff_t mt_naming_locate(const mt_naming *naming, const char *param, mt_tensor_origin *origin);
 /* That tensor, or NULL. */
 const mt_file_tensor *mt_naming_tensor(const mt_naming *naming, const char *param);
@@ -70,7 +90,11 @@ typedef struct {
     const char *field; /* "weight", "bias", "running_mean" or "running_var" */
 } mt_resnet_param;
 
-/* False for a parameter outside the backbone. */
+/* False for a parameter outside a ResNet, which may be the backbone or a C4 model's head. */
 bool mt_resnet_param_of(const char *param, mt_resnet_param *out);
+/* Whether it is one of AlexNet's or VGG16's convolutions. */
+bool mt_is_plain_param(const char *param);
+/* The number, from 1, of the mask head's 3x3 convolution that it belongs to; or 0. */
+int mt_mask_conv_of(const char *param);
 
 #endif

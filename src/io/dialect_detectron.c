@@ -19,10 +19,12 @@ static const head_layer head_layers[] = {
     {"rpn.head.cls_logits.", "proposal_generator.rpn_head.objectness_logits",
      "rpn_cls_logits_fpn2"},
     {"rpn.head.bbox_pred.", "proposal_generator.rpn_head.anchor_deltas", "rpn_bbox_pred_fpn2"},
-    {"roi_heads.box_head.fc6.", "roi_heads.box_head.fc1", "fc6"},
-    {"roi_heads.box_head.fc7.", "roi_heads.box_head.fc2", "fc7"},
-    {"roi_heads.box_predictor.cls_score.", "roi_heads.box_predictor.cls_score", "cls_score"},
-    {"roi_heads.box_predictor.bbox_pred.", "roi_heads.box_predictor.bbox_pred", "bbox_pred"}};
+    {MT_FC6, "roi_heads.box_head.fc1", "fc6"},
+    {MT_FC7, "roi_heads.box_head.fc2", "fc7"},
+    {MT_SCORES, "roi_heads.box_predictor.cls_score", "cls_score"},
+    {MT_DELTAS, "roi_heads.box_predictor.bbox_pred", "bbox_pred"},
+    {MT_MASK_DOUBLING, "roi_heads.mask_head.deconv", "conv5_mask"},
+    {MT_MASK_LOGITS, "roi_heads.mask_head.predictor", "mask_fcn_logits"}};
 
 static const head_layer *head_layer_of(const char *param)
 {
@@ -59,7 +61,6 @@ static const char *find_other_model(const mt_naming *naming, const other_model *
 }
 
 static const char group_norm[] = "a ResNet with group norm";
-static const char no_pyramid[] = "a detector without a feature pyramid (C4 or DC5)";
 
 /* How a ResNet was trained: MSRA's, which both libraries start from, or torchvision's. */
 typedef struct {
@@ -73,10 +74,18 @@ static const body_conventions torchvision = {
     "[model]\nchannel_order = rgb\nstride_in_1x1 = false\n",
     "pixel_mean = 123.675, 116.28, 103.53\npixel_std = 58.395, 57.12, 57.375\n"};
 
-static const char either_detector[] =
-    "[data]\nresize = antialias\n"
-    "[rpn]\nanchors = exact\npost_nms_train = 1000\nmin_side = 0\n"
-    "[roi]\nmin_side = 0\n";
+static const char either_detector[] = "[data]\nresize = antialias\n"
+                                      "[rpn]\nanchors = exact\nmin_side = 0\n"
+                                      "[roi]\nmin_side = 0\npool = align\n"
+                                      "[mask]\npaste = pixel_centres\n";
+static const char with_pyramid[] = "[rpn]\npost_nms_train = 1000\n";
+static const char without_pyramid[] =
+    "[rpn]\npre_nms_train = 12000\npre_nms_test = 6000\npost_nms_test = 1000\n";
+
+static bool has_pyramid(const mt_naming *naming)
+{
+    return mt_naming_tensor(naming, "backbone.fpn.inner_blocks.0.0.weight") != NULL;
+}
 
 /* Detectron2 */
 
@@ -96,13 +105,16 @@ static void locate_in_detectron2(const mt_naming *naming, const char *param,
         snprintf(name, size, "%s.%s", head->detectron2, field);
     else if (stage)
         snprintf(name, size, "backbone.fpn_%s%d.%s", lateral ? "lateral" : "output", stage, field);
+    else if (mt_mask_conv_of(param))
+        snprintf(name, size, "roi_heads.mask_head.mask_fcn%d.%s", mt_mask_conv_of(param), field);
     else if (!mt_resnet_param_of(param, &p))
         return;
     else if (p.stage == 0)
         snprintf(name, size, "stem.conv1.%s%s", p.norm ? "norm." : "", field);
     else
-        snprintf(name, size, "res%d.%d.%s.%s%s", p.stage + 1, p.block, convs[p.conv],
-                 p.norm ? "norm." : "", field);
+        snprintf(name, size, "%sres%d.%d.%s.%s%s",
+                 mt_has_prefix(param, MT_BODY) ? "" : "roi_heads.", p.stage + 1, p.block,
+                 convs[p.conv], p.norm ? "norm." : "", field);
 }
 
 static bool is_spare_in_detectron2(const char *name)
@@ -121,9 +133,10 @@ static const char *unsupported_in_detectron2(const mt_naming *naming)
         {"roi_heads.box_head.conv1.", "a detector with convolutions in its box head"},
         {"rpn_head.conv.conv0.", "a detector with several convolutions in its RPN"},
         {0}};
-    if (any_name_holds(naming, "rpn_head.") && !any_name_holds(naming, "fpn_lateral"))
-        return no_pyramid;
     const char *model = find_other_model(naming, models);
+    if (!model && naming->detector && !has_pyramid(naming) &&
+        mt_naming_tensor(naming, MT_BODY "layer4.0.conv1.weight"))
+        return "a DC5, or another detector without a feature pyramid that reads res5";
     return model || any_name_holds(naming, "stem.conv1.norm.running_var") ? model : group_norm;
 }
 
@@ -162,7 +175,8 @@ static mt_status describe_backbone(const mt_naming *naming, mt_text *ini, mt_err
     MT_TRY(read_setting(naming, "pixel_std", std, MT_COUNT(std), &stds, err));
     /* A bare backbone has these names only if it was converted from torchvision's. So was one whose
      * first colour is red, the strongest in ImageNet. */
-    const bool converted = !strstr(naming->body_prefix, "bottom_up.") || mean[0] > mean[2];
+    const bool bare = !naming->detector && !strstr(naming->body_prefix, "bottom_up.");
+    const bool converted = bare || mean[0] > mean[2];
     const body_conventions *body = converted ? &torchvision : &msra;
     mt_text_printf(ini, "%s", body->layout);
     if (means && stds) {
@@ -179,36 +193,50 @@ static bool are_near(float a, float b)
     return fabsf(a - b) <= 1e-4F * b;
 }
 
+typedef struct {
+    float sizes[MT_MAX_LEVELS * MT_MAX_ANCHORS], ratios[MT_MAX_ANCHORS];
+    size_t size_count, ratio_count;
+} anchor_grid;
+
+/* Adds a level's sizes. Each must come with the ratios that the very first size has. */
+static bool add_anchors(anchor_grid *grid, const float *corners, size_t anchors)
+{
+    const bool first_level = grid->size_count == 0;
+    for (size_t a = 0; a < anchors; a++) {
+        const float *box = corners + 4 * a, width = box[2] - box[0], height = box[3] - box[1];
+        const float size = sqrtf(width * height), ratio = height / width;
+        if (first_level && a == grid->ratio_count && (a == 0 || are_near(size, grid->sizes[0])))
+            grid->ratios[grid->ratio_count++] = ratio;
+        const size_t place = a % grid->ratio_count;
+        if (place == 0) grid->sizes[grid->size_count++] = size;
+        if (!are_near(size, grid->sizes[grid->size_count - 1]) ||
+            !are_near(ratio, grid->ratios[place]))
+            return false;
+    }
+    return anchors > 0 && anchors % grid->ratio_count == 0;
+}
+
 static mt_status describe_anchors(const mt_naming *naming, mt_text *ini, mt_error *err)
 {
-    float sizes[MT_MAX_LEVELS], ratios[MT_MAX_ANCHORS];
-    size_t anchors = 0;
-    for (int l = 0; l < MT_MAX_LEVELS; l++) {
+    const size_t levels = has_pyramid(naming) ? MT_MAX_LEVELS : 1;
+    anchor_grid grid = {0};
+    for (size_t l = 0; l < levels; l++) {
         char name[MT_TENSOR_NAME_MAX];
-        snprintf(name, sizeof name, "proposal_generator.anchor_generator.cell_anchors.%d", l);
+        snprintf(name, sizeof name, "proposal_generator.anchor_generator.cell_anchors.%zu", l);
         float corners[4 * MT_MAX_ANCHORS];
         size_t count;
         MT_TRY(read_setting(naming, name, corners, MT_COUNT(corners), &count, err));
         if (l == 0 && count == 0) return MT_OK;
-        if (l == 0) anchors = count / 4;
-
-        bool fits = anchors > 0 && count == 4 * anchors;
-        for (size_t a = 0; a < anchors && fits; a++) {
-            const float *box = corners + 4 * a, width = box[2] - box[0], height = box[3] - box[1];
-            if (a == 0) sizes[l] = sqrtf(width * height);
-            if (l == 0) ratios[a] = height / width;
-            fits = are_near(sqrtf(width * height), sizes[l]) && are_near(height / width, ratios[a]);
-        }
-        if (!fits)
-            return mt_fail(
-                err, MT_ERR_INPUT,
-                "%s: tensor %s: anchors must have one size on each of %d levels, and the "
-                "same ratios on all",
-                mt_tensor_file_path(naming->file), name, MT_MAX_LEVELS);
+        if (count % 4 || !add_anchors(&grid, corners, count / 4) ||
+            (levels > 1 && grid.size_count != l + 1))
+            return mt_fail(err, MT_ERR_INPUT,
+                           "%s: tensor %s: anchors must have %sthe same ratios at every size",
+                           mt_tensor_file_path(naming->file), name,
+                           levels > 1 ? "one size on each level, and " : "");
     }
     mt_text_printf(ini, "[rpn]\n");
-    write_numbers(ini, "sizes", sizes, MT_MAX_LEVELS);
-    write_numbers(ini, "ratios", ratios, anchors);
+    write_numbers(ini, "sizes", grid.sizes, grid.size_count);
+    write_numbers(ini, "ratios", grid.ratios, grid.ratio_count);
     return MT_OK;
 }
 
@@ -217,17 +245,18 @@ static mt_status detectron2_conventions(const mt_naming *naming, mt_text *ini, m
     MT_TRY(describe_backbone(naming, ini, err));
     if (!naming->detector) return MT_OK;
     mt_text_printf(ini,
-                   "%s[rpn]\nsmooth_l1_beta = 0\n"
+                   "%s%s[rpn]\nsmooth_l1_beta = 0\n"
                    "[roi]\npool_samples = auto\npool_aligned = true\nbackground = last\n"
                    "smooth_l1_beta = 0\n",
-                   either_detector);
+                   either_detector, has_pyramid(naming) ? with_pyramid : without_pyramid);
     return describe_anchors(naming, ini, err);
 }
 
 const mt_dialect mt_detectron2_dialect = {.name = "Detectron2",
                                           .landmark = "res2.0.conv1.weight",
-                                          .body = "backbone.bottom_up.",
+                                          .bodies = {"backbone.bottom_up.", "backbone."},
                                           .stages = "res",
+                                          .last_stage = "res5.",
                                           .locate = locate_in_detectron2,
                                           .is_spare = is_spare_in_detectron2,
                                           .conventions = detectron2_conventions,
@@ -287,6 +316,9 @@ static void locate_in_caffe2(const mt_naming *naming, const char *param, mt_tens
         snprintf(origin->name, sizeof origin->name, "fpn_%sres%d_%d_sum%s_%c",
                  lateral ? "inner_" : "", stage, last_block(naming, stage),
                  lateral && stage < 5 ? "_lateral" : "", field);
+    else if (mt_mask_conv_of(param))
+        snprintf(origin->name, sizeof origin->name, "_[mask]_fcn%d_%c", mt_mask_conv_of(param),
+                 field);
     else if (mt_resnet_param_of(param, &p))
         locate_caffe2_body(naming, p, origin);
 }
@@ -305,7 +337,7 @@ static const char *unsupported_in_caffe2(const mt_naming *naming)
 {
     static const other_model models[] = {
         {"conv1_gn_s", group_norm},
-        {"conv_rpn_w", no_pyramid},
+        {"conv_rpn_w", "one of Detectron's without a feature pyramid"},
         {"retnet_", "a RetinaNet"},
         {"head_conv1_w", "a detector with convolutions in its box head"},
         {0}};
@@ -318,16 +350,16 @@ static mt_status caffe2_conventions(const mt_naming *naming, mt_text *ini, mt_er
     mt_text_printf(ini, "%s%s", msra.layout, msra.pixels);
     if (naming->detector)
         mt_text_printf(ini,
-                       "%s[roi]\npool_samples = 2\npool_aligned = false\nbackground = first\n"
+                       "%s%s[roi]\npool_samples = 2\npool_aligned = false\nbackground = first\n"
                        "smooth_l1_beta = 1\n",
-                       either_detector);
+                       either_detector, with_pyramid);
     return MT_OK;
 }
 
 const mt_dialect mt_caffe2_dialect = {.name = "Detectron",
                                       .landmark = "res2_0_branch2a_w",
-                                      .body = "",
                                       .stages = "res",
+                                      .last_stage = "res5_",
                                       .locate = locate_in_caffe2,
                                       .is_spare = is_spare_in_caffe2,
                                       .conventions = caffe2_conventions,

@@ -4,11 +4,15 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Before version 0.13, the pyramid's and the RPN's layers lacked their last one or two ".0". */
+/* Before version 0.13, the pyramid's and the RPN's layers lacked their last one or two ".0", and
+ * the mask head's had other names. */
 static void take_older_name(const mt_naming *naming, char name[MT_TENSOR_NAME_MAX])
 {
     char older[MT_TENSOR_NAME_MAX];
     memcpy(older, name, sizeof older);
+    if (mt_mask_conv_of(name) && !mt_naming_has(naming, name))
+        snprintf(older, sizeof older, MT_MASK_CONVS "mask_fcn%d%s", mt_mask_conv_of(name),
+                 strrchr(name, '.'));
     while (!mt_naming_has(naming, older)) {
         char *field = strrchr(older, '.');
         if (field - older < 2 || strncmp(field - 2, ".0", 2) != 0) return;
@@ -20,7 +24,8 @@ static void take_older_name(const mt_naming *naming, char name[MT_TENSOR_NAME_MA
 static void locate_in_torchvision(const mt_naming *naming, const char *param,
                                   mt_tensor_origin *origin)
 {
-    const bool body = strncmp(param, MT_BODY, strlen(MT_BODY)) == 0;
+    if (mt_is_plain_param(param)) return;
+    const bool body = mt_has_prefix(param, MT_BODY);
     snprintf(origin->name, sizeof origin->name, "%s", param + (body ? strlen(MT_BODY) : 0));
     if (!body) take_older_name(naming, origin->name);
 }
@@ -37,8 +42,9 @@ static mt_status torchvision_conventions(const mt_naming *naming, mt_text *ini, 
 
 const mt_dialect mt_torchvision_dialect = {.name = "torchvision",
                                            .landmark = "layer1.0.conv1.weight",
-                                           .body = MT_BODY,
+                                           .bodies = {MT_BODY},
                                            .stages = "layer",
+                                           .last_stage = "layer4.",
                                            .locate = locate_in_torchvision,
                                            .conventions = torchvision_conventions};
 
@@ -64,6 +70,6 @@ static void locate_in_transformers(const mt_naming *naming, const char *param,
 const mt_dialect mt_transformers_dialect = {
     .name = "transformers",
     .landmark = "encoder.stages.0.layers.0.layer.0.convolution.weight",
-    .body = "",
     .stages = "encoder.",
+    .last_stage = "encoder.stages.3.",
     .locate = locate_in_transformers};

@@ -18,16 +18,16 @@ mt_status mt_import_open(mt_import *import, const char *path, mt_stop stop, mt_e
     const bool known = mt_naming_find(import->file, &import->naming);
     const char *other = mt_unsupported_model(&import->naming);
     if (other)
-        return mt_fail(
-            err, MT_ERR_INPUT,
-            "%s: this model is %s; mtrain has Faster R-CNN with an FPN, on ResNet-18, 34, "
-            "50 and 101",
-            path, other);
+        return mt_fail(err, MT_ERR_INPUT,
+                       "%s: this model is %s; mtrain has the RPN and Fast, Faster and Mask R-CNN, "
+                       "on ResNet-18, 34, "
+                       "50 and 101, AlexNet and VGG16",
+                       path, other);
     const size_t count = mt_tensor_file_count(import->file);
     if (!known)
         return mt_fail(
             err, MT_ERR_INPUT,
-            "%s: none of its %zu tensors belongs to a ResNet or a Faster R-CNN: expected "
+            "%s: none of its %zu tensors belongs to a ResNet, AlexNet, VGG16 or an R-CNN: expected "
             "names such as layer1.0.conv1.weight or " MT_BODY "layer1.0.conv1.weight, found %s",
             path, count, count ? mt_tensor_file_at(import->file, 0)->name : "none");
     import->architecture = mt_architecture_of(&import->naming);
@@ -45,10 +45,29 @@ void mt_import_close(mt_import *import)
     *import = (mt_import){0};
 }
 
+/* What weights lack, their config says nothing about. */
+typedef struct {
+    bool rpn, roi, mask;
+} absent_parts;
+
+static absent_parts absent_from(const mt_import *import)
+{
+    const mt_architecture *a = &import->architecture;
+    return (absent_parts){!a->anchors, a->proposes_only, !a->mask_channels};
+}
+
+static bool is_left_alone(absent_parts absent, const char *key)
+{
+    return strcmp(key, "model.type") == 0 || (absent.rpn && mt_has_prefix(key, "rpn.")) ||
+           (absent.roi && mt_has_prefix(key, "roi.")) ||
+           (absent.mask && mt_has_prefix(key, "mask."));
+}
+
 typedef struct {
     mt_config *config;
     const char *path;
     const mt_log *log;
+    absent_parts absent;
     mt_text changes;
     mt_error *failure; /* kept from the INI parser, as the user has no such text to look at */
 } adoption;
@@ -59,6 +78,7 @@ static mt_status adopt_entry(void *context, const mt_ini_entry *entry, mt_error 
     if (!entry->section || !entry->key) return MT_OK;
     char key[2 * MT_NAME_MAX];
     snprintf(key, sizeof key, "%s.%s", entry->section, entry->key);
+    if (is_left_alone(a->absent, key)) return MT_OK;
     if (mt_config_adopt(a->config, key, entry->value, a->path, a->log, a->failure) == MT_OK)
         return MT_OK;
     *err = *a->failure;
@@ -75,10 +95,10 @@ static mt_status note_change(void *context, const char *key, const char *before,
 }
 
 /* Frees `ini`. */
-static mt_status adopt(mt_config *config, mt_text *ini, const char *path, const char *kind,
-                       const mt_log *log, mt_error *err)
+static mt_status adopt(mt_config *config, mt_text *ini, absent_parts absent, const char *path,
+                       const char *kind, const mt_log *log, mt_error *err)
 {
-    adoption a = {config, path, log, .failure = &(mt_error){0}};
+    adoption a = {config, path, log, absent, .failure = &(mt_error){0}};
     mt_config *before = mt_alloc(1, sizeof *before, err);
     mt_status status = before ? mt_text_check(ini, err) : MT_ERR_MEMORY;
     if (status == MT_OK) {
@@ -95,12 +115,18 @@ static mt_status adopt(mt_config *config, mt_text *ini, const char *path, const 
     return status;
 }
 
-mt_status mt_inherit_config(mt_config *config, const mt_config *trained, const char *path,
-                            const mt_log *log, mt_error *err)
+static mt_status adopt_config(mt_config *config, const mt_config *trained, absent_parts absent,
+                              const char *path, const mt_log *log, mt_error *err)
 {
     mt_text ini = {0};
     mt_config_write(trained, MT_CONFIG_MODEL, &ini);
-    return adopt(config, &ini, path, "mtrain", log, err);
+    return adopt(config, &ini, absent, path, "mtrain", log, err);
+}
+
+mt_status mt_inherit_config(mt_config *config, const mt_config *trained, const char *path,
+                            const mt_log *log, mt_error *err)
+{
+    return adopt_config(config, trained, (absent_parts){0}, path, log, err);
 }
 
 static mt_status inherit(const mt_import *import, mt_config *config, const mt_log *log,
@@ -112,7 +138,8 @@ static mt_status inherit(const mt_import *import, mt_config *config, const mt_lo
     mt_status status = mt_checkpoint_read_config(mt_tensor_file_metadata(import->file),
                                                  &import->checkpoint, trained, err);
     if (status == MT_OK)
-        status = mt_inherit_config(config, trained, mt_tensor_file_path(import->file), log, err);
+        status = adopt_config(config, trained, absent_from(import),
+                              mt_tensor_file_path(import->file), log, err);
     free(trained);
     return status;
 }
@@ -138,7 +165,8 @@ mt_status mt_import_configure(const mt_import *import, mt_config *config, const 
         mt_text_free(&ini);
         return err->status;
     }
-    MT_TRY(adopt(config, &ini, mt_tensor_file_path(import->file), dialect->name, log, err));
+    MT_TRY(adopt(config, &ini, absent_from(import), mt_tensor_file_path(import->file),
+                 dialect->name, log, err));
     mention_epsilon(import, config, log);
     return MT_OK;
 }
@@ -159,6 +187,12 @@ mt_status mt_import_name_classes(mt_import *import, const mt_store *data, mt_err
     if (import->classes) return MT_OK;
     const mt_checkpoint_info *checkpoint = &import->checkpoint;
     import->class_count = (size_t)import->architecture.classes;
+    if (import->architecture
+            .proposes_only) { /* it has the classes that it was trained on, if any */
+        import->class_count = checkpoint->class_count ? checkpoint->class_count : 1;
+        import->classes = checkpoint->class_count ? checkpoint->classes : &mt_any_object;
+        return MT_OK;
+    }
     if (checkpoint->class_count == import->class_count && names_its_classes(checkpoint)) {
         import->classes = checkpoint->classes;
         return MT_OK;

@@ -28,10 +28,10 @@ mt_status mt_import_open(mt_import *import, const char *path, mt_stop stop, mt_e
 void mt_import_close(mt_import *import);
 
 /* Sets the keys that decide what the weights compute, but for those that the user chose, and says
- * what changed. */
+ * what changed. model.type is left alone, and so are the keys of parts that the file lacks. */
 mt_status mt_import_configure(const mt_import *import, mt_config *config, const mt_log *log,
                               mt_error *err);
-/* The same from the config that the weights in `path` were trained with. */
+/* The same, for all parts, from the config that the weights in `path` were trained with. */
 mt_status mt_inherit_config(mt_config *config, const mt_config *trained, const char *path,
                             const mt_log *log, mt_error *err);
 

@@ -10,9 +10,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define SCORES "roi_heads.box_predictor.cls_score."
-#define DELTAS "roi_heads.box_predictor.bbox_pred."
-
 /* A count of tensors, and the first few of their layers by name. */
 typedef struct {
     size_t count, layers;
@@ -41,7 +38,7 @@ static void note(tally *t, const char *name)
         mt_text_printf(&t->names, ", ...");
 }
 
-/* The rows of the last layers. If the background's score is last, it has no deltas. */
+/* The rows of the last layers. If the background's score is last, it has no deltas and no mask. */
 typedef struct {
     size_t classes;
     bool background_last;
@@ -53,6 +50,7 @@ typedef struct {
     const mt_load_options *options;
     float *flat;
     bool *used;
+    bool has_last_stage, has_masks; /* the model has layer4 in its backbone; a mask head */
     class_rows ours, theirs;
     size_t *labels; /* for each of ours, from the background, the file's; or NO_LABEL */
     size_t kept_classes;
@@ -82,14 +80,15 @@ static size_t file_label(const loading *l, size_t index)
 
 static mt_status match_classes(loading *l, const mt_params *params, mt_error *err)
 {
-    const int scores = mt_params_find(params, SCORES "bias");
-    const int deltas = mt_params_find(params, DELTAS "bias");
-    if (scores == MT_NO_PARAM || deltas == MT_NO_PARAM) return MT_OK;
+    const int scores = mt_params_find(params, MT_SCORES "bias");
+    const int deltas = mt_params_find(params, MT_DELTAS "bias");
+    if (scores == MT_NO_PARAM || deltas == MT_NO_PARAM || l->import->architecture.proposes_only)
+        return MT_OK;
     const int classes = params->params[scores].tensor.c - 1;
     l->ours = (class_rows){(size_t)classes, params->params[deltas].tensor.c == 4 * classes};
 
     MT_TRY(mt_import_name_classes(l->import, l->options->data, err));
-    const mt_file_tensor *found = mt_naming_tensor(&l->import->naming, DELTAS "bias");
+    const mt_file_tensor *found = mt_naming_tensor(&l->import->naming, MT_DELTAS "bias");
     const size_t count = l->import->class_count;
     l->theirs = (class_rows){count, found && mt_file_tensor_elements(found) == 4 * count};
     if (!(l->labels = mt_alloc(l->ours.classes + 1, sizeof *l->labels, err))) return MT_ERR_MEMORY;
@@ -103,12 +102,13 @@ static mt_status match_classes(loading *l, const mt_params *params, mt_error *er
 /* For each class; 0 outside the last layers. */
 static size_t rows_of(const mt_param *param)
 {
-    return mt_starts_with(param->name, SCORES) ? 1 : mt_starts_with(param->name, DELTAS) ? 4 : 0;
+    if (mt_has_prefix(param->name, MT_DELTAS)) return 4;
+    return mt_has_prefix(param->name, MT_SCORES) || mt_has_prefix(param->name, MT_MASK_LOGITS);
 }
 
-static size_t slot_count(class_rows rows, size_t per_class)
+static size_t slot_count(class_rows rows, const mt_param *param)
 {
-    return rows.classes + (per_class == 1 || !rows.background_last);
+    return rows.classes + (!rows.background_last || mt_has_prefix(param->name, MT_SCORES));
 }
 
 static size_t slot_of(class_rows rows, size_t label)
@@ -118,13 +118,13 @@ static size_t slot_of(class_rows rows, size_t label)
 
 static void take_class_rows(const loading *l, const mt_param *param, const float *values)
 {
-    const size_t per_class = rows_of(param), slots = slot_count(l->ours, per_class);
+    const size_t slots = slot_count(l->ours, param);
     const size_t length = mt_elements(param->tensor) / slots;
     mt_param_initialise(param, l->options->seed, l->flat);
     for (size_t label = 0; label <= l->ours.classes; label++) {
         if (l->labels[label] == NO_LABEL) continue;
         const size_t to = slot_of(l->ours, label), from = slot_of(l->theirs, l->labels[label]);
-        if (to < slots && from < slot_count(l->theirs, per_class))
+        if (to < slots && from < slot_count(l->theirs, param))
             memcpy(l->flat + param->offset + to * length, values + from * length,
                    length * sizeof *values);
     }
@@ -151,11 +151,21 @@ static mt_status read_param(loading *l, const mt_param *param, size_t index, mt_
 
 static const char *advice_for(const mt_param *param, bool found)
 {
+    if (!found && mt_further_head(param->name))
+        return "these weights have no mask head that mtrain can use";
     if (param->backbone) return "check model.backbone and model.width";
     if (found && mt_starts_with(param->name, "rpn.head.cls_logits"))
         return "the file does not record its anchors, so set rpn.ratios and rpn.sizes as in "
                "training";
     return "these are not the weights of this detector";
+}
+
+/* timm keeps VGG's hidden layers as convolutions, with the same numbers in the same order. */
+static bool can_stand_for(const mt_file_tensor *found, const mt_file_tensor *wanted)
+{
+    return mt_same_shape(found, wanted) ||
+           (found->rank == 4 && wanted->rank == 2 && found->shape[0] == wanted->shape[0] &&
+            mt_file_tensor_elements(found) == mt_file_tensor_elements(wanted));
 }
 
 static mt_status load_param(loading *l, const mt_param *param, mt_error *err)
@@ -171,11 +181,13 @@ static mt_status load_param(loading *l, const mt_param *param, mt_error *err)
         index < 0 ? NULL : mt_tensor_file_at(l->import->file, (size_t)index);
     mt_file_tensor wanted = mt_param_in_file(param, origin.name[0] ? origin.name : param->name);
     const size_t per_class = rows_of(param);
-    if (per_class) wanted.shape[0] = (int64_t)(per_class * slot_count(l->theirs, per_class));
+    if (per_class) wanted.shape[0] = (int64_t)(per_class * slot_count(l->theirs, param));
 
-    const bool fits = found && mt_same_shape(found, &wanted);
+    const bool fits = found && can_stand_for(found, &wanted);
     if (fits && (!per_class || l->kept_classes)) return read_param(l, param, (size_t)index, err);
-    if ((param->backbone || !l->options->data) && mt_check_tensor(l->path, found, wanted, err))
+    /* An RPN on C4 has no layer4 to give to a head. */
+    const bool needed = param->backbone && (found || mt_part_of(param->name) == MT_PART_BACKBONE);
+    if ((needed || !l->options->data) && mt_check_tensor(l->path, found, wanted, err))
         return mt_fail(err, MT_ERR_INPUT, "%s; %s", err->message, advice_for(param, found));
     if (found) l->used[index] = true;
     note(&l->fresh, param->name);
@@ -192,36 +204,41 @@ static bool is_beside_loaded(const loading *l, const char *name, size_t length)
     return false;
 }
 
-static bool is_under(const char *name, const char *prefix)
+/* Of the backbone's blocks, only a C4 model's last stage may be left over. */
+static bool must_be_used(const loading *l, const char *name)
 {
-    return strncmp(name, prefix, strlen(prefix)) == 0;
+    const mt_naming *naming = &l->import->naming;
+    const mt_dialect *dialect = naming->dialect;
+    if (!mt_has_prefix(name, naming->body_prefix)) return false;
+    name += strlen(naming->body_prefix);
+    return mt_has_prefix(name, dialect->stages) &&
+           (l->has_last_stage || !dialect->last_stage || !mt_has_prefix(name, dialect->last_stage));
 }
 
 static mt_status note_unused(loading *l, size_t index, mt_error *err)
 {
     const mt_naming *naming = &l->import->naming;
     const char *name = mt_tensor_file_at(naming->file, index)->name;
-    const bool other_model = naming->passed_over[0] && is_under(name, naming->passed_over) &&
-                             !is_under(naming->prefix, naming->passed_over);
+    const bool other_model = naming->passed_over[0] && mt_has_prefix(name, naming->passed_over) &&
+                             !mt_has_prefix(naming->prefix, naming->passed_over);
     if (other_model || mt_ends_with(name, ".num_batches_tracked") || strstr(name, "optimizer.") ||
         (naming->dialect->is_spare && naming->dialect->is_spare(name)))
         return MT_OK;
-    if (is_under(name, naming->body_prefix) &&
-        is_under(name + strlen(naming->body_prefix), naming->dialect->stages))
+    if (must_be_used(l, name))
         return mt_fail(err, MT_ERR_INPUT,
                        "%s: the model's backbone has no place for tensor %s; check model.backbone",
                        l->path, name);
 
-    const size_t start = is_under(name, naming->prefix) ? strlen(naming->prefix) : 0;
-    const bool outside_body =
-        !is_under(name + start, naming->dialect->body) || !naming->dialect->body[0];
-    if (mt_further_head(name + start) && naming->detector)
-        l->further_head = mt_further_head(name + start);
-    else if (!l->options->data && outside_body &&
-             is_beside_loaded(l, name, start + layer_length(name + start)))
+    const size_t start = mt_has_prefix(name, naming->prefix) ? strlen(naming->prefix) : 0;
+    const bool in_body = strcmp(naming->body_prefix, naming->prefix) != 0 &&
+                         mt_has_prefix(name, naming->body_prefix);
+    if (!l->options->data && !in_body &&
+        is_beside_loaded(l, name, start + layer_length(name + start)))
         return mt_fail(err, MT_ERR_INPUT,
                        "%s: the model has no place for tensor %s, so it would not detect the same",
                        l->path, name);
+    const char *head = naming->detector ? mt_further_head(name + start) : NULL;
+    if (head && !(l->has_masks && strcmp(head, "mask") == 0)) l->further_head = head;
     note(&l->unused, name + start);
     return MT_OK;
 }
@@ -263,8 +280,10 @@ static void report(const loading *l)
     report_tally(log, "left out", &l->unused);
     report_tally(log, "newly initialised", &l->fresh);
     if (l->further_head)
-        mt_info(log, "         its %s head is left out: mtrain uses the box detector alone",
-                l->further_head);
+        mt_info(log, "         its %s head is left out: %s", l->further_head,
+                strcmp(l->further_head, "mask") == 0 && l->import->architecture.mask_channels
+                    ? "model.type = mask_rcnn would use it"
+                    : "mtrain has none of that kind");
     report_classes(l);
 }
 
@@ -272,6 +291,8 @@ static mt_status load(loading *l, const mt_params *params, mt_error *err)
 {
     const size_t count = mt_tensor_file_count(l->import->file);
     if (!(l->used = mt_alloc(count, sizeof *l->used, err))) return MT_ERR_MEMORY;
+    l->has_last_stage = mt_params_find(params, MT_BODY "layer4.0.conv1.weight") != MT_NO_PARAM;
+    l->has_masks = mt_params_find(params, MT_MASK_LOGITS "bias") != MT_NO_PARAM;
     MT_TRY(match_classes(l, params, err));
     for (size_t i = 0; i < params->param_count; i++)
         MT_TRY(load_param(l, &params->params[i], err));

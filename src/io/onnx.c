@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/poll.h"
+#include "io/class_names.h"
 #include "io/onnx_rules.h"
 #include "models/model.h"
 
@@ -10,20 +11,30 @@
 static mt_onnx_rule *const rules[MT_OP_COUNT] = {
     [MT_OP_NORMALIZE] = mt_onnx_normalize,
     [MT_OP_CONV] = mt_onnx_conv,
+    [MT_OP_CONV_DATA_GRAD] = mt_onnx_transposed_conv,
+    [MT_OP_BIAS] = mt_onnx_bias,
     [MT_OP_ADD] = mt_onnx_sum,
     [MT_OP_RELU] = mt_onnx_relu,
     [MT_OP_MAX_POOL] = mt_onnx_max_pool,
+    [MT_OP_AVERAGE_POOL] = mt_onnx_average_pool,
     [MT_OP_UPSAMPLE] = mt_onnx_upsample,
     [MT_OP_ANCHORS] = mt_onnx_anchors,
     [MT_OP_PROPOSALS] = mt_onnx_proposals,
-    [MT_OP_ROI_ALIGN] = mt_onnx_roi_align,
+    [MT_OP_PROPOSAL_RESULTS] = mt_onnx_proposal_results,
+    [MT_OP_ROI_ALIGN] = mt_onnx_pool_boxes,
+    [MT_OP_ROI_POOL] = mt_onnx_pool_boxes,
     [MT_OP_DETECTIONS] = mt_onnx_detections,
+    [MT_OP_MASKS] = mt_onnx_masks,
 };
 
 static const mt_onnx_port input = {
     "image", "RGB, of any size", MT_ONNX_U8, {{.name = "height"}, {.name = "width"}, {.size = 3}}};
 
-/* Those of these that the graph names. */
+static const mt_onnx_port proposals = {MT_HEAD_PROPOSALS,
+                                       "x1 y1 x2 y2 in the image's pixels, best first",
+                                       MT_ONNX_F32,
+                                       {{.name = "proposals"}, {.size = 4}}};
+
 static const mt_onnx_port outputs[] = {
     {MT_RESULT_BOXES,
      "x1 y1 x2 y2 in the image's pixels",
@@ -48,10 +59,16 @@ static mt_status lower(const mt_onnx_lowering *l, mt_stop stop, mt_error *err)
         MT_TRY(mt_onnx_check(l->b, err));
         MT_TRY(mt_poll(stop, err));
     }
-    for (size_t i = 0; i < MT_COUNT(outputs); i++) {
-        const mt_value result = mt_graph_find(g, outputs[i].name);
-        if (result) mt_onnx_output(l->b, &outputs[i], l->values[result]);
-    }
+    for (size_t i = 0; i < MT_COUNT(outputs); i++)
+        mt_onnx_output(l->b, &outputs[i], l->values[mt_graph_find(g, outputs[i].name)]);
+    const mt_value masks = mt_graph_find(g, MT_RESULT_MASKS);
+    if (!masks) return MT_OK;
+    const int size = mt_shape(g, masks).h;
+    const mt_onnx_port port = {MT_RESULT_MASKS,
+                               "probabilities over each box",
+                               MT_ONNX_F32,
+                               {{.name = "detections"}, {.size = size}, {.size = size}}};
+    mt_onnx_output(l->b, &port, l->values[masks]);
     return MT_OK;
 }
 
@@ -65,12 +82,13 @@ static void add_property(mt_onnx_builder *b, const char *key, mt_text *json)
 static void describe(mt_onnx_builder *b, const mt_onnx_model *model)
 {
     const mt_config *config = model->config;
+    const mt_model_gives gives = mt_model_gives_of(config);
     const struct {
         const char *key;
         double value;
     } numbers[] = {{"mtrain.version", MT_ONNX_FORMAT_VERSION},
                    {"mtrain.threshold", model->threshold},
-                   {"mtrain.score_floor", config->roi.score_threshold},
+                   {"mtrain.score_floor", gives.detections ? config->roi.score_threshold : 0},
                    {"mtrain.min_size", config->eval.min_size},
                    {"mtrain.max_size", config->data.max_size}};
     mt_text json = {0};
@@ -78,8 +96,17 @@ static void describe(mt_onnx_builder *b, const mt_onnx_model *model)
         mt_text_json_number(&json, numbers[i].value);
         add_property(b, numbers[i].key, &json);
     }
-    mt_classes_json(&json, model->classes, model->class_count);
+    if (gives.detections)
+        mt_classes_json(&json, model->classes, model->class_count);
+    else
+        mt_classes_json(&json, &mt_any_object, 1);
     add_property(b, "mtrain.classes", &json);
+    if (!gives.masks) return;
+    mt_text_json_number(&json, config->mask.threshold);
+    add_property(b, "mtrain.mask_threshold", &json);
+    mt_text_json_string(&json, config->mask.paste == MT_PASTE_WHOLE_PIXELS ? "whole_pixels"
+                                                                           : "pixel_centres");
+    add_property(b, "mtrain.mask_paste", &json);
 }
 
 static mt_status build(mt_onnx_builder *b, const mt_onnx_model *model, mt_stop stop, mt_error *err)
@@ -94,8 +121,11 @@ static mt_status build(mt_onnx_builder *b, const mt_onnx_model *model, mt_stop s
     if (!values) return MT_ERR_MEMORY;
     mt_onnx_begin(b, model->producer_version);
     const mt_onnx_image image = mt_onnx_load_image(b, model->config, mt_onnx_input(b, &input));
-    const mt_status status =
-        lower(&(mt_onnx_lowering){b, model->graph, model->weights, image, values}, stop, err);
+    const mt_onnx_lowering l = {b, model->graph, model->weights, image, values};
+    if (mt_model_needs_of(model->config).test_proposals)
+        values[mt_graph_find(model->graph, MT_HEAD_PROPOSALS)] = mt_onnx_load_proposals(
+            &l, mt_onnx_input(b, &proposals), model->config->data.proposals_test);
+    const mt_status status = lower(&l, stop, err);
     free(values);
     MT_TRY(status);
     mt_onnx_end(b);

@@ -34,6 +34,42 @@ static value as_corners(mt_onnx_builder *b, value size)
     return mt_onnx_cast(b, MT_ONNX(b, "Gather", size, MT_ONNX_I64S(b, 1, 0, 1, 0)), MT_ONNX_F32);
 }
 
+static value rescaled(mt_onnx_builder *b, value boxes, value from, value to)
+{
+    const value wanted = as_corners(b, to);
+    return MT_ONNX(b, "Mul", boxes, MT_ONNX(b, "Div", wanted, as_corners(b, from)));
+}
+
+static value clipped(mt_onnx_builder *b, value boxes, value size)
+{
+    const value positive = MT_ONNX(b, "Relu", boxes);
+    return MT_ONNX(b, "Min", positive, as_corners(b, size));
+}
+
+/* The indices at which a vector is true. */
+static value where_true(mt_onnx_builder *b, value flags)
+{
+    const value indices = MT_ONNX(b, "NonZero", flags);
+    return MT_ONNX(b, "Squeeze", indices, MT_ONNX_I64S(b, 0));
+}
+
+/* A vector as long as the list, with `item` throughout. */
+static value for_each(mt_onnx_builder *b, value list, value item)
+{
+    return MT_ONNX(b, "Expand", item, mt_onnx_sides(b, list, 0, 1));
+}
+
+value mt_onnx_load_proposals(const mt_onnx_lowering *l, value boxes, int limit)
+{
+    mt_onnx_builder *b = l->b;
+    mt_onnx_scope(b, "proposals");
+    boxes = clipped(b, boxes, l->image.original_size);
+    const value least_sides = over_sides(b, "ReduceMin", boxes, 2);
+    const value kept = where_true(b, MT_ONNX(b, "Greater", least_sides, mt_onnx_f32(b, 0)));
+    boxes = MT_ONNX(b, "Gather", boxes, mt_onnx_slice(b, kept, 0, 0, limit));
+    return rescaled(b, boxes, l->image.original_size, l->image.size);
+}
+
 static value decode_and_clip(const mt_onnx_lowering *l, value from, value deltas,
                              mt_delta_weights weights)
 {
@@ -49,7 +85,7 @@ static value decode_and_clip(const mt_onnx_lowering *l, value from, value deltas
     const value reach = MT_ONNX(b, "Mul", half, MT_ONNX(b, "Mul", growth, sides));
     const value boxes = MT_ONNX_ALONG(b, "Concat", -1, MT_ONNX(b, "Sub", centre, reach),
                                       MT_ONNX(b, "Add", centre, reach));
-    return MT_ONNX(b, "Min", MT_ONNX(b, "Relu", boxes), as_corners(b, l->image.size));
+    return clipped(b, boxes, l->image.size);
 }
 
 /* The values and indices of a vector's `limit` largest items, or of all: TopK refuses a greater k.
@@ -169,6 +205,17 @@ void mt_onnx_proposals(const mt_onnx_lowering *l, const mt_node *node)
         MT_ONNX(b, "Gather", joined(b, boxes), best.second);
 }
 
+void mt_onnx_proposal_results(const mt_onnx_lowering *l, const mt_node *node)
+{
+    mt_onnx_builder *b = l->b;
+    const value boxes = l->values[node->in[MT_PROPOSED_BOXES]];
+    l->values[node->out[MT_DETECT_OUT_BOXES]] =
+        rescaled(b, boxes, l->image.size, l->image.original_size);
+    l->values[node->out[MT_DETECT_OUT_SCORES]] =
+        MT_ONNX(b, "Sigmoid", l->values[node->in[MT_PROPOSED_LOGITS]]);
+    l->values[node->out[MT_DETECT_OUT_LABELS]] = for_each(b, boxes, mt_onnx_i64(b, 0));
+}
+
 /* For each box, 1 + mt_roi_level: how many levels' least sides it reaches. */
 static value levels_of(mt_onnx_builder *b, value boxes, int finest_stride, int levels)
 {
@@ -185,33 +232,46 @@ static value levels_of(mt_onnx_builder *b, value boxes, int finest_stride, int l
                                        {{"keepdims", .integer = 0}}});
 }
 
-static value pool(mt_onnx_builder *b, const mt_roi_attributes *roi, int level, value map,
-                  value boxes)
+static value pool(mt_onnx_builder *b, const mt_op *op, int level, value map, value boxes)
 {
+    const mt_roi_attributes *roi = &op->roi;
+    const mt_onnx_attribute scale = {"spatial_scale",
+                                     .real = 1 / (float)(roi->finest_stride << level)};
+    if (op->kind == MT_OP_ROI_POOL) {
+        const value images = mt_onnx_unsqueeze(b, for_each(b, boxes, mt_onnx_f32(b, 0)), 1);
+        return mt_onnx_add(
+            b, &(mt_onnx_node){"MaxRoiPool",
+                               {map, MT_ONNX_ALONG(b, "Concat", 1, images, boxes)},
+                               {{"pooled_shape", .count = 2, {roi->size, roi->size}}, scale}});
+    }
     _Static_assert(MT_ADAPTIVE_SAMPLES == 0, "as ONNX's sampling_ratio");
-    const value images = MT_ONNX(b, "Expand", mt_onnx_i64(b, 0), mt_onnx_sides(b, boxes, 0, 1));
+    const value images = for_each(b, boxes, mt_onnx_i64(b, 0));
     return mt_onnx_add(
         b, &(mt_onnx_node){"RoiAlign",
                            {map, boxes, images},
                            {{"output_height", .integer = roi->size},
                             {"output_width", .integer = roi->size},
                             {"sampling_ratio", .integer = roi->samples},
-                            {"spatial_scale", .real = 1 / (float)(roi->finest_stride << level)},
+                            scale,
                             {"coordinate_transformation_mode",
                              .text = roi->aligned ? "half_pixel" : "output_half_pixel"}}});
 }
 
-void mt_onnx_roi_align(const mt_onnx_lowering *l, const mt_node *node)
+void mt_onnx_pool_boxes(const mt_onnx_lowering *l, const mt_node *node)
 {
     mt_onnx_builder *b = l->b;
     const int count = mt_level_count(&node->op.in[MT_ROI_LEVELS]);
     const value boxes = l->values[node->in[MT_ROI_BOXES]];
+    if (count == 1) {
+        l->values[node->out[0]] = pool(b, &node->op, 0, l->values[node->in[MT_ROI_LEVELS]], boxes);
+        return;
+    }
     const value levels = levels_of(b, boxes, node->op.roi.finest_stride, count);
     value members[MT_MAX_LEVELS] = {0}, pooled[MT_MAX_LEVELS] = {0};
     for (int level = 0; level < count; level++) {
         const value here = MT_ONNX(b, "Equal", levels, mt_onnx_i64(b, level + 1));
-        members[level] = MT_ONNX(b, "Squeeze", MT_ONNX(b, "NonZero", here), MT_ONNX_I64S(b, 0));
-        pooled[level] = pool(b, &node->op.roi, level, l->values[node->in[MT_ROI_LEVELS + level]],
+        members[level] = where_true(b, here);
+        pooled[level] = pool(b, &node->op, level, l->values[node->in[MT_ROI_LEVELS + level]],
                              MT_ONNX(b, "Gather", boxes, members[level]));
     }
     const value as_the_boxes = rising_order(b, joined(b, members));
@@ -242,10 +302,24 @@ void mt_onnx_detections(const mt_onnx_lowering *l, const mt_node *node)
     const mt_onnx_pair best = largest(b, MT_ONNX(b, "GatherND", scores, kept), rule->limit);
     kept = MT_ONNX(b, "Gather", kept, best.second);
 
-    const value original = as_corners(b, l->image.original_size);
-    const value scale = MT_ONNX(b, "Div", original, as_corners(b, l->image.size));
+    const value found = MT_ONNX(b, "GatherND", boxes, kept);
+    if (rule->resized_boxes) l->values[node->out[MT_DETECT_OUT_RESIZED]] = found;
     l->values[node->out[MT_DETECT_OUT_BOXES]] =
-        MT_ONNX(b, "Mul", MT_ONNX(b, "GatherND", boxes, kept), scale);
+        rescaled(b, found, l->image.size, l->image.original_size);
     l->values[node->out[MT_DETECT_OUT_SCORES]] = best.first;
     l->values[node->out[MT_DETECT_OUT_LABELS]] = mt_onnx_item(b, kept, 1, 0);
+}
+
+void mt_onnx_masks(const mt_onnx_lowering *l, const mt_node *node)
+{
+    mt_onnx_builder *b = l->b;
+    const int size = node->op.in[MT_MASKS_SCORES].h, first = !node->op.masks.background_last;
+    const value logits = l->values[node->in[MT_MASKS_SCORES]], shape = MT_ONNX(b, "Shape", logits);
+    const value count = mt_onnx_item(b, shape, 0, 0), channels = mt_onnx_item(b, shape, 0, 1);
+    const value squares = MT_ONNX(b, "Reshape", logits, MT_ONNX_I64S(b, -1, size, size));
+    const value end = MT_ONNX(b, "Mul", count, channels);
+    value chosen = MT_ONNX(b, "Range", mt_onnx_i64(b, 0), end, channels);
+    chosen = MT_ONNX(b, "Add", chosen, l->values[node->in[MT_MASKS_LABELS]]);
+    chosen = MT_ONNX(b, "Add", chosen, mt_onnx_i64(b, first));
+    l->values[node->out[0]] = MT_ONNX(b, "Sigmoid", MT_ONNX(b, "Gather", squares, chosen));
 }

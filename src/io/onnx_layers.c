@@ -127,6 +127,38 @@ void mt_onnx_conv(const mt_onnx_lowering *l, const mt_node *node)
     l->values[node->out[0]] = conv->relu ? MT_ONNX(b, "Relu", x) : x;
 }
 
+void mt_onnx_transposed_conv(const mt_onnx_lowering *l, const mt_node *node)
+{
+    mt_onnx_builder *b = l->b;
+    const mt_filter *filter = filter_of(l->graph, node);
+    const mt_param *param = &l->graph->params->params[filter->weights[0]];
+    const mt_tensor t = param->tensor;
+    name_layer(b, l->graph->params, filter);
+    float *numbers = mt_alloc(mt_elements(t), sizeof *numbers, &b->error);
+    if (!numbers) return;
+    mt_param_export(param, l->weights, numbers);
+    const value weights =
+        mt_onnx_constant(b, "weight", MT_ONNX_F32, (mt_onnx_shape){{t.n, t.c, t.h, t.w}}, numbers);
+    free(numbers);
+    const mt_onnx_node spread = {"ConvTranspose", .in = {l->values[node->in[MT_CONV_X]], weights}};
+    l->values[node->out[0]] = window(b, spread, t.h, node->op.conv.stride, node->op.conv.pad);
+}
+
+void mt_onnx_bias(const mt_onnx_lowering *l, const mt_node *node)
+{
+    const float *numbers =
+        l->weights + l->graph->values[node->in[MT_BIAS_BIAS]].offset / sizeof(float);
+    const mt_onnx_shape per_channel = {{node->op.in[MT_BIAS_BIAS].c, 1, 1}};
+    const value biases = mt_onnx_constant(l->b, "bias", MT_ONNX_F32, per_channel, numbers);
+    const value x = MT_ONNX(l->b, "Add", l->values[node->in[MT_BIAS_X]], biases);
+    l->values[node->out[0]] = node->op.bias.relu ? MT_ONNX(l->b, "Relu", x) : x;
+}
+
+void mt_onnx_average_pool(const mt_onnx_lowering *l, const mt_node *node)
+{
+    l->values[node->out[0]] = MT_ONNX(l->b, "GlobalAveragePool", l->values[node->in[0]]);
+}
+
 void mt_onnx_sum(const mt_onnx_lowering *l, const mt_node *node)
 {
     l->values[node->out[0]] = MT_ONNX(l->b, "Add", l->values[node->in[0]], l->values[node->in[1]]);

@@ -1,4 +1,4 @@
-/* state_dict.h: a detector's weights as torchvision's FasterRCNN loads them.
+/* state_dict.h: a detector's weights as torchvision's FasterRCNN or MaskRCNN loads them.
  * Ownership: everything is borrowed. Threads: no shared state. */
 #ifndef MT_IO_STATE_DICT_H
 #define MT_IO_STATE_DICT_H

@@ -2,8 +2,30 @@
 #include "io/state_dict.h"
 
 #include "base/memory.h"
+#include "models/model.h"
 
 #include <stdlib.h>
+
+static const struct {
+    int depth, expansion;
+    const char *block, *blocks;
+} resnets[] = {[MT_RESNET18] = {18, 1, "BasicBlock", "2, 2, 2, 2"},
+               [MT_RESNET34] = {34, 1, "BasicBlock", "3, 4, 6, 3"},
+               [MT_RESNET50] = {50, 4, "Bottleneck", "3, 4, 6, 3"},
+               [MT_RESNET101] = {101, 4, "Bottleneck", "3, 4, 23, 3"}};
+
+/* Of the maps that the RPN and the heads read. */
+static int map_channels(const mt_model_config *model)
+{
+    if (model->neck == MT_NECK_FPN) return model->fpn_channels;
+    if (mt_is_resnet(model)) return 4 * model->width * resnets[model->backbone].expansion;
+    return (model->backbone == MT_ALEXNET ? 4 : 8) * model->width;
+}
+
+static void list_key(mt_text *keys, const char *text)
+{
+    mt_text_printf(keys, "%s%s", keys->length ? "; " : "", text);
+}
 
 mt_status mt_state_dict_check(const mt_state_dict *dict, mt_error *err)
 {
@@ -16,12 +38,22 @@ mt_status mt_state_dict_check(const mt_state_dict *dict, mt_error *err)
     rest->model.pixel_mean = usual->model.pixel_mean;
     rest->model.pixel_std = usual->model.pixel_std;
     rest->roi.pool_samples = usual->roi.pool_samples;
+    const mt_model_gives gives = mt_model_gives_of(rest);
+    if (!gives.proposals) rest->rpn = usual->rpn;
+    if (!gives.detections) rest->roi = usual->roi;
+    if (!gives.masks) rest->mask = usual->mask;
 
     mt_text keys = {0};
     mt_config_list_conventions(rest, &keys);
     if (rest->roi.min_side != usual->roi.min_side) {
-        mt_text_printf(&keys, "%sroi.min_side = ", keys.length ? "; " : "");
+        list_key(&keys, "roi.min_side = ");
         mt_text_json_number(&keys, rest->roi.min_side);
+    }
+    if (rest->roi.pool == MT_POOL_MAX && rest->model.neck == MT_NECK_FPN)
+        list_key(&keys, "roi.pool = max on a pyramid");
+    if (rest->rpn.channels != MT_AUTO && rest->rpn.channels != map_channels(&rest->model)) {
+        list_key(&keys, "rpn.channels = ");
+        mt_text_json_number(&keys, rest->rpn.channels);
     }
     mt_status status = mt_text_check(&keys, err);
     if (status == MT_OK && keys.length)
@@ -52,30 +84,47 @@ static void put_list(mt_text *out, const char *before, const mt_number_list *lis
     mt_text_printf(out, "]");
 }
 
-static void put_backbone(const mt_model_config *model, mt_text *out)
+static void put_plain_net(const mt_model_config *model, mt_text *out)
 {
-    static const struct {
-        int depth, expansion;
-        const char *block, *blocks;
-    } resnets[] = {[MT_RESNET18] = {18, 1, "BasicBlock", "2, 2, 2, 2"},
-                   [MT_RESNET34] = {34, 1, "BasicBlock", "3, 4, 6, 3"},
-                   [MT_RESNET50] = {50, 4, "Bottleneck", "3, 4, 6, 3"},
-                   [MT_RESNET101] = {101, 4, "Bottleneck", "3, 4, 23, 3"}};
+    const bool alexnet = model->backbone == MT_ALEXNET;
+    mt_text_printf(out,
+                   "with torch.device(\"meta\"):\n"
+                   "    body = models.%s().features\n"
+                   "inputs = 3\n"
+                   "for i, conv in enumerate(body):\n"
+                   "    if isinstance(conv, nn.Conv2d):\n"
+                   "        outputs = conv.out_channels * %d // 64\n"
+                   "        body[i] = nn.Conv2d(inputs, outputs, conv.kernel_size, conv.stride, "
+                   "conv.padding)\n"
+                   "        inputs = outputs\n"
+                   "backbone = backbone_utils.IntermediateLayerGetter(body, {\"%d\": \"0\"})\n",
+                   alexnet ? "alexnet" : "vgg16", model->width, alexnet ? 11 : 29);
+}
+
+static void put_resnet(const mt_model_config *model, mt_text *out)
+{
     const int width = model->width, finest = width * resnets[model->backbone].expansion;
     mt_text_printf(out, "norm = lambda channels: %sBatchNorm2d(channels",
-                   model->norm == MT_NORM_BATCH ? "torch.nn." : "ops.Frozen");
+                   model->norm == MT_NORM_BATCH ? "nn." : "ops.Frozen");
     put_number(out, ", eps=", model->norm_eps);
     mt_text_printf(out, ")\nbody = resnet.resnet%d(norm_layer=norm)\n",
                    resnets[model->backbone].depth);
     if (width != 64) /* the only one that torchvision's constructor makes */
         mt_text_printf(out,
                        "body.inplanes, body.bn1 = %d, norm(%d)\n"
-                       "body.conv1 = torch.nn.Conv2d(3, %d, 7, 2, 3, bias=False)\n"
+                       "body.conv1 = nn.Conv2d(3, %d, 7, 2, 3, bias=False)\n"
                        "for i, blocks in enumerate([%s]):\n"
                        "    stage = body._make_layer(resnet.%s, %d << i, blocks, 2 if i else 1)\n"
                        "    setattr(body, f\"layer{i + 1}\", stage)\n\n",
                        width, width, width, resnets[model->backbone].blocks,
                        resnets[model->backbone].block, width);
+    if (mt_is_c4(model)) {
+        mt_text_printf(
+            out,
+            "backbone = nn.Sequential()\n"
+            "backbone.body = backbone_utils.IntermediateLayerGetter(body, {\"layer3\": \"0\"})\n");
+        return;
+    }
     mt_text_printf(
         out,
         "levels = {f\"layer{i + 1}\": str(i) for i in range(4)}\n"
@@ -83,44 +132,133 @@ static void put_backbone(const mt_model_config *model, mt_text *out)
         finest, 2 * finest, 4 * finest, 8 * finest, model->fpn_channels);
 }
 
+/* torchvision's pooler has only RoIAlign, and guesses the stride from the sizes. */
+static void put_single_map(const mt_config *config, mt_text *out)
+{
+    mt_text_printf(out, "backbone.out_channels = %d\n", map_channels(&config->model));
+    if (!mt_model_gives_of(config).detections) return;
+    mt_text_printf(out, "\nclass Pool(ops.MultiScaleRoIAlign):\n"
+                        "    def __init__(self, pool):\n"
+                        "        super().__init__([\"0\"], pool.output_size, 0)\n"
+                        "        self.pool = pool\n\n"
+                        "    def forward(self, maps, boxes, sizes):\n"
+                        "        return self.pool(maps[\"0\"], boxes)\n\n");
+    if (mt_is_c4(&config->model))
+        mt_text_printf(out, "head = nn.Sequential()\n"
+                            "head.layer4, head.average = body.layer4, nn.AdaptiveAvgPool2d(1)\n");
+}
+
+static void put_pool(const mt_config *config, const char *head, mt_pool_kind kind, int size,
+                     mt_text *out)
+{
+    const int samples = config->roi.pool_samples == MT_AUTO ? 0 : config->roi.pool_samples;
+    mt_text_printf(out, "    %s_roi_pool=", head);
+    if (config->model.neck == MT_NECK_FPN)
+        mt_text_printf(out, "ops.MultiScaleRoIAlign(list(\"0123\"), %d, %d),\n", size, samples);
+    else if (kind == MT_POOL_MAX)
+        mt_text_printf(out, "Pool(ops.RoIPool(%d, 1 / 16)),\n", size);
+    else
+        mt_text_printf(out, "Pool(ops.RoIAlign(%d, 1 / 16, %d)),\n", size, samples);
+}
+
+static void put_anchors(const mt_config *config, mt_text *out)
+{
+    const mt_rpn_config *rpn = &config->rpn;
+    const bool pyramid = config->model.neck == MT_NECK_FPN;
+    if (pyramid)
+        put_list(out, "anchors = rpn.AnchorGenerator(", &rpn->sizes, "[", "]");
+    else
+        put_list(out, "anchors = rpn.AnchorGenerator([", &rpn->sizes, "", "");
+    put_list(out, pyramid ? ", [" : "], [", &rpn->ratios, "", "");
+    mt_text_printf(out, "] * %d)\n", pyramid ? rpn->sizes.count : 1);
+}
+
+static void put_box_head(const mt_config *config, size_t classes, mt_text *out)
+{
+    const mt_roi_config *roi = &config->roi;
+    const int channels = map_channels(&config->model);
+    const bool c4 = mt_is_c4(&config->model);
+    put_pool(config, "box", roi->pool, roi->pool_size, out);
+    if (c4)
+        mt_text_printf(out, "    box_head=head,\n");
+    else
+        mt_text_printf(out, "    box_head=faster_rcnn.TwoMLPHead(%d, %d),\n",
+                       channels * roi->pool_size * roi->pool_size, roi->channels);
+    mt_text_printf(out, "    box_predictor=faster_rcnn.FastRCNNPredictor(%d, %zu),\n",
+                   c4 ? 2 * channels : roi->channels, classes + 1);
+    put_number(out, "    box_score_thresh=", roi->score_threshold);
+    put_number(out, ", box_nms_thresh=", roi->nms_iou);
+    mt_text_printf(out, ", box_detections_per_img=%d,\n", roi->detections);
+}
+
+static void put_mask_head(const mt_config *config, size_t classes, mt_text *out)
+{
+    const mt_mask_config *mask = &config->mask;
+    const int channels = map_channels(&config->model);
+    put_pool(config, "mask", MT_POOL_ALIGN, mask->pool_size, out);
+    mt_text_printf(out,
+                   "    mask_head=mask_rcnn.MaskRCNNHeads(%d, [%d] * %d, 1),\n"
+                   "    mask_predictor=mask_rcnn.MaskRCNNPredictor(%d, %d, %zu),\n",
+                   channels, mask->channels, mask->layers, mask->layers ? mask->channels : channels,
+                   mask->channels, classes + 1);
+}
+
+/* torchvision has no class for half a Faster R-CNN, so a function stands in for the forward pass.
+ */
+static const char rpn_alone[] =
+    "del model.roi_heads\n\n"
+    "def propose(image):\n"
+    "    batch = model.transform([image])[0]\n"
+    "    boxes = model.rpn(batch, model.backbone(batch.tensors))[0][0]\n"
+    "    return transform.resize_boxes(boxes, batch.image_sizes[0], image.shape[1:])\n\n";
+static const char head_alone[] =
+    "del model.rpn\n\n"
+    "def detect(image, proposals):\n"
+    "    batch = model.transform([image])[0]\n"
+    "    boxes = transform.resize_boxes(proposals, image.shape[1:], batch.image_sizes[0])\n"
+    "    found = model.roi_heads(model.backbone(batch.tensors), [boxes], batch.image_sizes)[0]\n"
+    "    return model.transform.postprocess(found, batch.image_sizes, [image.shape[1:]])[0]\n\n";
+
 static void put_detector(const mt_config *config, size_t classes, mt_text *out)
 {
     const mt_rpn_config *rpn = &config->rpn;
-    const mt_roi_config *roi = &config->roi;
-    put_list(out, "anchors = rpn.AnchorGenerator(", &rpn->sizes, "[", "]");
-    put_list(out, ", [", &rpn->ratios, "", "");
-    mt_text_printf(
-        out, "] * %d)\nmodel = faster_rcnn.FasterRCNN(\n    backbone, min_size=%d, max_size=%d,\n",
-        rpn->sizes.count, config->eval.min_size, config->data.max_size);
+    const mt_model_gives gives = mt_model_gives_of(config);
+    if (gives.proposals) put_anchors(config, out);
+    mt_text_printf(out, "model = %s(\n    backbone, %smin_size=%d, max_size=%d,\n",
+                   gives.masks ? "mask_rcnn.MaskRCNN" : "faster_rcnn.FasterRCNN",
+                   gives.detections ? "" : "num_classes=2, ", config->eval.min_size,
+                   config->data.max_size);
     put_list(out, "    image_mean=", &config->model.pixel_mean, "", " / 255");
     put_list(out, ",\n    image_std=", &config->model.pixel_std, "", " / 255");
-    put_number(out, ",\n    rpn_anchor_generator=anchors, rpn_nms_thresh=", rpn->nms_iou);
-    mt_text_printf(out,
-                   ",\n    rpn_pre_nms_top_n_test=%d, rpn_post_nms_top_n_test=%d,\n"
-                   "    box_roi_pool=ops.MultiScaleRoIAlign(list(\"0123\"), %d, %d),\n"
-                   "    box_head=faster_rcnn.TwoMLPHead(%d, %d),\n"
-                   "    box_predictor=faster_rcnn.FastRCNNPredictor(%d, %zu),\n",
-                   rpn->pre_nms_test, rpn->post_nms_test, roi->pool_size,
-                   roi->pool_samples == MT_AUTO ? 0 : roi->pool_samples,
-                   config->model.fpn_channels * roi->pool_size * roi->pool_size, roi->channels,
-                   roi->channels, classes + 1);
-    put_number(out, "    box_score_thresh=", roi->score_threshold);
-    put_number(out, ", box_nms_thresh=", roi->nms_iou);
-    mt_text_printf(out, ", box_detections_per_img=%d,\n).eval()\n", roi->detections);
-    put_number(out, "model.rpn.min_size = ", rpn->min_side);
-    mt_text_printf(out, "\n");
+    mt_text_printf(out, ",\n");
+    if (gives.proposals) {
+        put_number(out, "    rpn_anchor_generator=anchors, rpn_nms_thresh=", rpn->nms_iou);
+        mt_text_printf(out, ",\n    rpn_pre_nms_top_n_test=%d, rpn_post_nms_top_n_test=%d,\n",
+                       rpn->pre_nms_test, rpn->post_nms_test);
+    }
+    if (gives.detections) put_box_head(config, classes, out);
+    if (gives.masks) put_mask_head(config, classes, out);
+    mt_text_printf(out, ").eval()\n");
+    if (gives.proposals) put_number(out, "model.rpn.min_size = ", rpn->min_side);
+    mt_text_printf(out, "\n%s", !gives.detections ? rpn_alone : !gives.proposals ? head_alone : "");
 }
 
 mt_status mt_state_dict_python(const mt_state_dict *dict, mt_text *python, mt_error *err)
 {
     MT_TRY(mt_state_dict_check(dict, err));
+    const mt_model_config *model = &dict->config->model;
+    const mt_model_gives gives = mt_model_gives_of(dict->config);
     const bool pth = dict->format == MT_STATE_DICT_PTH;
-    mt_text_printf(
-        python,
-        "import torch\n%sfrom torchvision import ops\nfrom torchvision.models import resnet\n"
-        "from torchvision.models.detection import backbone_utils, faster_rcnn, rpn\n\n",
-        pth ? "" : "from safetensors.torch import load_file\n");
-    put_backbone(&dict->config->model, python);
+    mt_text_printf(python,
+                   "import torch\n%sfrom torch import nn\nfrom torchvision import %s\n"
+                   "from torchvision.models.detection import backbone_utils, faster_rcnn%s%s%s\n\n",
+                   pth ? "" : "from safetensors.torch import load_file\n",
+                   mt_is_resnet(model) ? "ops\nfrom torchvision.models import resnet"
+                                       : "models, ops",
+                   gives.masks ? ", mask_rcnn" : "", gives.proposals ? ", rpn" : "",
+                   gives.proposals && gives.detections ? "" : ", transform");
+    (mt_is_resnet(model) ? put_resnet : put_plain_net)(model, python);
+    if (model->neck == MT_NECK_NONE) put_single_map(dict->config, python);
     put_detector(dict->config, dict->class_count, python);
     if (dict->config->data.resize != MT_RESIZE_BILINEAR)
         mt_text_printf(python, "# torchvision has no data.resize = antialias, so it sees scaled "

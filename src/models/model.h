@@ -18,6 +18,8 @@
 #define MT_RESULT_COUNTS "counts"
 /* With `gives.masks`: f32 [n * limit,mask_size,mask_size,1], probabilities over each box. */
 #define MT_RESULT_MASKS "masks"
+/* The boxes that a head refines, in the resized image's pixels. */
+#define MT_HEAD_PROPOSALS "proposals"
 
 typedef struct {
     bool detections; /* else its results are proposals, which have no class */

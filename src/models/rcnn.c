@@ -31,7 +31,7 @@ static mt_box_list head_proposals(mt_graph *g, const mt_heads *heads, const mt_r
         proposals =
             (mt_box_list){found.at[MT_PROPOSALS_OUT_BOXES], found.at[MT_PROPOSALS_OUT_COUNTS]};
     }
-    mt_graph_name(g, proposals.boxes, "proposals");
+    mt_graph_name(g, proposals.boxes, MT_HEAD_PROPOSALS);
     mt_graph_name(g, proposals.counts, "proposal_counts");
     return proposals;
 }

@@ -22,7 +22,7 @@ typedef struct {
 static mt_status write_onnx(exporter *e, mt_error *err)
 {
     const mt_session *session = e->session;
-    const mt_batch_shape any = {.images = 1, .height = 64, .width = 64};
+    const mt_batch_shape any = {.images = 1, .height = 64, .width = 64, .proposal_capacity = 1};
     mt_graph *graph;
     MT_TRY(mt_model_graph(&session->model, false, any, &graph, err));
     const mt_onnx_model model = {.config = &session->config,
@@ -108,6 +108,13 @@ static mt_status check_output(const char *path, const char *weights, mt_error *e
 static mt_status choose_threshold(exporter *e, mt_error *err)
 {
     const double asked = e->options->threshold;
+    if (!mt_model_gives_of(&e->session->config).detections) {
+        e->summary.threshold = 0;
+        if (asked <= 0) return MT_OK;
+        return mt_fail(
+            err, MT_ERR_INPUT,
+            "an RPN alone takes no --threshold; set rpn.post_nms_test for fewer proposals");
+    }
     double *lowest = &e->session->config.roi.score_threshold;
     const double evaluated = *lowest;
     MT_TRY(mt_threshold_choose(asked, &e->trained, e->session, &e->summary.threshold, err));

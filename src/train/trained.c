@@ -3,6 +3,7 @@
 #include "base/log.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 /* The size that a checkpoint was evaluated at holds until the job asks for another. */
 static mt_status apply_job(mt_session *session, mt_error *err)
@@ -24,13 +25,15 @@ static mt_status configure_from_checkpoint(const mt_trained *trained, mt_session
                                            mt_error *err)
 {
     mt_config *config = &session->config;
-    if (trained->checkpoint.class_count != (size_t)trained->architecture.classes)
+    if (!trained->architecture.proposes_only &&
+        trained->checkpoint.class_count != (size_t)trained->architecture.classes)
         return mt_fail(err, MT_ERR_INPUT,
                        "%s: mtrain.classes names %zu classes, but the weights have %" PRId64,
                        mt_tensor_file_path(trained->file), trained->checkpoint.class_count,
                        trained->architecture.classes);
     MT_TRY(mt_checkpoint_read_config(mt_tensor_file_metadata(trained->file), &trained->checkpoint,
                                      config, err));
+    config->model.frozen = 0; /* it could leave no part of another model.type to declare */
     /* These describe the machine that trained it, not this one. */
     config->train.threads = 1;
     if (config->train.precision != MT_PRECISION_FP32) config->train.precision = MT_PRECISION_AUTO;
@@ -40,12 +43,21 @@ static mt_status configure_from_checkpoint(const mt_trained *trained, mt_session
 static void describe_foreign(const mt_trained *trained, const mt_session *session)
 {
     const mt_architecture *a = &trained->architecture;
-    mt_info(session->log,
-            "model    Faster R-CNN in %s's names: %s of width %" PRId64 ", %" PRId64
-            " FPN channels, %" PRId64 " anchors a cell, %" PRId64 " head channels, %" PRId64
-            " classes",
-            trained->naming.dialect->name, a->backbone, a->width, a->fpn_channels, a->anchors,
-            a->head_channels, a->classes);
+    const struct {
+        int64_t count;
+        const char *what;
+    } sizes[] = {{a->fpn_channels, "FPN channels"},
+                 {a->anchors, "anchors a cell"},
+                 {a->head_channels, "head channels"},
+                 {a->mask_channels, "mask channels"},
+                 {a->classes, "classes"}};
+    char list[256] = "";
+    for (size_t i = 0, at = 0; i < MT_COUNT(sizes); i++)
+        if (sizes[i].count)
+            at += (size_t)snprintf(list + at, sizeof list - at, ", %" PRId64 " %s", sizes[i].count,
+                                   sizes[i].what);
+    mt_info(session->log, "model    %s in %s's names: %s of width %" PRId64 "%s", a->title,
+            trained->naming.dialect->name, a->backbone, a->width, list);
     if (!session->job->config)
         mt_info(session->log,
                 "         if it was not trained with the usual anchors and image sizes, set "
@@ -57,7 +69,7 @@ mt_status mt_trained_open(mt_trained *trained, mt_session *session, mt_error *er
     const char *source = session->job->weights;
     if (source) MT_TRY(mt_session_open_weights(session, source, trained, err));
     if (!trained->file) return mt_fail(err, MT_ERR_INPUT, "--weights must name a trained model");
-    if (!trained->architecture.classes)
+    if (!trained->architecture.type)
         return mt_fail(
             err, MT_ERR_INPUT,
             "%s: it holds %s, so it detects nothing; give it as --weights to mtrain train", source,
@@ -65,6 +77,10 @@ mt_status mt_trained_open(mt_trained *trained, mt_session *session, mt_error *er
     if (trained->checkpoint.config) return configure_from_checkpoint(trained, session, err);
     describe_foreign(trained, session);
     MT_TRY(mt_session_configure(session, err));
+    /* A config that names a type asks for those parts of the weights. */
+    if (strcmp(mt_config_origin(&session->config, "model.type"), "default") == 0)
+        MT_TRY(mt_config_adopt(&session->config, "model.type", trained->architecture.type, source,
+                               session->log, err));
     return mt_import_configure(trained, &session->config, session->log, err);
 }
 
