@@ -5,6 +5,7 @@
 #include "data/store_masks.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 enum { MICRO = 2, BATCHES = 20, KEPT = 3 };
 
