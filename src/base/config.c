@@ -50,12 +50,23 @@ mt_status mt_key_set(const mt_config_key *key, const char *text, const char *fol
     return MT_OK;
 }
 
+static mt_status set_last(mt_config *config, const char *key, const char *value, const char *origin,
+                          mt_error *err)
+{
+    if (mt_is_stage_key(key))
+        return mt_stage_set(config, key, value,
+                            &(mt_stage_origin){origin, .layer = MT_LAYER_LAST, .chosen = true}, err);
+    const mt_config_key *found;
+    MT_TRY(mt_key_find(key, &found, err));
+    MT_TRY(mt_key_set(found, value, NULL, origin, true, config, err));
+    mt_stages_yield(config, found, MT_LAYER_LAST);
+    return MT_OK;
+}
+
 mt_status mt_config_set(mt_config *config, const char *key, const char *value, const char *origin,
                         mt_error *err)
 {
-    const mt_config_key *found;
-    mt_status status = mt_key_find(key, &found, err);
-    if (status == MT_OK) status = mt_key_set(found, value, NULL, origin, true, config, err);
+    const mt_status status = set_last(config, key, value, origin, err);
     if (status != MT_OK) mt_error_prefix(err, "%s", origin);
     return status;
 }

@@ -14,6 +14,8 @@
 
 enum { MT_CONFIG_VERSION = 1, MT_LIST_MAX = 16, MT_NAME_MAX = 128, MT_CONFIG_MAX_KEYS = 192 };
 
+enum { MT_ORIGIN_MAX = 256, MT_MAX_STAGES = 16, MT_STAGE_NAME_MAX = 32 };
+
 /* The value of a numeric key that was given as `auto`. */
 enum { MT_AUTO = -1 };
 
@@ -230,6 +232,24 @@ typedef struct {
     double report_after, exit_after; /* seconds; 0: never */
 } mt_watchdog_config;
 
+/* A key of one stage, as it was typed. */
+typedef struct {
+    int stage, key;
+    int layer, line;
+    bool chosen;
+    int value, folder, file; /* places in `strings` */
+} mt_stage_setting;
+
+/* Beyond the names, it is read through config_stages.h. */
+typedef struct {
+    int count; /* 0 in a config without stages */
+    char names[MT_MAX_STAGES][MT_STAGE_NAME_MAX];
+    int layers, setting_count;
+    mt_stage_setting settings[512];
+    size_t string_bytes;
+    char strings[32768];
+} mt_stage_table;
+
 typedef struct {
     mt_model_config model;
     mt_rpn_config rpn;
@@ -243,9 +263,10 @@ typedef struct {
     mt_ranks_config ranks;
     mt_watchdog_config watchdog;
     /* Where each key got its value ("file:line", "--set"), for messages. */
-    char origins[MT_CONFIG_MAX_KEYS][256];
+    char origins[MT_CONFIG_MAX_KEYS][MT_ORIGIN_MAX];
     /* Not by default, a shipped config or mt_config_adopt. */
     bool chosen[MT_CONFIG_MAX_KEYS];
+    mt_stage_table stages;
 } mt_config;
 
 void mt_config_defaults(mt_config *config);
@@ -254,7 +275,8 @@ void mt_config_defaults(mt_config *config);
 mt_status mt_config_load(mt_config *config, const char *path_or_name, mt_error *err);
 /* Applies INI text that extends nothing; `name` stands for the file in messages. */
 mt_status mt_config_parse(mt_config *config, const char *name, const char *text, mt_error *err);
-/* Sets "section.key" from `value`; `origin` says who asked, such as "--data". */
+/* Sets "section.key", for all stages, or "stage.NAME.section.key" from `value`. `origin` says who
+ * asked, such as "--data". */
 mt_status mt_config_set(mt_config *config, const char *key, const char *value, const char *origin,
                         mt_error *err);
 /* Applies "section.key=value" as given to --set. */
@@ -288,7 +310,7 @@ typedef enum {
     MT_CONFIG_RESULT, /* only keys that decide the trained weights, and no paths */
     MT_CONFIG_MODEL   /* of those, the ones that a run inherits from its initial weights */
 } mt_config_scope;
-/* Appends INI text that reads back to the same values. */
+/* Appends INI text that reads back to the same values. It leaves out the stages. */
 void mt_config_write(const mt_config *config, mt_config_scope scope, mt_text *out);
 
 /* Appends a line "section.key = value" for each key that all ranks must agree on. */

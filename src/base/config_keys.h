@@ -76,4 +76,24 @@ bool mt_key_same(const mt_config_key *key, const mt_config *a, const mt_config *
 /* Appends the key's value as a file would hold it, or "unset". */
 void mt_key_format(const mt_config_key *key, const mt_config *config, mt_text *out);
 
+/* config_stages.c. Each file is a layer, numbered upwards after those that it extends. */
+enum { MT_LAYER_LAST = INT32_MAX /* the command line's */ };
+
+typedef struct {
+    const char *file, *folder; /* the folder may be NULL */
+    int layer, line;           /* the line may be 0 */
+    bool chosen;
+} mt_stage_origin;
+
+/* Whether a section or a key starts with the word "stage". */
+bool mt_is_stage_key(const char *name);
+/* Adds the stage of a section "stage.NAME" or "stage.NAME.section", unless it is there. */
+mt_status mt_stage_open(mt_config *config, const char *section, mt_error *err);
+/* Checks and keeps "stage.NAME.KEY". */
+mt_status mt_stage_set(mt_config *config, const char *full_name, const char *value,
+                       const mt_stage_origin *origin, mt_error *err);
+/* Drops what stages said of a key in the layers below the one that has now set it for all. A stage
+ * keeps its type and its frozen parts, which make it what it is. */
+void mt_stages_yield(mt_config *config, const mt_config_key *key, int layer);
+
 #endif

@@ -21,6 +21,7 @@ typedef struct source {
     const struct source *child; /* the one that extends it */
     int depth;                  /* 1 for the config asked for; 0 for text, which cannot extend */
     bool shipped;
+    int layer; /* from its first section on */
     int version_line, extends_line, key_lines[MT_CONFIG_MAX_KEYS];
 } source;
 
@@ -62,6 +63,10 @@ static mt_status apply_key(source *s, const mt_ini_entry *entry, mt_error *err)
     char name[2 * MT_NAME_MAX], origin[MT_PATH_MAX + 16];
     const mt_config_key *key, *rival;
     snprintf(name, sizeof name, "%s.%s", entry->section, entry->key);
+    if (mt_is_stage_key(name))
+        return mt_stage_set(
+            s->config, name, entry->value,
+            &(mt_stage_origin){s->name, s->folder, s->layer, entry->line, !s->shipped}, err);
     MT_TRY(mt_key_find(name, &key, err));
     MT_TRY(first_mention(&s->key_lines[key - mt_config_keys], entry, key->name, err));
     if (key->replaces) {
@@ -70,14 +75,25 @@ static mt_status apply_key(source *s, const mt_ini_entry *entry, mt_error *err)
             return mt_fail(err, MT_ERR_INPUT, "%s conflicts with %s on line %d: set only one",
                            key->name, rival->name, s->key_lines[rival - mt_config_keys]);
     }
+    if (s->depth > 0) mt_stages_yield(s->config, key, s->layer);
     snprintf(origin, sizeof origin, "%s:%d", s->name, entry->line);
     return mt_key_set(key, entry->value, s->folder, origin, !s->shipped, s->config, err);
+}
+
+static mt_status open_section(source *s, const char *section, mt_error *err)
+{
+    if (!s->layer) s->layer = ++s->config->stages.layers;
+    if (mt_is_stage_key(section)) return mt_stage_open(s->config, section, err);
+    if (strncasecmp(section, "stage", strlen("stage")) == 0)
+        return mt_fail(err, MT_ERR_INPUT, "unknown section [%.100s]; did you mean [stage.NAME]?",
+                       section);
+    return mt_key_check_section(section, err);
 }
 
 static mt_status apply_entry(void *context, const mt_ini_entry *entry, mt_error *err)
 {
     source *s = context;
-    if (!entry->key) return mt_key_check_section(entry->section, err);
+    if (!entry->key) return open_section(s, entry->section, err);
 
     const bool version = strcasecmp(entry->key, "version") == 0;
     const bool top_level = version || strcasecmp(entry->key, "extends") == 0;

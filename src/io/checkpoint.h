@@ -38,7 +38,7 @@ typedef struct {
     int64_t evaluations, without_gain;
 } mt_patience;
 
-/* When read from a file, it owns its arrays and borrows `config` from the open file. */
+/* When read from a file, it owns its arrays and borrows its text from the open file. */
 typedef struct {
     const char *config; /* INI text */
     mt_class *classes;
@@ -56,6 +56,12 @@ typedef struct {
     int64_t nonfinite_steps;
     uint32_t *skipped_images; /* indices into the training split */
     size_t skipped_image_count;
+    uint64_t proposals; /* the fingerprint of those from files that it was trained on */
+
+    /* NULL, NULL and 0 unless the run has stages. `config` is then that of this stage. */
+    const char *stage;    /* its name */
+    const char *stages;   /* the whole run's config, as INI text */
+    int64_t steps_before; /* this stage */
 } mt_checkpoint_info;
 
 /* Turns `info` into a file's metadata: keys and values in turn, each ended by a NUL. */

@@ -64,6 +64,14 @@ mt_status mt_checkpoint_describe(const mt_checkpoint_info *info, mt_text *metada
     add_unless_zero(metadata, "mtrain.evaluations", (uint64_t)info->patience.evaluations);
     add_unless_zero(metadata, "mtrain.without_gain", (uint64_t)info->patience.without_gain);
     add_unless_zero(metadata, "mtrain.nonfinite_steps", (uint64_t)info->nonfinite_steps);
+    add_unless_zero(metadata, "mtrain.proposals", info->proposals);
+    if (info->stage) {
+        add_string(metadata, "mtrain.stage");
+        add_string(metadata, info->stage);
+        add_string(metadata, "mtrain.stages");
+        add_string(metadata, info->stages);
+        add_count(metadata, "mtrain.steps_before", (uint64_t)info->steps_before);
+    }
     if (info->skipped_image_count) {
         add_string(metadata, "mtrain.skipped_images");
         for (size_t i = 0; i < info->skipped_image_count; i++)
@@ -207,6 +215,23 @@ static mt_status read_threshold(const mt_safetensors *file, double *threshold, m
                    mt_safetensors_path(file), *threshold);
 }
 
+static mt_status read_fingerprint(const mt_safetensors *file, const char *key, uint64_t *value,
+                                  mt_error *err)
+{
+    return mt_safetensors_metadata(file, key) ? read_count(file, key, UINT64_MAX, value, err)
+                                              : MT_OK;
+}
+
+static mt_status read_stage(const mt_safetensors *file, mt_checkpoint_info *info, mt_error *err)
+{
+    uint64_t before;
+    if (!(info->stage = mt_safetensors_metadata(file, "mtrain.stage"))) return MT_OK;
+    MT_TRY(read_text(file, "mtrain.stages", &info->stages, err));
+    MT_TRY(read_count(file, "mtrain.steps_before", (uint64_t)info->step, &before, err));
+    info->steps_before = (int64_t)before;
+    return MT_OK;
+}
+
 static mt_status read_optional(const mt_safetensors *file, mt_checkpoint_info *info, mt_error *err)
 {
     uint64_t images = 0, objects = 0, evaluations = 0, without_gain = 0, nonfinite_steps = 0;
@@ -218,8 +243,9 @@ static mt_status read_optional(const mt_safetensors *file, mt_checkpoint_info *i
     MT_TRY(read_optional_count(file, "mtrain.evaluations", &evaluations, err));
     MT_TRY(read_optional_count(file, "mtrain.without_gain", &without_gain, err));
     MT_TRY(read_optional_count(file, "mtrain.nonfinite_steps", &nonfinite_steps, err));
-    if (mt_safetensors_metadata(file, "mtrain.validation"))
-        MT_TRY(read_count(file, "mtrain.validation", UINT64_MAX, &info->validation, err));
+    MT_TRY(read_fingerprint(file, "mtrain.validation", &info->validation, err));
+    MT_TRY(read_fingerprint(file, "mtrain.proposals", &info->proposals, err));
+    MT_TRY(read_stage(file, info, err));
     info->image_count = images;
     info->object_count = objects;
     info->patience.evaluations = (int64_t)evaluations;

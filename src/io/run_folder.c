@@ -67,7 +67,7 @@ static mt_status remove_if_partial(const mt_run_folder *run, const char *name, v
     static const char *const patterns[] = {
         "last.safetensors.*.partial",   "best.safetensors.*.partial",
         "failed.safetensors.*.partial", "residuals-*.safetensors.*.partial",
-        "config.ini.*.partial",         "report.html.*.partial"};
+        "config.ini.*.partial",         "report.html.*.partial", "stage-*.safetensors.*.partial", "stage-*.proposals.*.partial"};
     for (size_t i = 0; i < MT_COUNT(patterns); i++)
         if (fnmatch(patterns[i], name, 0) == 0) unlinkat(run->lock, name, 0);
     return MT_OK;
@@ -154,6 +154,17 @@ static mt_status remove_if_outside(const mt_run_folder *run, const char *name, v
     return remove_file(path, err);
 }
 
+static bool is_of_stage(const char *name)
+{
+    return fnmatch("stage-*.safetensors", name, 0) == 0 || fnmatch("stage-*.proposals", name, 0) == 0;
+}
+
+static mt_status note_if_of_stage(const mt_run_folder *run, const char *name, void *path,
+                                  mt_error *err)
+{
+    return is_of_stage(name) ? mt_path(path, err, "%s/%s", run->path, name) : MT_OK;
+}
+
 const char *mt_run_folder_occupant(mt_run_folder *run)
 {
     const char *const files[] = {run->last,   run->best,   run->metrics,
@@ -161,11 +172,40 @@ const char *mt_run_folder_occupant(mt_run_folder *run)
     for (size_t i = 0; i < MT_COUNT(files); i++)
         if (access(files[i], F_OK) == 0) return files[i];
     mt_error err;
+    run->occupant[0] = '\0';
+    if (visit_names(run, note_if_of_stage, run->occupant, &err) == MT_OK && run->occupant[0])
+        return run->occupant;
     int64_t step;
     if (mt_run_folder_step_before(run, INT64_MAX, &step, &err) != MT_OK || step < 0 ||
         mt_run_folder_step_path(run, MT_STEP_CHECKPOINT, step, run->occupant, &err) != MT_OK)
         return NULL;
     return run->occupant;
+}
+
+static const char *const stage_endings[] = {
+    [MT_STAGE_WEIGHTS] = ".safetensors", [MT_STAGE_PROPOSALS] = ".proposals"};
+
+mt_status mt_run_folder_stage_path(const mt_run_folder *run, mt_stage_file kind, const char *stage,
+                                   char path[MT_PATH_MAX], mt_error *err)
+{
+    return mt_path(path, err, "%s/stage-%s%s", run->path, stage, stage_endings[kind]);
+}
+
+mt_status mt_run_folder_drop_proposals(const mt_run_folder *run, const char *stage, mt_error *err)
+{
+    char path[MT_PATH_MAX];
+    MT_TRY(mt_run_folder_stage_path(run, MT_STAGE_PROPOSALS, stage, path, err));
+    return remove_file(path, err);
+}
+
+static mt_status remove_if_of_stage(const mt_run_folder *run, const char *name, void *context,
+                                    mt_error *err)
+{
+    (void)context;
+    char path[MT_PATH_MAX];
+    if (!is_of_stage(name)) return MT_OK;
+    MT_TRY(mt_path(path, err, "%s/%s", run->path, name));
+    return remove_file(path, err);
 }
 
 static mt_status clear_checkpoints(const mt_run_folder *run, mt_error *err)
@@ -174,7 +214,8 @@ static mt_status clear_checkpoints(const mt_run_folder *run, mt_error *err)
     MT_TRY(visit_names(run, remove_if_outside, &none, err));
     MT_TRY(remove_file(run->failed, err));
     if (!run->keep_best) MT_TRY(remove_file(run->best, err));
-    return remove_file(run->last, err);
+    MT_TRY(remove_file(run->last, err));
+    return visit_names(run, remove_if_of_stage, NULL, err);
 }
 
 /* After a fall back, the checkpoint of `step` becomes the last again. */

@@ -39,10 +39,17 @@ mt_status mt_run_folder_step_path(const mt_run_folder *run, mt_step_file kind, i
 mt_status mt_run_folder_step_before(const mt_run_folder *run, int64_t limit, int64_t *step,
                                     mt_error *err);
 
+/* What a finished stage leaves for later ones. */
+typedef enum { MT_STAGE_WEIGHTS, MT_STAGE_PROPOSALS } mt_stage_file;
+mt_status mt_run_folder_stage_path(const mt_run_folder *run, mt_stage_file kind, const char *stage,
+                                   char path[MT_PATH_MAX], mt_error *err);
+/* Removes the proposals of a stage, before its weights change. */
+mt_status mt_run_folder_drop_proposals(const mt_run_folder *run, const char *stage, mt_error *err);
+
 /* Makes the folder that of a run at `step`: writes the config, and drops the metrics and the
  * checkpoints of later steps, and the report and events, which are made from the metrics. The best
- * weights and the failed state stay, unless `step` is 0. Says whether the metrics end with an
- * evaluation of that step. */
+ * weights, the failed state and the stages' files stay, unless `step` is 0. Says whether the metrics
+ * end with an evaluation of that step. */
 mt_status mt_run_folder_begin(mt_run_folder *run, const mt_text *config, int64_t step,
                               bool *evaluated, mt_error *err);
 
