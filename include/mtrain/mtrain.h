@@ -50,8 +50,10 @@ typedef struct {
 } mt_train_outcome;
 
 typedef struct {
-    int64_t step, steps; /* done, and planned */
-    double epoch, loss, lr, seconds;
+    int64_t step, steps;             /* done, and planned, in the whole run */
+    double epoch, loss, lr, seconds; /* the epoch is the stage's */
+    const char *stage;               /* its name; NULL in a run without stages */
+    int64_t stage_step, stage_steps;
 } mt_step;
 
 typedef struct {

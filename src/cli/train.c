@@ -10,6 +10,8 @@ static const cli_option options[] = {
      .help = "a data set's folder or file; repeat to join several"},
     {"--weights", "W", CLI_TEXT, CLI_FIELD(weights),
      .help = "initial weights: a file, hf:OWNER/NAME or none"},
+    {"--proposals", "FILE", CLI_TEXT, CLI_FIELD(proposals),
+     .help = "fixed proposals for Fast R-CNN: a file or a folder"},
     {"--out", "DIR", CLI_TEXT, CLI_FIELD(out),
      .help = "the run's folder (default: runs/<config's name>)"},
     {"--resume", NULL, CLI_SWITCH, CLI_FIELD(resume),

@@ -191,9 +191,10 @@ mt_status mt_run_folder_stage_path(const mt_run_folder *run, mt_stage_file kind,
     return mt_path(path, err, "%s/stage-%s%s", run->path, stage, stage_endings[kind]);
 }
 
-mt_status mt_run_folder_drop_proposals(const mt_run_folder *run, const char *stage, mt_error *err)
+mt_status mt_run_folder_end_stage(mt_run_folder *run, const char *stage, mt_error *err)
 {
     char path[MT_PATH_MAX];
+    MT_TRY(mt_run_folder_stage_path(run, MT_STAGE_WEIGHTS, stage, run->stage, err));
     MT_TRY(mt_run_folder_stage_path(run, MT_STAGE_PROPOSALS, stage, path, err));
     return remove_file(path, err);
 }

@@ -11,7 +11,7 @@
 typedef struct {
     char path[MT_PATH_MAX], config[MT_PATH_MAX], metrics[MT_PATH_MAX];
     char last[MT_PATH_MAX], best[MT_PATH_MAX], failed[MT_PATH_MAX];
-    char report[MT_PATH_MAX], occupant[MT_PATH_MAX];
+    char report[MT_PATH_MAX], stage[MT_PATH_MAX], occupant[MT_PATH_MAX];
     /* The caller sets these three before the run begins. */
     const mt_log *log;
     bool keep_best;   /* also at step 0 */
@@ -43,8 +43,8 @@ mt_status mt_run_folder_step_before(const mt_run_folder *run, int64_t limit, int
 typedef enum { MT_STAGE_WEIGHTS, MT_STAGE_PROPOSALS } mt_stage_file;
 mt_status mt_run_folder_stage_path(const mt_run_folder *run, mt_stage_file kind, const char *stage,
                                    char path[MT_PATH_MAX], mt_error *err);
-/* Removes the proposals of a stage, before its weights change. */
-mt_status mt_run_folder_drop_proposals(const mt_run_folder *run, const char *stage, mt_error *err);
+/* Before a stage's weights are written: names `stage`, and removes the proposals of its older ones. */
+mt_status mt_run_folder_end_stage(mt_run_folder *run, const char *stage, mt_error *err);
 
 /* Makes the folder that of a run at `step`: writes the config, and drops the metrics and the
  * checkpoints of later steps, and the report and events, which are made from the metrics. The best

@@ -130,9 +130,9 @@ mt_status mt_crew_create(mt_trainer *t, mt_error *err)
         return MT_ERR_MEMORY;
     MT_TRY(allocate_report(t, err));
     MT_TRY(create_routes(t, err));
-    if (t->options->profile) MT_TRY(mt_profile_create(mt_activity_board(), &t->profile, err));
+    if (t->run->options->profile) MT_TRY(mt_profile_create(mt_activity_board(), &t->profile, err));
     if (!session->leader) return MT_OK;
-    return mt_saver_open(&t->folder, &session->model.params, session->config.checkpoint.keep,
+    return mt_saver_open(&t->run->folder, &session->model.params, session->config.checkpoint.keep,
                          session->log, &t->saver, err);
 }
 

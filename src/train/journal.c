@@ -11,46 +11,62 @@
 
 enum { EARLY_REPORT_STEPS = 20 };
 
+static int64_t stage_step(const mt_trainer *t)
+{
+    return t->state.step - t->schedule.before;
+}
+
+static double epoch(const mt_trainer *t)
+{
+    return (double)stage_step(t) / t->schedule.steps_per_epoch;
+}
+
 static void report_progress(const mt_trainer *t)
 {
-    char detail[96] = "";
+    char stage[MT_STAGE_NAME_MAX + 32] = "", detail[sizeof stage + 96] = "";
+    if (t->stage->name)
+        snprintf(stage, sizeof stage, "stage %d/%d %s  ", t->number + 1, t->run->plan.count,
+                 t->stage->name);
     if (t->recent_seconds > 0) {
         const double rate = t->session->config.train.batch / t->recent_seconds;
-        mt_snprintf(detail, sizeof detail, "step %" PRId64 "  loss %.3f  %.*f img/s", t->state.step,
+        mt_snprintf(detail, sizeof detail, "%sstep %" PRId64 "  loss %.3f  %.*f img/s", stage, t->state.step,
                     t->recent_loss, rate < 10 ? 2 : rate < 100, rate);
     }
-    mt_log_progress(t->session->log, "train", (double)t->state.step, (double)t->schedule.steps,
+    mt_log_progress(t->session->log, "train", (double)t->state.step, (double)t->planned_steps,
                     detail);
 }
 
 static mt_status begin_folder(mt_trainer *t, bool *evaluated, mt_error *err)
 {
     mt_text config = {0};
-    mt_config_write(&t->session->config, MT_CONFIG_ALL, &config);
+    mt_config_write(t->stage->name ? t->run->config : t->stage->config, MT_CONFIG_ALL, &config);
+    mt_config_write_stages(t->run->config, MT_CONFIG_ALL, &config);
     const bool html = t->session->config.report.html;
-    t->folder.keep_report = html && t->resuming;
+    t->run->folder.keep_report = html && t->resuming;
     const mt_status status =
-        mt_run_folder_begin(&t->folder, &config, t->state.step, evaluated, err);
+        mt_run_folder_begin(&t->run->folder, &config, t->state.step, evaluated, err);
     mt_text_free(&config);
     MT_TRY(status);
-    t->reporter = mt_reporter_open(&(mt_reporter_options){.session = t->session,
-                                                          .folder = &t->folder,
-                                                          .train = t->train_store,
-                                                          .val = t->val_store,
+    t->run->reporter = mt_reporter_open(&(mt_reporter_options){.session = t->session,
+                                                          .folder = &t->run->folder,
+                                                          .train = t->run->train_store,
+                                                          .val = t->run->val_store,
                                                           .schedule = &t->schedule,
                                                           .first_step = t->state.step});
-    t->validation.analysed = t->reporter && html;
-    if (t->reporter && html) mt_info(t->session->log, "report   %s", t->folder.report);
+    if (t->run->reporter && html) mt_info(t->session->log, "report   %s", t->run->folder.report);
     return MT_OK;
 }
 
 mt_status mt_journal_begin(mt_trainer *t, mt_error *err)
 {
     bool evaluated = false;
-    if (t->session->leader) MT_TRY(begin_folder(t, &evaluated, err));
+    const bool first = t->number == t->run->first_stage;
+    if (first && t->session->leader) MT_TRY(begin_folder(t, &evaluated, err));
+    t->validation.analysed = t->run->reporter && t->session->config.report.html;
     MT_TRY(mt_ranks_copy(t->session->ranks, 0, MT_ALL_RANKS, &evaluated, sizeof evaluated, err));
     t->logged_evaluation_step = evaluated ? t->state.step : -1;
-    t->started = t->step_started = mt_seconds();
+    t->step_started = mt_seconds();
+    if (first) t->run->started = t->step_started;
     report_progress(t);
     return MT_OK;
 }
@@ -63,14 +79,16 @@ static void add_field(mt_text *line, const char *name, double value)
 
 static void begin_line(const mt_trainer *t, mt_text *line)
 {
-    mt_text_printf(line, "{\"step\":%" PRId64 ",\"epoch\":%.4f", t->state.step,
-                   (double)t->state.step / t->schedule.steps_per_epoch);
+    mt_text_printf(line, "{\"step\":%" PRId64 ",\"epoch\":%.4f", t->state.step, epoch(t));
+    if (t->stage->name)
+        mt_text_printf(line, ",\"stage\":\"%s\",\"stage_step\":%" PRId64, t->stage->name,
+                       stage_step(t));
 }
 
 static mt_status end_line(const mt_trainer *t, mt_text *line, mt_error *err)
 {
     mt_text_printf(line, ",\"unix_seconds\":%.3f}\n", mt_unix_seconds());
-    const mt_status status = mt_run_folder_log(&t->folder, line, err);
+    const mt_status status = mt_run_folder_log(&t->run->folder, line, err);
     mt_text_free(line);
     return status;
 }
@@ -130,7 +148,7 @@ static void watch_pace(const mt_trainer *t)
             t->session->workers[worker].name, mt_pace_ratio(t->paces, workers, worker),
             MT_SLOW_STEPS);
     }
-    if (t->state.step == t->first_step + EARLY_REPORT_STEPS && t->state.step < t->schedule.steps)
+    if (t->state.step == t->first_step + EARLY_REPORT_STEPS && t->state.step < mt_schedule_end(&t->schedule))
         report_workers(t);
 }
 
@@ -157,12 +175,11 @@ mt_status mt_journal_step(mt_trainer *t, double rate, double gradient_norm, mt_e
     t->recent_seconds += weight * (seconds - t->recent_seconds);
     report_progress(t);
     watch_pace(t);
-    mt_reporter_step(t->reporter, t->paces, t->stepping_seconds);
-    if (t->options->on_step)
-        t->options->on_step(t->options->job.log.user,
-                            &(mt_step){t->state.step, t->schedule.steps,
-                                       (double)t->state.step / t->schedule.steps_per_epoch, loss,
-                                       rate, seconds});
+    mt_reporter_step(t->run->reporter, t->paces, t->stepping_seconds);
+    if (t->run->options->on_step)
+        t->run->options->on_step(t->run->options->job.log.user,
+                            &(mt_step){t->state.step, t->planned_steps, epoch(t), loss, rate, seconds,
+ t->stage->name, stage_step(t), t->schedule.steps});
     return end_line(t, &line, err);
 }
 
@@ -191,8 +208,8 @@ static mt_status log_validation(mt_trainer *t, mt_error *err)
     const size_t count = mt_metrics_figures(metrics, figures);
     t->logged_evaluation_step = t->state.step;
     announce_figures(t, figures, count);
-    if (t->options->on_validation)
-        t->options->on_validation(t->options->job.log.user, t->state.step, &t->validation.metrics);
+    if (t->run->options->on_validation)
+        t->run->options->on_validation(t->run->options->job.log.user, t->state.step, &t->validation.metrics);
 
     mt_text line = {0};
     begin_line(t, &line);
@@ -211,7 +228,7 @@ mt_status mt_journal_validation(mt_trainer *t, mt_error *err)
 {
     if (!t->session->leader) return MT_OK;
     if (t->logged_evaluation_step != t->state.step) MT_TRY(log_validation(t, err));
-    mt_reporter_evaluation(t->reporter, t->state.step, &t->validation);
+    mt_reporter_evaluation(t->run->reporter, t->state.step, &t->validation);
     return MT_OK;
 }
 
@@ -225,11 +242,11 @@ void mt_journal_end(const mt_trainer *t)
         mt_warn(log,
                 "%" PRId64 " of %" PRId64 " steps overflowed fp16 and were skipped; the loss scale "
                 "is now %" PRId64,
-                state->loss_scale.skipped_steps, state->step, state->loss_scale.scale);
+                state->loss_scale.skipped_steps, stage_step(t), state->loss_scale.scale);
     if (state->nonfinite_steps)
         mt_warn(log, "%" PRId64 " of %" PRId64 " steps were not finite and were skipped",
-                state->nonfinite_steps, state->step);
-    if (t->skips.count || t->validation.skips.count)
+                state->nonfinite_steps, stage_step(t));
+    if (t->run->skips.count || t->validation.skips.count)
         mt_warn(log, "unreadable images were skipped: %zu in training and %zu in validation",
-                t->skips.count, t->validation.skips.count);
+                t->run->skips.count, t->validation.skips.count);
 }

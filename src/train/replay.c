@@ -5,18 +5,15 @@
 #include "base/poll.h"
 #include "data/dataset.h"
 #include "train/elements.h"
-#include "train/resume.h"
-#include "train/session.h"
+#include "train/run.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 typedef struct {
     mt_job job;
-    mt_session *session;
-    mt_run_folder folder;
-    mt_resume failed;
-    mt_store *store;
+    mt_run run; /* which resumes from the failed state */
+    mt_supply proposals;
     mt_loader *loader;
     mt_replica replica;
     mt_step_controls controls;
@@ -128,7 +125,7 @@ static mt_status inspect_node(replay *r, const mt_program *program, size_t n, mt
 static mt_status inspect(replay *r, const mt_program *program, mt_error *err)
 {
     for (size_t n = 0; n < program->graph->node_count && !r->result->found; n++) {
-        MT_TRY(mt_poll(r->session->stop, err));
+        MT_TRY(mt_poll(r->run.session->stop, err));
         MT_TRY(inspect_node(r, program, n, err));
     }
     return MT_OK;
@@ -139,7 +136,7 @@ static void name_images(const replay *r, const mt_batch *batch)
     mt_text names = {0};
     for (int i = 0; i < batch->shape.images; i++)
         mt_text_printf(&names, "%s%s", i ? ", " : "",
-                       mt_store_file_name(r->store, batch->images[i]));
+                       mt_store_file_name(r->run.train_store, batch->images[i]));
     snprintf(r->result->images, sizeof r->result->images, "%s", mt_text_string(&names));
     mt_text_free(&names);
 }
@@ -151,7 +148,7 @@ static mt_status run_micro_batch(replay *r, int pass, mt_error *err)
     MT_TRY(mt_loader_next(r->loader, 0, &batch, err));
     if (batch->empty) return mt_fail(err, MT_ERR_INPUT, "%s", batch->unreadable[0].message);
     for (int i = 0; i < batch->unreadable_count; i++)
-        mt_warn(r->session->log, "%s; another image takes its place", batch->unreadable[i].message);
+        mt_warn(r->run.session->log, "%s; another image takes its place", batch->unreadable[i].message);
     if (pass == 0) MT_TRY(inspect(r, r->replica.folds[true], err));
     MT_TRY(mt_replica_begin(&r->replica, batch, true, pass == 0, &program, err));
     MT_TRY(inspect(r, program, err));
@@ -166,18 +163,19 @@ static mt_status run_micro_batch(replay *r, int pass, mt_error *err)
 
 static mt_status run_step(replay *r, mt_team *team, mt_error *err)
 {
-    mt_session *session = r->session;
+    mt_session *session = r->run.session;
     const int passes = session->model.options.passes;
     const mt_replica_uses uses = {
         .training =
-            mt_loader_largest_shape(&session->config, r->store, session->model.needs, true)};
+            mt_loader_largest_shape(&session->config, r->run.train_store, session->model.needs, true)};
     MT_TRY(mt_session_start_replica(session, team, 0, uses, 0, &r->replica, err));
     mt_session_describe_devices(session);
-    mt_loader_options loading = mt_session_loader(session, r->store, true, 1);
-    loading.first_step = r->failed.info.step;
+    mt_loader_options loading = mt_session_loader(session, r->run.train_store, true, 1);
+    loading.proposals = r->proposals.train;
+    loading.first_step = r->run.resume.info.step - r->run.resume.info.steps_before;
     MT_TRY(mt_loader_open(&loading, &r->loader, err));
     r->controls = mt_step_controls_for(
-        session->model.options.dtype == MT_F16 ? (float)r->failed.info.loss_scale.scale : 1);
+        session->model.options.dtype == MT_F16 ? (float)r->run.resume.info.loss_scale.scale : 1);
     MT_TRY(mt_replica_set_controls(&r->replica, &r->controls, err));
     mt_activity_phase("replay");
     for (int pass = 0; pass < passes && !r->result->found; pass++) {
@@ -201,7 +199,7 @@ static mt_status worker_main(mt_team *team, int member, void *context, mt_error 
 /* The first device, in the run's precision if it has that. */
 static mt_status choose_device(replay *r, mt_error *err)
 {
-    mt_session *session = r->session;
+    mt_session *session = r->run.session;
     mt_train_config *train = &session->config.train;
     const mt_precision wanted = train->precision;
     train->precision = MT_PRECISION_AUTO;
@@ -217,43 +215,56 @@ static mt_status choose_device(replay *r, mt_error *err)
     return MT_OK;
 }
 
-static mt_status replay_run(replay *r, const char *run, mt_error *err)
+static mt_status read_data(mt_run *run, mt_error *err)
 {
-    MT_TRY(mt_session_create(&r->job, &r->session, err));
-    mt_session *session = r->session;
-    mt_config *config = &session->config;
-    MT_TRY(mt_run_folder_name(&r->folder, run ? run : "", err));
-    if (!mt_is_file(r->folder.failed))
+    const mt_session *session = run->session;
+    mt_data_config *data = &run->config->data;
+    data->masks = mt_plan_needs_masks(&run->plan);
+    MT_TRY(mt_dataset_read(data, MT_SPLIT_TRAIN, data->train_split, session->log, session->stop,
+                           &run->train_store, err));
+    run->fingerprint = mt_store_fingerprint(run->train_store);
+    if (run->fingerprint != run->resume.info.data)
+        return mt_fail(err, MT_ERR_INPUT, "%s: it was trained on other data than %s",
+                       run->folder.failed, data->path[0] ? data->path : "the built-in set");
+    MT_TRY(mt_plan_fit(&run->plan, run->train_store, err));
+    return mt_supply_read_files(run, err);
+}
+
+static mt_status replay_run(replay *r, const char *folder, mt_error *err)
+{
+    mt_run *run = &r->run;
+    MT_TRY(mt_session_create(&r->job, &run->session, err));
+    mt_session *session = run->session;
+    MT_TRY(mt_run_folder_name(&run->folder, folder ? folder : "", err));
+    if (!mt_is_file(run->folder.failed))
         return mt_fail(err, MT_ERR_INPUT,
                        "%s is missing; a run writes it when a step is not finite",
-                       r->folder.failed);
-    MT_TRY(mt_resume_open(&r->failed, r->folder.failed, err));
-    MT_TRY(mt_config_load(config, r->folder.config, err));
+                       run->folder.failed);
+    MT_TRY(mt_resume_open(&run->resume, run->folder.failed, err));
+    MT_TRY(mt_config_load(&session->config, run->folder.config, err));
     MT_TRY(mt_session_configure(session, err));
+    MT_TRY(mt_resume_find_stage(&run->resume, &session->config, &run->first_stage, err));
     MT_TRY(choose_device(r, err));
-
-    MT_TRY(mt_dataset_read(&config->data, MT_SPLIT_TRAIN, config->data.train_split, session->log,
-                           session->stop, &r->store, err));
-    if (mt_store_fingerprint(r->store) != r->failed.info.data)
-        return mt_fail(err, MT_ERR_INPUT, "%s: it was trained on other data than %s",
-                       r->folder.failed,
-                       config->data.path[0] ? config->data.path : "the built-in set");
-    MT_TRY(mt_loader_resolve(config, r->store, err));
-    MT_TRY(mt_session_build_model(session, r->store->class_count, 0, err));
-    MT_TRY(mt_checkpoint_read(r->failed.file, &session->model.params, &session->start, err));
-    r->result->step = r->failed.info.step + 1;
+    MT_TRY(mt_run_plan(run, err));
+    MT_TRY(read_data(run, err));
+    MT_TRY(mt_supply_for_stage(run, run->first_stage, &r->proposals, err));
+    if (r->proposals.fingerprint != run->resume.info.proposals)
+        return mt_fail(err, MT_ERR_INPUT,
+                       "%s: it was trained on other proposals than those of data.proposals",
+                       run->folder.failed);
+    MT_TRY(mt_run_enter_stage(run, run->first_stage, 0, err));
+    MT_TRY(mt_checkpoint_read(run->resume.file, &session->model.params, &session->start, err));
+    r->result->step = run->resume.info.step + 1;
     return mt_team_run(1, worker_main, r, err);
 }
 
 mt_status mt_replay(const mt_replay_options *options, mt_replay_result *result, mt_error *err)
 {
-    replay r = {.job = options->job, .result = result};
+    replay r = {.job = options->job, .run = {.folder = {.lock = -1}}, .result = result};
     r.job.ranks = NULL;
     *result = (mt_replay_result){0};
     const mt_status status = replay_run(&r, options->run, err);
     free(r.host);
-    mt_store_free(r.store);
-    mt_resume_close(&r.failed);
-    mt_session_free(r.session);
+    mt_run_free(&r.run);
     return status;
 }

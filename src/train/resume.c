@@ -1,5 +1,6 @@
 #include "train/resume.h"
 
+#include "base/config_stages.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "io/residuals.h"
@@ -52,7 +53,16 @@ static mt_status read_description(mt_resume *resume, mt_error *err)
     MT_TRY(mt_checkpoint_read_info(resume->file, &resume->info, err));
     if (!(resume->config = mt_alloc(1, sizeof *resume->config, err))) return MT_ERR_MEMORY;
     mt_config_defaults(resume->config);
-    return mt_checkpoint_read_config(resume->file, &resume->info, resume->config, err);
+    MT_TRY(mt_checkpoint_read_config(resume->file, &resume->info, resume->config, err));
+    if (!resume->info.stage) return MT_OK;
+
+    char origin[MT_PATH_MAX];
+    MT_TRY(mt_path(origin, err, "%s: mtrain.stages", mt_safetensors_path(resume->file)));
+    if (!(resume->whole = mt_alloc(1, sizeof *resume->whole, err))) return MT_ERR_MEMORY;
+    mt_config_defaults(resume->whole);
+    MT_TRY(mt_config_parse(resume->whole, origin, resume->info.stages, err));
+    if (mt_config_find_stage(resume->whole, resume->info.stage) >= 0) return MT_OK;
+    return mt_fail(err, MT_ERR_INPUT, "%s: it has no stage %.80s", origin, resume->info.stage);
 }
 
 mt_status mt_resume_open(mt_resume *resume, const char *path, mt_error *err)
@@ -117,6 +127,7 @@ mt_status mt_resume_find(mt_resume *resume, const mt_run_folder *folder, const m
 void mt_resume_close(mt_resume *resume)
 {
     free(resume->config);
+    free(resume->whole);
     mt_checkpoint_free_info(&resume->info);
     mt_safetensors_close(resume->file);
     *resume = (mt_resume){0};
@@ -125,8 +136,22 @@ void mt_resume_close(mt_resume *resume)
 typedef struct {
     const mt_config *config;
     const mt_log *log;
+    const char *finished; /* the stage's name, if it has */
     mt_text refused;
 } comparison;
+
+/* Frees `reasons`, and fails unless there are none. */
+static mt_status refuse(const mt_resume *resume, mt_text *reasons, mt_status status, mt_error *err)
+{
+    if (status == MT_OK) status = mt_text_check(reasons, err);
+    if (status == MT_OK && reasons->length)
+        status = mt_fail(
+            err, MT_ERR_INPUT,
+            "%s: cannot resume: %s. To go on from its weights, start a new run with --weights",
+            mt_safetensors_path(resume->file), reasons->data);
+    mt_text_free(reasons);
+    return status;
+}
 
 static mt_status on_change(void *context, const char *key, const char *before, const char *after,
                            mt_error *err)
@@ -135,7 +160,11 @@ static mt_status on_change(void *context, const char *key, const char *before, c
     comparison *c = context;
     /* What these two select is compared by its fingerprint. */
     if (strcmp(key, "data.val_fraction") == 0 || strcmp(key, "data.split_seed") == 0) return MT_OK;
-    if (strcmp(key, "train.steps") == 0 || strcmp(key, "train.epochs") == 0)
+    const bool length = strcmp(key, "train.steps") == 0 || strcmp(key, "train.epochs") == 0;
+    if (length && c->finished)
+        mt_warn(c->log, "%s changes from %s to %s, but stage %s has finished and stays as it is",
+                key, before, after, c->finished);
+    else if (length)
         mt_warn(c->log, "%s changes from %s to %s; what is a share of the run moves with it", key,
                 before, after);
     else
@@ -188,7 +217,6 @@ mt_status mt_resume_check_run(const mt_resume *resume, const mt_config *config,
                               const mt_store *store, uint64_t fingerprint, int64_t steps,
                               const mt_log *log, mt_error *err)
 {
-    static const char advice[] = "To go on from its weights, start a new run with --weights";
     const char *path = mt_safetensors_path(resume->file);
     comparison c = {.config = config, .log = log};
     if (resume->info.data != fingerprint)
@@ -196,24 +224,85 @@ mt_status mt_resume_check_run(const mt_resume *resume, const mt_config *config,
     for (size_t i = 0; i < resume->info.skipped_image_count && !c.refused.length; i++)
         if (resume->info.skipped_images[i] >= store->image_count)
             mt_text_printf(&c.refused, "mtrain.skipped_images names an image that the data lacks");
-    mt_status status = mt_config_compare(resume->config, config, on_change, &c, err);
-    if (status == MT_OK) status = mt_text_check(&c.refused, err);
-    if (status == MT_OK && c.refused.length)
-        status =
-            mt_fail(err, MT_ERR_INPUT, "%s: cannot resume: %s. %s", path, c.refused.data, advice);
-    mt_text_free(&c.refused);
-    if (status == MT_OK && resume->info.step > steps)
-        return mt_fail(err, MT_ERR_INPUT,
-                       "%s: cannot resume: it is at step %" PRId64 ", past the %" PRId64
-                       " steps asked for",
-                       path, resume->info.step, steps);
+    MT_TRY(refuse(resume, &c.refused, mt_config_compare(resume->config, config, on_change, &c, err),
+                  err));
+    if (resume->info.step <= steps) return MT_OK;
+    return mt_fail(err, MT_ERR_INPUT,
+                   "%s: cannot resume: it is at step %" PRId64 ", past the %" PRId64
+                   " steps asked for",
+                   path, resume->info.step, steps);
+}
+
+mt_status mt_resume_check_proposals(const mt_resume *resume, uint64_t fingerprint, mt_error *err)
+{
+    mt_text reason = {0};
+    if (resume->info.proposals != fingerprint)
+        mt_text_printf(&reason, "it was trained on other proposals than those %s",
+                       fingerprint ? "of data.proposals" : "of an earlier stage");
+    return refuse(resume, &reason, MT_OK, err);
+}
+
+static void list_stages(const mt_config *config, mt_text *out)
+{
+    const int count = config ? config->stages.count : 0;
+    mt_text_printf(out, count ? "the stages" : "no stages");
+    for (int stage = 0; stage < count; stage++)
+        mt_text_printf(out, "%s %s", stage ? "," : "", config->stages.names[stage]);
+}
+
+mt_status mt_resume_find_stage(const mt_resume *resume, const mt_config *config, int *stage,
+                               mt_error *err)
+{
+    const mt_config *then = resume->whole;
+    *stage = then ? mt_config_find_stage(then, resume->info.stage) : 0;
+    bool same = then || !config->stages.count;
+    for (int earlier = 0; then && earlier <= *stage; earlier++)
+        same &= mt_config_find_stage(config, then->stages.names[earlier]) == earlier;
+    if (same) return MT_OK;
+    mt_text reason = {0};
+    mt_text_printf(&reason, "its run had ");
+    list_stages(then, &reason);
+    mt_text_printf(&reason, ", and the config has ");
+    list_stages(config, &reason);
+    return refuse(resume, &reason, MT_OK, err);
+}
+
+/* `scratch` has room for two configs. */
+static mt_status compare_stage(const mt_resume *resume, const mt_config *config, int stage,
+                               mt_config *scratch, const mt_log *log, mt_error *err)
+{
+    const char *name = config->stages.names[stage];
+    comparison c = {.config = &scratch[1], .log = log, .finished = name};
+    MT_TRY(mt_config_of_stage(resume->whole, stage, &scratch[0], err));
+    MT_TRY(mt_config_of_stage(config, stage, &scratch[1], err));
+    for (mt_link_kind kind = 0; kind < MT_LINK_KINDS; kind++) {
+        const mt_stage_link link = mt_config_stage_link(config, stage, kind);
+        if (link.from != mt_config_stage_link(resume->whole, stage, kind).from)
+            mt_text_printf(&c.refused, "%s%s has changed", c.refused.length ? "; " : "", link.key);
+    }
+    const bool finished = stage < mt_config_find_stage(config, resume->info.stage);
+    mt_status status =
+        finished ? mt_config_compare(&scratch[0], &scratch[1], on_change, &c, err) : MT_OK;
+    if (c.refused.length) mt_text_printf(&c.refused, ", in stage %s", name);
+    return refuse(resume, &c.refused, status, err);
+}
+
+mt_status mt_resume_check_stages(const mt_resume *resume, const mt_config *config,
+                                 const mt_log *log, mt_error *err)
+{
+    const int reached = mt_config_find_stage(config, resume->info.stage);
+    mt_config *scratch = mt_alloc(2, sizeof *scratch, err);
+    mt_status status = scratch ? MT_OK : MT_ERR_MEMORY;
+    for (int stage = 0; status == MT_OK && stage <= reached; stage++)
+        status = compare_stage(resume, config, stage, scratch, log, err);
+    free(scratch);
     return status;
 }
 
 mt_status mt_resume_best(const mt_run_folder *folder, const mt_log *log, mt_best_score *score,
                          mt_error *err)
 {
-    *score = (mt_best_score){NAN, 0};
+    *score = (mt_best_score){NAN, 0, 0};
     if (!mt_is_file(folder->best)) return MT_OK;
     mt_resume best = {0};
     MT_TRY(open_unless_damaged(folder->best, &best.file, err));
@@ -222,7 +311,7 @@ mt_status mt_resume_best(const mt_run_folder *folder, const mt_log *log, mt_best
         return set_aside(folder, folder->best, log, err);
     }
     const mt_status status = mt_checkpoint_read_info(best.file, &best.info, err);
-    if (status == MT_OK) *score = (mt_best_score){best.info.ap, best.info.validation};
+    if (status == MT_OK) *score = (mt_best_score){best.info.ap, best.info.validation, best.info.step};
     mt_resume_close(&best);
     return status;
 }

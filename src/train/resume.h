@@ -10,6 +10,7 @@ typedef struct {
     mt_safetensors *file;
     mt_checkpoint_info info;
     mt_config *config; /* what the checkpoint was trained with */
+    mt_config *whole;  /* that of its run, if it has stages; else NULL */
 } mt_resume;
 
 /* Opens one file and verifies it. Close it also after a failure. */
@@ -27,9 +28,22 @@ mt_status mt_resume_check_run(const mt_resume *resume, const mt_config *config,
                               const mt_store *store, uint64_t fingerprint, int64_t steps,
                               const mt_log *log, mt_error *err);
 
+/* Likewise for the proposals that it reads from files; their fingerprint is 0 without any. */
+mt_status mt_resume_check_proposals(const mt_resume *resume, uint64_t fingerprint, mt_error *err);
+
+/* The number of the checkpoint's stage. Fails unless the stages of `config` begin with those that
+ * its run has got to. */
+mt_status mt_resume_find_stage(const mt_resume *resume, const mt_config *config, int *stage,
+                               mt_error *err);
+/* After that, for a checkpoint with stages: fails if a finished one has changed, or the sources of
+ * the one at hand. Later ones are free. */
+mt_status mt_resume_check_stages(const mt_resume *resume, const mt_config *config,
+                                 const mt_log *log, mt_error *err);
+
 typedef struct {
     double metric;
     uint64_t validation; /* as in mt_checkpoint_info */
+    int64_t step;
 } mt_best_score;
 
 /* Of the folder's best weights. The metric is NaN if there are none, or they are damaged. */

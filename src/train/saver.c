@@ -52,6 +52,7 @@ static const char *path_of(const mt_saver *saver, mt_save_kind kind)
     const mt_run_folder *folder = saver->folder;
     return kind == MT_SAVE_LAST   ? folder->last
            : kind == MT_SAVE_BEST ? folder->best
+           : kind == MT_SAVE_STAGE ? folder->stage
                                   : folder->failed;
 }
 
@@ -272,6 +273,7 @@ mt_status mt_saver_flush(mt_saver *saver, mt_error *err)
     const mt_error *failure = &saver->refusal;
     if (failure->status == MT_OK) failure = &saver->slots[MT_SAVE_LAST].failure;
     if (failure->status == MT_OK) failure = &saver->slots[MT_SAVE_BEST].failure;
+    if (failure->status == MT_OK) failure = &saver->slots[MT_SAVE_STAGE].failure;
     const mt_status status = failure->status;
     if (status != MT_OK) *err = *failure;
     pthread_mutex_unlock(&saver->lock);

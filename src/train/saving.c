@@ -47,6 +47,8 @@ static mt_status make_room(void *trainer, mt_error *err)
     mt_trainer *t = trainer;
     const mt_session *session = t->session;
     const bool whole = t->saving == MT_SAVE_LAST;
+    if (session->leader && t->saving == MT_SAVE_STAGE)
+        MT_TRY(mt_run_folder_end_stage(&t->run->folder, t->stage->name, err));
     if (session->leader)
         MT_TRY(mt_saver_take(t->saver, t->saving,
                              whole ? mt_moment_count(&session->config.train) : 0, &t->snapshot,
@@ -72,31 +74,41 @@ static mt_status collect_residuals(mt_trainer *t, mt_error *err)
 
 static mt_status submit(const mt_trainer *t, mt_error *err)
 {
-    mt_text config = {0};
+    mt_text config = {0}, stages = {0};
     mt_config_write(&t->session->config, MT_CONFIG_RESULT, &config);
+    if (t->stage->name) {
+        mt_config_write(t->run->config, MT_CONFIG_RESULT, &stages);
+        mt_config_write_stages(t->run->config, MT_CONFIG_RESULT, &stages);
+    }
     mt_checkpoint_info info = {.config = mt_text_string(&config),
-                               .classes = t->train_store->classes,
-                               .class_count = t->train_store->class_count,
+                               .classes = t->run->train_store->classes,
+                               .class_count = t->run->train_store->class_count,
                                .step = t->state.step,
                                .loss_scale = t->state.loss_scale,
-                               .data = t->fingerprint,
+                               .data = t->run->fingerprint,
                                .ap = t->saving == MT_SAVE_BEST ? t->state.best : NAN,
-                               .image_count = t->train_store->image_count,
-                               .object_count = t->train_store->object_count};
+                               .image_count = t->run->train_store->image_count,
+                               .object_count = t->run->train_store->object_count,
+.proposals = t->proposals.fingerprint,
+.stage = t->stage->name,
+.stages = mt_text_string(&stages),
+.steps_before = t->schedule.before};
     if (t->saving == MT_SAVE_LAST) {
         info.patience = t->state.patience;
         info.nonfinite_steps = t->state.nonfinite_steps;
-        info.skipped_images = t->skips.images;
-        info.skipped_image_count = t->skips.count;
+        info.skipped_images = t->run->skips.images;
+        info.skipped_image_count = t->run->skips.count;
     }
     if (t->saving == MT_SAVE_BEST && !isnan(t->validation.metrics.threshold))
         info.threshold = t->validation.metrics.threshold;
     if (t->saving == MT_SAVE_BEST || info.patience.evaluations)
-        info.validation = t->val_fingerprint;
+        info.validation = t->run->val_fingerprint;
     /* A step that was skipped has been counted. */
     if (t->saving == MT_SAVE_FAILED && t->ending.status != MT_ERR_NUMERIC) info.step--;
     mt_status status = mt_text_check(&config, err);
+    if (status == MT_OK) status = mt_text_check(&stages, err);
     if (status == MT_OK) status = mt_saver_submit(t->saver, &info, err);
+    mt_text_free(&stages);
     mt_text_free(&config);
     return status;
 }

@@ -32,13 +32,14 @@ mt_schedule mt_schedule_of(const mt_train_config *config, double steps_per_epoch
                          : config->epochs > 0
                              ? config->epochs * steps_per_epoch
                              : fmax(AUTO_EPOCHS * steps_per_epoch, AUTO_LEAST_STEPS);
-    return (mt_schedule){config, steps_per_epoch, (int64_t)fmax(whole_steps(steps), 1)};
+    return (mt_schedule){config, steps_per_epoch, (int64_t)fmax(whole_steps(steps), 1), 0};
 }
 
 double mt_schedule_rate(const mt_schedule *schedule, int64_t done)
 {
     const mt_train_config *config = schedule->config;
-    const double at = (double)done, warmup = whole_steps(in_steps(schedule, config->warmup));
+    const double at = (double)(done - schedule->before);
+    const double warmup = whole_steps(in_steps(schedule, config->warmup));
     double rate = config->lr;
     if (at < warmup && isfinite(warmup))
         rate *= config->warmup_factor + (1 - config->warmup_factor) * at / warmup;
@@ -55,6 +56,7 @@ bool mt_schedule_due(const mt_schedule *schedule, mt_span every, int64_t step)
 {
     if (every.unit == MT_SPAN_NEVER) return false;
     const double least = every.unit == MT_SPAN_PERCENT ? LEAST_STEPS_OF_A_SHARE : 0;
-    const double period = fmax(in_steps(schedule, every), least), at = (double)step + slack;
-    return step == schedule->steps || floor(at / period) > floor((at - 1) / period);
+    const double period = fmax(in_steps(schedule, every), least);
+    const double at = (double)(step - schedule->before) + slack;
+    return step == mt_schedule_end(schedule) || floor(at / period) > floor((at - 1) / period);
 }

@@ -1,4 +1,5 @@
-/* schedule.h: a run's length, its learning rate over time, and when things are due.
+/* schedule.h: a stage's length, its learning rate over time, and when things are due.
+ * The calls count steps through the whole run.
  * Ownership: borrows the config. Threads: read-only. */
 #ifndef MT_TRAIN_SCHEDULE_H
 #define MT_TRAIN_SCHEDULE_H
@@ -9,7 +10,13 @@ typedef struct {
     const mt_train_config *config;
     double steps_per_epoch;
     int64_t steps;
+    int64_t before; /* the steps of earlier stages */
 } mt_schedule;
+
+static inline int64_t mt_schedule_end(const mt_schedule *schedule)
+{
+    return schedule->before + schedule->steps;
+}
 
 mt_schedule mt_schedule_of(const mt_train_config *config, double steps_per_epoch);
 

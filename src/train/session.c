@@ -75,9 +75,7 @@ void mt_session_free(mt_session *session)
     if (!session) return;
     mt_watchdog_stop(session->watchdog);
     mt_image_cache_free(session->cache);
-    mt_snapshot_free(&session->start);
-    mt_model_free(&session->model);
-    free(session->workers);
+    mt_session_drop_model(session);
     free(session);
 }
 
@@ -135,6 +133,16 @@ mt_status mt_session_build_model(mt_session *session, size_t classes, int moment
     MT_TRY(mt_model_create(&session->model, &session->config, (int)classes,
                            session->devices.backend->image_channels, err));
     return mt_snapshot_allocate(&session->start, &session->model.params, moments, err);
+}
+
+void mt_session_drop_model(mt_session *session)
+{
+    mt_snapshot_free(&session->start);
+    mt_model_free(&session->model);
+    free(session->workers);
+    session->model = (mt_model){0};
+    session->workers = NULL;
+    session->team = NULL;
 }
 
 mt_status mt_session_share_start(mt_session *session, mt_error *err)
@@ -267,6 +275,7 @@ mt_loader_options mt_session_loader(const mt_session *session, const mt_store *s
     return (mt_loader_options){.store = store,
                                .config = &session->config,
                                .training = training,
+                               .needs = session->model.needs,
                                .consumers = devices->count,
                                .first_consumer = devices->first,
                                .all_consumers = devices->total,

@@ -59,6 +59,8 @@ mt_status mt_session_open_weights(const mt_session *session, const char *source,
                                   mt_error *err);
 /* Builds the model and makes room for `start`. Devices must have been chosen. */
 mt_status mt_session_build_model(mt_session *session, size_t classes, int moments, mt_error *err);
+/* Once its workers have ended, so that the session can take another config and model. */
+void mt_session_drop_model(mt_session *session);
 
 /* For all ranks: gives the others the leader's `start`. */
 mt_status mt_session_share_start(mt_session *session, mt_error *err);

@@ -1,8 +1,8 @@
-/* trainer.h: the state of one rank's part of a training run, shared by the files that carry it out.
+/* trainer.h: the state of one rank's part of a stage of training, shared by the files that carry it out.
  * train.c, start.c and crew.c set it up. worker.c is each device's thread,
  * and saving.c and replica_check.c its part in checkpoints. While the workers meet, verdict.c
  * decides for all of them and journal.c tells the user.
- * Ownership: the trainer owns everything that it points to.
+ * Ownership: the trainer owns everything that it points to, but for what is the run's (run.h).
  * Threads: a worker writes its own `workers` entry and its own entries of `report`. All else
  * changes only while the workers meet. */
 #ifndef MT_TRAIN_TRAINER_H
@@ -13,10 +13,8 @@
 #include "device/profile.h"
 #include "train/optimizer.h"
 #include "train/pace.h"
-#include "train/reporter.h"
-#include "train/resume.h"
+#include "train/run.h"
 #include "train/saver.h"
-#include "train/schedule.h"
 #include "train/validation.h"
 
 typedef struct mt_trainer mt_trainer;
@@ -63,7 +61,7 @@ typedef struct {
 /* With the weights, the moments and the skipped images, all that a run carries from step to step.
  */
 typedef struct {
-    int64_t step; /* steps done */
+    int64_t step; /* steps done in the whole run */
     mt_loss_scale loss_scale;
     int64_t nonfinite_steps;
     mt_patience patience; /* before any evaluation of this step, which a resumed run repeats */
@@ -71,14 +69,15 @@ typedef struct {
 } mt_run_state;
 
 struct mt_trainer {
-    const mt_train_options *options;
-    mt_session *session;
-    mt_store *train_store, *val_store;
-    uint64_t fingerprint, val_fingerprint;
+    mt_run *run;
+    mt_session *session; /* the run's, as are the next three */
+    const mt_stage *stage;
+    const mt_store *val_store; /* NULL if this stage does not evaluate */
+    mt_supply proposals;
+    int number; /* of the stage, from 0 */
     mt_schedule schedule;
-    mt_run_folder folder; /* open only in the leader, like the saver */
-    mt_saver *saver;
-    mt_reporter *reporter; /* or NULL */
+    int64_t planned_steps; /* of the whole run */
+    mt_saver *saver;       /* only in the leader */
     mt_loader *loader;
     int most_held; /* batches per worker */
     mt_links links;
@@ -90,7 +89,6 @@ struct mt_trainer {
     mt_step_report report;
 
     mt_run_state state;
-    mt_skips skips;
     mt_patience next_patience; /* after this step's evaluation */
     int64_t saved_step, checked_step, logged_evaluation_step;
     bool resuming;     /* from a checkpoint */
@@ -112,14 +110,19 @@ struct mt_trainer {
     _Atomic double stop_noticed; /* by any worker that waits for images; or 0 */
 
     mt_pace *paces;     /* per worker of the job */
-    int64_t first_step; /* of this process */
-    double started, step_started, stepping_seconds;
+    int64_t first_step; /* of this process in this stage */
+    double step_started, stepping_seconds;
     double recent_loss, recent_seconds; /* smoothed, for the progress line */
 };
 
-/* start.c. For all ranks: builds the model and fills the session's `start` and the run's state,
- * from the leader's checkpoint if it has one open. */
-mt_status mt_start_run(mt_trainer *t, const mt_resume *resume, mt_error *err);
+static inline bool mt_is_last_stage(const mt_trainer *t)
+{
+    return t->number == t->run->plan.count - 1;
+}
+
+/* start.c. For all ranks: gets the proposals, builds the model, and fills the session's `start` and
+ * the state. */
+mt_status mt_start_stage(mt_trainer *t, mt_error *err);
 
 /* crew.c. For all ranks: makes what the workers share. Free it also after a failure. */
 mt_status mt_crew_create(mt_trainer *t, mt_error *err);
@@ -153,7 +156,7 @@ double mt_validation_metric(const mt_trainer *t);
 
 /* journal.c. Likewise while the workers meet. */
 
-/* Announces the devices and opens the run's files. */
+/* Opens the run's files, unless an earlier stage has. */
 mt_status mt_journal_begin(mt_trainer *t, mt_error *err);
 mt_status mt_journal_step(mt_trainer *t, double rate, double gradient_norm, mt_error *err);
 mt_status mt_journal_validation(mt_trainer *t, mt_error *err);

@@ -56,7 +56,7 @@ static void describe_fault(const mt_trainer *t, const numeric_fault *fault, mt_t
     for (int pass = fault->first; pass < session->model.options.passes; pass += fault->stride)
         for (int sample = pass * size; sample < (pass + 1) * size && out->length < 900; sample++)
             mt_text_printf(out, "%s %s", sample > fault->first * size ? "," : "",
-                           mt_store_file_name(t->train_store, t->report.images[sample]));
+                           mt_store_file_name(t->run->train_store, t->report.images[sample]));
     mt_text_printf(out, ")");
 }
 
@@ -97,7 +97,7 @@ static mt_status join_reports(mt_trainer *t, mt_error *err)
     const mt_job *job = session->job;
     *t->report.requests =
         (mt_requests){mt_stop_asked(session->stop),
-                      job->should_save && job->should_save(job->log.user), t->skips.note_count > 0};
+                      job->should_save && job->should_save(job->log.user), t->run->skips.note_count > 0};
     return mt_ranks_sum(session->ranks, t->report.requests, t->report.shared_words, MT_I64, err);
 }
 
@@ -107,7 +107,7 @@ static mt_status take_step(mt_trainer *t, mt_error *err)
     const mt_model *model = &t->session->model;
     const double rate = mt_schedule_rate(&t->schedule, state->step++);
     const double gradient_norm = mt_gradient_norm(model, t->report.squares);
-    const int64_t updates = state->step - state->loss_scale.skipped_steps - state->nonfinite_steps;
+    const int64_t updates = state->step - t->schedule.before - state->loss_scale.skipped_steps - state->nonfinite_steps;
     *t->report.rule = mt_update_rule_for(model, updates, rate, gradient_norm);
     MT_TRY(mt_journal_step(t, rate, gradient_norm, err));
 
@@ -117,7 +117,7 @@ static mt_status take_step(mt_trainer *t, mt_error *err)
     *t->report.controls = mt_step_controls_for((float)state->loss_scale.scale);
     t->relay.exact = state->step < model->config->ranks.exact_steps;
     state->patience = t->next_patience;
-    t->finished = state->step == t->schedule.steps;
+    t->finished = state->step == mt_schedule_end(&t->schedule);
     t->save_asked = t->report.requests->save;
     if (t->report.requests->stop) mt_error_set(&t->ending, MT_STOPPED, "stopped");
     return MT_OK;
@@ -130,7 +130,7 @@ mt_status mt_judge_step(void *trainer, mt_error *err)
     t->skipping = true;
     t->keep_failure = false;
     if (t->report.requests->settle_skips)
-        MT_TRY(mt_skips_settle(&t->skips, t->session, &t->ending, err));
+        MT_TRY(mt_skips_settle(&t->run->skips, t->session, &t->ending, err));
     for (int worker = 0; worker < t->session->devices.total; worker++)
         t->abandoned |= t->report.workers[worker].abandoned;
     if (t->abandoned) mt_error_set(&t->ending, MT_STOPPED, "stopped");
@@ -142,11 +142,7 @@ mt_status mt_judge_step(void *trainer, mt_error *err)
 
 double mt_validation_metric(const mt_trainer *t)
 {
-    static const mt_stat stats[MT_METRIC_AR1000 + 1] = {[MT_METRIC_AP] = MT_STAT_AP,
-                                                        [MT_METRIC_AP50] = MT_STAT_AP50,
-                                                        [MT_METRIC_AP75] = MT_STAT_AP75,
-                                                        [MT_METRIC_AR] = MT_STAT_AR};
-    return t->validation.metrics.stats[stats[t->session->config.eval.metric]];
+    return mt_metrics_figure(&t->validation.metrics, mt_metric_name(t->session->config.eval.metric));
 }
 
 static void spend_patience(mt_trainer *t)
@@ -160,9 +156,9 @@ static void spend_patience(mt_trainer *t)
     if (t->finished || next->without_gain < config->patience) return;
     t->finished = true;
     mt_info(t->session->log,
-            "Stopping early after step %" PRId64 ": no gain on %.3f in %" PRId64
+            "Stopping %searly after step %" PRId64 ": no gain on %.3f in %" PRId64
             " evaluation%s (eval.patience)",
-            t->state.step, next->best, next->without_gain, next->without_gain == 1 ? "" : "s");
+            t->stage->name ? "the stage " : "", t->state.step, next->best, next->without_gain, next->without_gain == 1 ? "" : "s");
 }
 
 mt_status mt_judge_validation(void *trainer, mt_error *err)

@@ -52,7 +52,7 @@ static mt_status open_worker(mt_worker *w, mt_error *err)
     mt_replica_uses uses = {0};
     if (w->member < t->exchange.contributors)
         uses.training =
-            mt_loader_largest_shape(&session->config, t->train_store, session->model.needs, true);
+            mt_loader_largest_shape(&session->config, t->run->train_store, session->model.needs, true);
     if (t->val_store) uses.evaluation = mt_validation_largest_shape(&t->validation);
     const size_t beside = mt_optimizer_bytes(&session->config.train, buckets, w->member) +
                           mt_exchange_staging_bytes(&t->exchange, session->devices.backend) +
@@ -88,7 +88,7 @@ static mt_status begin(void *trainer, mt_error *err)
     free(t->residuals);
     t->residuals = NULL;
     mt_session_describe_devices(session);
-    mt_links_report(&t->links, &session->own_log);
+    if (t->number == t->run->first_stage) mt_links_report(&t->links, &session->own_log);
     if (mt_stop_asked(session->stop))
         return mt_fail(err, MT_STOPPED, "stopped before training began");
     MT_TRY(mt_session_meet_ranks(session, err));
@@ -96,8 +96,9 @@ static mt_status begin(void *trainer, mt_error *err)
     /* A step's batches are held to its end, sparing waits for uploads; as many are prefetched. */
     const int workers = session->devices.total;
     t->most_held = mt_min_int((session->model.options.passes + workers - 1) / workers, 8);
-    mt_loader_options loading = mt_session_loader(session, t->train_store, true, 2 * t->most_held);
-    loading.first_step = t->state.step;
+    mt_loader_options loading = mt_session_loader(session, t->run->train_store, true, 2 * t->most_held);
+    loading.proposals = t->proposals.train;
+    loading.first_step = t->state.step - t->schedule.before;
     loading.check = check_wait_for_images;
     loading.check_context = t;
     MT_TRY(mt_loader_open(&loading, &t->loader, err));
@@ -245,11 +246,12 @@ static mt_status save_last(mt_worker *w, mt_error *err)
     return mt_worker_save(w, MT_SAVE_LAST, err);
 }
 
+/* Only the last stage has best weights: those of the others are not the model. */
 static mt_status validate(mt_worker *w, mt_error *err)
 {
     mt_trainer *t = w->trainer;
     MT_TRY(mt_validation_run(&t->validation, w->team, w->member, &w->replica, err));
-    if (t->validation.ending.status == MT_OK && !(mt_validation_metric(t) <= t->state.best)) {
+    if (t->validation.ending.status == MT_OK && mt_is_last_stage(t) && !(mt_validation_metric(t) <= t->state.best)) {
         MT_TRY(mt_worker_check_replicas(w, err));
         MT_TRY(mt_worker_save(w, MT_SAVE_BEST, err));
     }
@@ -266,7 +268,7 @@ static mt_status between_steps(mt_worker *w, mt_error *err)
     const int64_t step = t->state.step;
     if (t->keep_failure) MT_TRY(mt_worker_save(w, MT_SAVE_FAILED, err));
     /* Weights that give NaN are not to take the place of the last good checkpoint. */
-    if (step == 0 || t->ending.status == MT_ERR_NUMERIC) return MT_OK;
+    if (step == schedule->before || t->ending.status == MT_ERR_NUMERIC) return MT_OK;
     if (t->finished || t->save_asked || mt_schedule_due(schedule, config->checkpoint.every, step))
         MT_TRY(save_last(w, err));
     else if (mt_schedule_due(schedule, config->train.replica_check, step))
@@ -285,7 +287,8 @@ static mt_status train(mt_worker *w, mt_error *err)
     if (w->member == 0 && t->exchange.relay) MT_TRY(mt_courier_start(&t->relay, w->team, err));
     for (;;) {
         MT_TRY(between_steps(w, err));
-        if (t->finished || t->ending.status != MT_OK) return MT_OK;
+        if (t->ending.status != MT_OK) return MT_OK;
+        if (t->finished) return mt_is_last_stage(t) ? MT_OK : mt_worker_save(w, MT_SAVE_STAGE, err);
         const long long step = t->state.step + 1;
         mt_profile_begin_step(w->replica.device);
         const mt_status status = run_step(w, err);
