@@ -62,6 +62,11 @@ mt_status mt_journal_begin(mt_trainer *t, mt_error *err)
     bool evaluated = false;
     const bool first = t->number == t->run->first_stage;
     if (first && t->session->leader) MT_TRY(begin_folder(t, &evaluated, err));
+    if (t->stage->name)
+        mt_reporter_stage(t->run->reporter,
+                          &(mt_stage_place){t->stage->name, t->number + 1, t->run->plan.count,
+                                            t->state.step, t->planned_steps,
+                                            t->schedule.steps_per_epoch});
     t->validation.analysed = t->run->reporter && t->session->config.report.html;
     MT_TRY(mt_ranks_copy(t->session->ranks, 0, MT_ALL_RANKS, &evaluated, sizeof evaluated, err));
     t->logged_evaluation_step = evaluated ? t->state.step : -1;
@@ -163,6 +168,7 @@ mt_status mt_journal_step(mt_trainer *t, double rate, double gradient_norm, mt_e
     begin_line(t, &line);
     const double loss = add_losses(t, &line);
     add_field(&line, "lr", rate);
+    if (t->stage->name) add_field(&line, "batch", t->session->config.train.batch);
     add_field(&line, "grad_norm", t->skipping ? NAN : gradient_norm);
     if (t->session->model.options.dtype == MT_F16)
         add_field(&line, "loss_scale", (double)t->state.loss_scale.scale);
