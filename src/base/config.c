@@ -55,7 +55,8 @@ static mt_status set_last(mt_config *config, const char *key, const char *value,
 {
     if (mt_is_stage_key(key))
         return mt_stage_set(config, key, value,
-                            &(mt_stage_origin){origin, .layer = MT_LAYER_LAST, .chosen = true}, err);
+                            &(mt_stage_origin){origin, .layer = MT_LAYER_LAST, .chosen = true},
+                            err);
     const mt_config_key *found;
     MT_TRY(mt_key_find(key, &found, err));
     MT_TRY(mt_key_set(found, value, NULL, origin, true, config, err));

@@ -41,17 +41,34 @@ static bool starts_with_any(const char *name, const char *const *prefixes)
 /* The data and the devices are opened once, and weights must mean the same in every stage. */
 static bool is_for_whole_run(const mt_config_key *key)
 {
-    static const char *const shared[] = {
-        "model.weights",      "data.path",       "data.join",
-        "data.train_split",   "data.val_split",  "data.val_fraction",
-        "data.split_seed",    "data.builtin_",   "data.loaders",
-        "data.cache_mb",      "data.scaled_",    "data.skip_unreadable",
-        "train.precision",    "train.threads",   "train.tf32",
-        "train.workspace_mb", "train.share_",    "report.",
-        "ranks.",             "watchdog.",       NULL};
-    static const char *const only_in_use[] = {
-        "model.type",   "rpn.post_nms_train", "rpn.min_side", "rpn.smooth_l1_beta",
-        "roi.min_side", "roi.smooth_l1_beta", NULL};
+    static const char *const shared[] = {"model.weights",
+                                         "data.path",
+                                         "data.join",
+                                         "data.train_split",
+                                         "data.val_split",
+                                         "data.val_fraction",
+                                         "data.split_seed",
+                                         "data.builtin_",
+                                         "data.loaders",
+                                         "data.cache_mb",
+                                         "data.scaled_",
+                                         "data.skip_unreadable",
+                                         "train.precision",
+                                         "train.threads",
+                                         "train.tf32",
+                                         "train.workspace_mb",
+                                         "train.share_",
+                                         "report.",
+                                         "ranks.",
+                                         "watchdog.",
+                                         NULL};
+    static const char *const only_in_use[] = {"model.type",
+                                              "rpn.post_nms_train",
+                                              "rpn.min_side",
+                                              "rpn.smooth_l1_beta",
+                                              "roi.min_side",
+                                              "roi.smooth_l1_beta",
+                                              NULL};
     return starts_with_any(key->name, shared) ||
            (key->inherited && !starts_with_any(key->name, only_in_use));
 }
@@ -87,9 +104,10 @@ static mt_status add_stage(mt_stage_table *table, const char *name, size_t lengt
     for (size_t i = 0; i < length && i + 1 < sizeof plain; i++)
         plain[i] = (char)(name[i] >= 'A' && name[i] <= 'Z' ? name[i] - 'A' + 'a' : name[i]);
     if (!length || strspn(plain, "abcdefghijklmnopqrstuvwxyz0123456789_-") != length)
-        return mt_fail(err, MT_ERR_INPUT,
-                       "expected [stage.NAME], with a name of 1 to %d ASCII letters, digits, _ or -",
-                       MT_STAGE_NAME_MAX - 1);
+        return mt_fail(
+            err, MT_ERR_INPUT,
+            "expected [stage.NAME], with a name of 1 to %d ASCII letters, digits, _ or -",
+            MT_STAGE_NAME_MAX - 1);
     for (size_t i = 0; i < MT_COUNT(reserved); i++)
         if (strcmp(plain, reserved[i]) == 0)
             return mt_fail(err, MT_ERR_INPUT,
@@ -302,7 +320,8 @@ mt_status mt_config_of_stage(const mt_config *config, int stage, mt_config *out,
     for (int i = 0; i < table->setting_count; i++)
         if (table->settings[i].stage == stage && table->settings[i].key < FIRST_LINK)
             MT_TRY(apply(table, &table->settings[i], out, err));
-    /* The seed is the key of every random stream. No seed that people type is this far from another.
+    /* The seed is the key of every random stream. No seed that people type is this far from
+     * another.
      */
     out->train.seed += (uint64_t)stage * UINT64_C(0x9e3779b97f4a7c15);
     return MT_OK;
@@ -326,7 +345,8 @@ static void write_links(const mt_config *config, int stage, const char *prefix, 
         const mt_stage_link link = mt_config_stage_link(config, stage, kind);
         if (link.from != MT_FROM_AUTO)
             mt_text_printf(out, "%s%s = %s\n", prefix, link.key,
-                           link.from < 0 ? outside_word((int)kind) : config->stages.names[link.from]);
+                           link.from < 0 ? outside_word((int)kind)
+                                         : config->stages.names[link.from]);
     }
 }
 

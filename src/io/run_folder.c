@@ -65,9 +65,10 @@ static mt_status remove_if_partial(const mt_run_folder *run, const char *name, v
 {
     (void)context, (void)err;
     static const char *const patterns[] = {
-        "last.safetensors.*.partial",   "best.safetensors.*.partial",
-        "failed.safetensors.*.partial", "residuals-*.safetensors.*.partial",
-        "config.ini.*.partial",         "report.html.*.partial", "stage-*.safetensors.*.partial", "stage-*.proposals.*.partial"};
+        "last.safetensors.*.partial",    "best.safetensors.*.partial",
+        "failed.safetensors.*.partial",  "residuals-*.safetensors.*.partial",
+        "config.ini.*.partial",          "report.html.*.partial",
+        "stage-*.safetensors.*.partial", "stage-*.proposals.*.partial"};
     for (size_t i = 0; i < MT_COUNT(patterns); i++)
         if (fnmatch(patterns[i], name, 0) == 0) unlinkat(run->lock, name, 0);
     return MT_OK;
@@ -156,7 +157,8 @@ static mt_status remove_if_outside(const mt_run_folder *run, const char *name, v
 
 static bool is_of_stage(const char *name)
 {
-    return fnmatch("stage-*.safetensors", name, 0) == 0 || fnmatch("stage-*.proposals", name, 0) == 0;
+    return fnmatch("stage-*.safetensors", name, 0) == 0 ||
+           fnmatch("stage-*.proposals", name, 0) == 0;
 }
 
 static mt_status note_if_of_stage(const mt_run_folder *run, const char *name, void *path,

@@ -43,13 +43,14 @@ mt_status mt_run_folder_step_before(const mt_run_folder *run, int64_t limit, int
 typedef enum { MT_STAGE_WEIGHTS, MT_STAGE_PROPOSALS } mt_stage_file;
 mt_status mt_run_folder_stage_path(const mt_run_folder *run, mt_stage_file kind, const char *stage,
                                    char path[MT_PATH_MAX], mt_error *err);
-/* Before a stage's weights are written: names `stage`, and removes the proposals of its older ones. */
+/* Before a stage's weights are written: names `stage`, and removes the proposals of its older ones.
+ */
 mt_status mt_run_folder_end_stage(mt_run_folder *run, const char *stage, mt_error *err);
 
 /* Makes the folder that of a run at `step`: writes the config, and drops the metrics and the
  * checkpoints of later steps, and the report and events, which are made from the metrics. The best
- * weights, the failed state and the stages' files stay, unless `step` is 0. Says whether the metrics
- * end with an evaluation of that step. */
+ * weights, the failed state and the stages' files stay, unless `step` is 0. Says whether the
+ * metrics end with an evaluation of that step. */
 mt_status mt_run_folder_begin(mt_run_folder *run, const mt_text *config, int64_t step,
                               bool *evaluated, mt_error *err);
 

@@ -29,8 +29,8 @@ static void report_progress(const mt_trainer *t)
                  t->stage->name);
     if (t->recent_seconds > 0) {
         const double rate = t->session->config.train.batch / t->recent_seconds;
-        mt_snprintf(detail, sizeof detail, "%sstep %" PRId64 "  loss %.3f  %.*f img/s", stage, t->state.step,
-                    t->recent_loss, rate < 10 ? 2 : rate < 100, rate);
+        mt_snprintf(detail, sizeof detail, "%sstep %" PRId64 "  loss %.3f  %.*f img/s", stage,
+                    t->state.step, t->recent_loss, rate < 10 ? 2 : rate < 100, rate);
     }
     mt_log_progress(t->session->log, "train", (double)t->state.step, (double)t->planned_steps,
                     detail);
@@ -48,11 +48,11 @@ static mt_status begin_folder(mt_trainer *t, bool *evaluated, mt_error *err)
     mt_text_free(&config);
     MT_TRY(status);
     t->run->reporter = mt_reporter_open(&(mt_reporter_options){.session = t->session,
-                                                          .folder = &t->run->folder,
-                                                          .train = t->run->train_store,
-                                                          .val = t->run->val_store,
-                                                          .schedule = &t->schedule,
-                                                          .first_step = t->state.step});
+                                                               .folder = &t->run->folder,
+                                                               .train = t->run->train_store,
+                                                               .val = t->run->val_store,
+                                                               .schedule = &t->schedule,
+                                                               .first_step = t->state.step});
     if (t->run->reporter && html) mt_info(t->session->log, "report   %s", t->run->folder.report);
     return MT_OK;
 }
@@ -153,7 +153,8 @@ static void watch_pace(const mt_trainer *t)
             t->session->workers[worker].name, mt_pace_ratio(t->paces, workers, worker),
             MT_SLOW_STEPS);
     }
-    if (t->state.step == t->first_step + EARLY_REPORT_STEPS && t->state.step < mt_schedule_end(&t->schedule))
+    if (t->state.step == t->first_step + EARLY_REPORT_STEPS &&
+        t->state.step < mt_schedule_end(&t->schedule))
         report_workers(t);
 }
 
@@ -184,8 +185,9 @@ mt_status mt_journal_step(mt_trainer *t, double rate, double gradient_norm, mt_e
     mt_reporter_step(t->run->reporter, t->paces, t->stepping_seconds);
     if (t->run->options->on_step)
         t->run->options->on_step(t->run->options->job.log.user,
-                            &(mt_step){t->state.step, t->planned_steps, epoch(t), loss, rate, seconds,
- t->stage->name, stage_step(t), t->schedule.steps});
+                                 &(mt_step){t->state.step, t->planned_steps, epoch(t), loss, rate,
+                                            seconds, t->stage->name, stage_step(t),
+                                            t->schedule.steps});
     return end_line(t, &line, err);
 }
 
@@ -215,7 +217,8 @@ static mt_status log_validation(mt_trainer *t, mt_error *err)
     t->logged_evaluation_step = t->state.step;
     announce_figures(t, figures, count);
     if (t->run->options->on_validation)
-        t->run->options->on_validation(t->run->options->job.log.user, t->state.step, &t->validation.metrics);
+        t->run->options->on_validation(t->run->options->job.log.user, t->state.step,
+                                       &t->validation.metrics);
 
     mt_text line = {0};
     begin_line(t, &line);

@@ -103,7 +103,8 @@ mt_status mt_plan_make(mt_plan *plan, const mt_config *config, mt_error *err)
     return MT_OK;
 }
 
-/* The run's metric is for its last model. An earlier stage that cannot give it has its usual one. */
+/* The run's metric is for its last model. An earlier stage that cannot give it has its usual one.
+ */
 static mt_status resolve_metric(mt_config *config, const mt_config *last, mt_error *err)
 {
     const bool borrowed = config != last && config->eval.metric == last->eval.metric;

@@ -148,7 +148,8 @@ static mt_status run_micro_batch(replay *r, int pass, mt_error *err)
     MT_TRY(mt_loader_next(r->loader, 0, &batch, err));
     if (batch->empty) return mt_fail(err, MT_ERR_INPUT, "%s", batch->unreadable[0].message);
     for (int i = 0; i < batch->unreadable_count; i++)
-        mt_warn(r->run.session->log, "%s; another image takes its place", batch->unreadable[i].message);
+        mt_warn(r->run.session->log, "%s; another image takes its place",
+                batch->unreadable[i].message);
     if (pass == 0) MT_TRY(inspect(r, r->replica.folds[true], err));
     MT_TRY(mt_replica_begin(&r->replica, batch, true, pass == 0, &program, err));
     MT_TRY(inspect(r, program, err));

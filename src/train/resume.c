@@ -311,7 +311,8 @@ mt_status mt_resume_best(const mt_run_folder *folder, const mt_log *log, mt_best
         return set_aside(folder, folder->best, log, err);
     }
     const mt_status status = mt_checkpoint_read_info(best.file, &best.info, err);
-    if (status == MT_OK) *score = (mt_best_score){best.info.ap, best.info.validation, best.info.step};
+    if (status == MT_OK)
+        *score = (mt_best_score){best.info.ap, best.info.validation, best.info.step};
     mt_resume_close(&best);
     return status;
 }

@@ -176,7 +176,8 @@ static mt_status configure_model(mt_run *run, mt_error *err)
         return mt_inherit_config(config, resume->whole ? resume->whole : resume->config,
                                  mt_safetensors_path(resume->file), NULL, err);
     MT_TRY(mt_session_open_weights(session, config->model.weights, &run->initial, err));
-    return run->initial.file ? mt_import_configure(&run->initial, config, session->log, err) : MT_OK;
+    return run->initial.file ? mt_import_configure(&run->initial, config, session->log, err)
+                             : MT_OK;
 }
 
 static mt_status share_model_config(mt_session *session, mt_error *err)
@@ -204,7 +205,6 @@ static mt_status settle_plan(mt_run *run, mt_error *err)
     mt_session *session = run->session;
     mt_activity_phase("read weights");
     if (session->leader) MT_TRY(configure_model(run, err));
-    session->config.model.type = run->config->model.type; /* the data was read for that one */
     MT_TRY(share_model_config(session, err));
     *run->config = session->config;
     MT_TRY(mt_plan_make(&run->plan, run->config, err));

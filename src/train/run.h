@@ -19,8 +19,8 @@ typedef struct {
 
 typedef struct {
     const mt_train_options *options;
-    mt_session *session;  /* with the config and the model of the stage at hand */
-    mt_config *config;    /* the whole run's */
+    mt_session *session; /* with the config and the model of the stage at hand */
+    mt_config *config;   /* the whole run's */
     mt_plan plan;
     mt_store *train_store, *val_store;
     uint64_t fingerprint, val_fingerprint;

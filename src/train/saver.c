@@ -50,10 +50,10 @@ static void empty_slot(slot *s)
 static const char *path_of(const mt_saver *saver, mt_save_kind kind)
 {
     const mt_run_folder *folder = saver->folder;
-    return kind == MT_SAVE_LAST   ? folder->last
-           : kind == MT_SAVE_BEST ? folder->best
+    return kind == MT_SAVE_LAST    ? folder->last
+           : kind == MT_SAVE_BEST  ? folder->best
            : kind == MT_SAVE_STAGE ? folder->stage
-                                  : folder->failed;
+                                   : folder->failed;
 }
 
 static mt_status write_checkpoint(const mt_saver *saver, mt_save_kind kind, mt_error *err)

@@ -11,7 +11,13 @@
 
 /* In the order in which those that wait are written: a run resumes from its last checkpoint, and
  * cannot make earlier best weights again. */
-typedef enum { MT_SAVE_BEST, MT_SAVE_LAST, MT_SAVE_STAGE, MT_SAVE_FAILED, MT_SAVE_KINDS } mt_save_kind;
+typedef enum {
+    MT_SAVE_BEST,
+    MT_SAVE_LAST,
+    MT_SAVE_STAGE,
+    MT_SAVE_FAILED,
+    MT_SAVE_KINDS
+} mt_save_kind;
 
 typedef struct mt_saver mt_saver;
 
@@ -30,8 +36,8 @@ mt_status mt_saver_take(mt_saver *saver, mt_save_kind kind, int moments, mt_snap
 /* Hands over the snapshot taken last, with a copy of `info`, and returns at once. */
 mt_status mt_saver_submit(mt_saver *saver, const mt_checkpoint_info *info, mt_error *err);
 
-/* Waits for every write, and tries the failed ones once more. Fails unless the newest last, best and
- * stage snapshots and all metrics are on the disk. */
+/* Waits for every write, and tries the failed ones once more. Fails unless the newest last, best
+ * and stage snapshots and all metrics are on the disk. */
 mt_status mt_saver_flush(mt_saver *saver, mt_error *err);
 /* Whether a snapshot of this kind was submitted, and the newest is on the disk. */
 bool mt_saver_saved(mt_saver *saver, mt_save_kind kind);

@@ -89,10 +89,10 @@ static mt_status submit(const mt_trainer *t, mt_error *err)
                                .ap = t->saving == MT_SAVE_BEST ? t->state.best : NAN,
                                .image_count = t->run->train_store->image_count,
                                .object_count = t->run->train_store->object_count,
-.proposals = t->proposals.fingerprint,
-.stage = t->stage->name,
-.stages = mt_text_string(&stages),
-.steps_before = t->schedule.before};
+                               .proposals = t->proposals.fingerprint,
+                               .stage = t->stage->name,
+                               .stages = mt_text_string(&stages),
+                               .steps_before = t->schedule.before};
     if (t->saving == MT_SAVE_LAST) {
         info.patience = t->state.patience;
         info.nonfinite_steps = t->state.nonfinite_steps;

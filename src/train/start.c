@@ -81,9 +81,9 @@ static mt_status read_residuals(mt_trainer *t, mt_error *err)
 {
     const mt_session *session = t->session;
     bool found;
-    MT_TRY(mt_resume_residuals(&t->run->folder, t->state.step, mt_residual_layout(&session->devices),
-                               t->residuals, mt_residual_count(session), session->log, &found,
-                               err));
+    MT_TRY(mt_resume_residuals(&t->run->folder, t->state.step,
+                               mt_residual_layout(&session->devices), t->residuals,
+                               mt_residual_count(session), session->log, &found, err));
     if (!found)
         mt_warn(session->log,
                 "the checkpoint has no residuals of the 1-bit wire for these ranks and devices; "

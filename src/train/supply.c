@@ -151,7 +151,8 @@ static mt_status share_split(const passing *p, const mt_store *store, mt_proposa
     *split = copy;
     size_t count;
     int64_t *words = mt_proposals_words(copy, &count);
-    return mt_ranks_copy(p->run->session->ranks, 0, MT_ALL_RANKS, words, count * sizeof *words, err);
+    return mt_ranks_copy(p->run->session->ranks, 0, MT_ALL_RANKS, words, count * sizeof *words,
+                         err);
 }
 
 static mt_status take_kept(const passing *p, mt_error *err)

@@ -95,9 +95,9 @@ static mt_status join_reports(mt_trainer *t, mt_error *err)
 {
     const mt_session *session = t->session;
     const mt_job *job = session->job;
-    *t->report.requests =
-        (mt_requests){mt_stop_asked(session->stop),
-                      job->should_save && job->should_save(job->log.user), t->run->skips.note_count > 0};
+    *t->report.requests = (mt_requests){mt_stop_asked(session->stop),
+                                        job->should_save && job->should_save(job->log.user),
+                                        t->run->skips.note_count > 0};
     return mt_ranks_sum(session->ranks, t->report.requests, t->report.shared_words, MT_I64, err);
 }
 
@@ -107,7 +107,8 @@ static mt_status take_step(mt_trainer *t, mt_error *err)
     const mt_model *model = &t->session->model;
     const double rate = mt_schedule_rate(&t->schedule, state->step++);
     const double gradient_norm = mt_gradient_norm(model, t->report.squares);
-    const int64_t updates = state->step - t->schedule.before - state->loss_scale.skipped_steps - state->nonfinite_steps;
+    const int64_t updates =
+        state->step - t->schedule.before - state->loss_scale.skipped_steps - state->nonfinite_steps;
     *t->report.rule = mt_update_rule_for(model, updates, rate, gradient_norm);
     MT_TRY(mt_journal_step(t, rate, gradient_norm, err));
 
@@ -142,7 +143,8 @@ mt_status mt_judge_step(void *trainer, mt_error *err)
 
 double mt_validation_metric(const mt_trainer *t)
 {
-    return mt_metrics_figure(&t->validation.metrics, mt_metric_name(t->session->config.eval.metric));
+    return mt_metrics_figure(&t->validation.metrics,
+                             mt_metric_name(t->session->config.eval.metric));
 }
 
 static void spend_patience(mt_trainer *t)
@@ -158,7 +160,8 @@ static void spend_patience(mt_trainer *t)
     mt_info(t->session->log,
             "Stopping %searly after step %" PRId64 ": no gain on %.3f in %" PRId64
             " evaluation%s (eval.patience)",
-            t->stage->name ? "the stage " : "", t->state.step, next->best, next->without_gain, next->without_gain == 1 ? "" : "s");
+            t->stage->name ? "the stage " : "", t->state.step, next->best, next->without_gain,
+            next->without_gain == 1 ? "" : "s");
 }
 
 mt_status mt_judge_validation(void *trainer, mt_error *err)

@@ -51,8 +51,8 @@ static mt_status open_worker(mt_worker *w, mt_error *err)
     const mt_buckets *buckets = &t->exchange.buckets;
     mt_replica_uses uses = {0};
     if (w->member < t->exchange.contributors)
-        uses.training =
-            mt_loader_largest_shape(&session->config, t->run->train_store, session->model.needs, true);
+        uses.training = mt_loader_largest_shape(&session->config, t->run->train_store,
+                                                session->model.needs, true);
     if (t->val_store) uses.evaluation = mt_validation_largest_shape(&t->validation);
     const size_t beside = mt_optimizer_bytes(&session->config.train, buckets, w->member) +
                           mt_exchange_staging_bytes(&t->exchange, session->devices.backend) +
@@ -96,7 +96,8 @@ static mt_status begin(void *trainer, mt_error *err)
     /* A step's batches are held to its end, sparing waits for uploads; as many are prefetched. */
     const int workers = session->devices.total;
     t->most_held = mt_min_int((session->model.options.passes + workers - 1) / workers, 8);
-    mt_loader_options loading = mt_session_loader(session, t->run->train_store, true, 2 * t->most_held);
+    mt_loader_options loading =
+        mt_session_loader(session, t->run->train_store, true, 2 * t->most_held);
     loading.proposals = t->proposals.train;
     loading.first_step = t->state.step - t->schedule.before;
     loading.check = check_wait_for_images;
@@ -126,7 +127,7 @@ static mt_status next_batch(mt_worker *w, const mt_batch **batch, mt_error *err)
     MT_TRY(status);
     own_report(w)->data_seconds += mt_seconds() - start;
     w->held++;
-    return mt_skips_note(&w->trainer->skips, *batch, true, err);
+    return mt_skips_note(&w->trainer->run->skips, *batch, true, err);
 }
 
 /* Calls one part of the exchange, and counts the host's time in it. */
@@ -251,7 +252,8 @@ static mt_status validate(mt_worker *w, mt_error *err)
 {
     mt_trainer *t = w->trainer;
     MT_TRY(mt_validation_run(&t->validation, w->team, w->member, &w->replica, err));
-    if (t->validation.ending.status == MT_OK && mt_is_last_stage(t) && !(mt_validation_metric(t) <= t->state.best)) {
+    if (t->validation.ending.status == MT_OK && mt_is_last_stage(t) &&
+        !(mt_validation_metric(t) <= t->state.best)) {
         MT_TRY(mt_worker_check_replicas(w, err));
         MT_TRY(mt_worker_save(w, MT_SAVE_BEST, err));
     }
