@@ -166,9 +166,9 @@ static mt_status run_step(replay *r, mt_team *team, mt_error *err)
 {
     mt_session *session = r->run.session;
     const int passes = session->model.options.passes;
-    const mt_replica_uses uses = {
-        .training =
-            mt_loader_largest_shape(&session->config, r->run.train_store, session->model.needs, true)};
+    const mt_replica_uses uses = {.training =
+                                      mt_loader_largest_shape(&session->config, r->run.train_store,
+                                                              session->model.needs, true)};
     MT_TRY(mt_session_start_replica(session, team, 0, uses, 0, &r->replica, err));
     mt_session_describe_devices(session);
     mt_loader_options loading = mt_session_loader(session, r->run.train_store, true, 1);

@@ -2,6 +2,7 @@
 #include "fuzz.h"
 
 #include "base/config_keys.h"
+#include "base/config_stages.h"
 #include "base/encoding.h"
 #include "cli/options.h"
 
@@ -17,10 +18,27 @@ static bool is_relative_path(const mt_config_key *key, const char *value)
     return (key->type == MT_KEY_PATH || key->type == MT_KEY_WEIGHTS) && *value != '/';
 }
 
+static void check_stages(const mt_config *config)
+{
+    static mt_config other;
+    mt_error err;
+    mt_text first = {0}, second = {0};
+    for (int stage = 0; stage < config->stages.count; stage++)
+        expect_ok(mt_config_of_stage(config, stage, &other, &err));
+    mt_config_write_stages(config, MT_CONFIG_ALL, &first);
+    other = *defaults();
+    expect_ok(mt_config_parse(&other, "written", first.data, &err));
+    mt_config_write_stages(&other, MT_CONFIG_ALL, &second);
+    expect(strcmp(first.data, second.data) == 0);
+    mt_text_free(&first);
+    mt_text_free(&second);
+}
+
 /* What is written reads back to the same bits, except that paths become absolute. */
 static void check_round_trip(const mt_config *config)
 {
     mt_error err;
+    if (config->stages.count) check_stages(config);
     if (memcmp(config, defaults(), offsetof(mt_config, origins)) == 0) return;
     fuzz_accepted(mt_config_check(config, &err), &err, " = ");
     mt_text text = {0};

@@ -3,13 +3,18 @@
  *   read     likewise a read of a loader
  *   slow     cpu 1 takes twice as long as cpu 0 over each step
  *   nothing  at that point, all goes on
+ *   step     cpu 0 hangs as it begins the process's step number MT_STALL_STEP
+ *   propose  or as it begins to propose
+ * In those two, MT_STALL_SIGNAL sends the process a signal of that number instead.
  * The stand-in runtime has stalls of its own. The configured limits apply only from the moment of
  * the trouble, so a slow machine cannot set them off earlier. */
+#include "base/activity.h"
 #include "base/clock.h"
 #include "base/watchdog.h"
 #include "device/device.h"
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -55,6 +60,19 @@ static void hang(void)
         pause();
 }
 
+static int number_in(const char *variable)
+{
+    const char *text = getenv(variable);
+    return text ? (int)strtol(text, NULL, 10) : 0;
+}
+
+static void hang_or_signal(void)
+{
+    if (!number_in("MT_STALL_SIGNAL")) hang();
+    kill(getpid(), number_in("MT_STALL_SIGNAL"));
+    mt_nap(0.2); /* another thread takes the signal */
+}
+
 void __wrap_sim_hang(const char *function)
 {
     (void)function;
@@ -72,7 +90,11 @@ ssize_t __wrap_read(int fd, void *buffer, size_t size)
 static mt_status launch(mt_device *device, mt_stream stream, mt_kernel *kernel,
                         const mt_operands *operands, mt_error *err)
 {
-    static int launches;
+    static int launches, while_proposing;
+    const char *phase = mt_activity_current_phase();
+    if (device->index == 0 && phase && strcmp(phase, "propose") == 0 && chosen("propose") &&
+        ++while_proposing == 1)
+        hang_or_signal();
     if (device->index == 1 && ++launches == LAUNCHES_BEFORE) {
         if (chosen("worker")) hang();
         if (chosen("nothing")) apply_limits();
@@ -98,6 +120,9 @@ static void lag(int index, bool busy)
 /* lag() times cpu 0 from outside the back end's clock, and cpu 1 from inside. */
 static mt_status set_busy(mt_device *device, bool busy, mt_error *err)
 {
+    static int steps;
+    if (device->index == 0 && busy && chosen("step") && ++steps == number_in("MT_STALL_STEP"))
+        hang_or_signal();
     const bool lag_first = busy == (device->index == 0);
     if (chosen("slow") && lag_first) lag(device->index, busy);
     MT_TRY(__real_mt_cpu_backend()->set_busy(device, busy, err));
