@@ -198,12 +198,8 @@ static mt_status pass_on(mt_run *run, const mt_stage *stage, mt_error *err)
     MT_TRY(
         mt_run_folder_stage_path(&run->folder, MT_STAGE_PROPOSALS, p.proposer->name, p.path, err));
     MT_TRY(take_kept(&p, err));
-    const bool kept = run->from_stage.train != NULL;
-    if (!kept) MT_TRY(propose(&p, err));
-    const size_t count = mt_proposals_count(run->from_stage.train);
-    mt_info(run->session->log, "propose  %.0f for each training image, by the RPN of stage %s%s%s",
-            (double)count / (double)run->train_store->image_count, p.proposer->name,
-            kept ? ", from " : "", kept ? p.path : "");
+    if (!run->from_stage.train) return propose(&p, err);
+    mt_info(run->session->log, "propose  those of stage %s are in %s", p.proposer->name, p.path);
     return MT_OK;
 }
 
