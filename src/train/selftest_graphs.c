@@ -69,6 +69,7 @@ static mt_status build_model(walk *w, const char *changes, mt_precision precisio
     MT_TRY(mt_config_parse(config, "the self-test", mt_selftest_model, err));
     MT_TRY(mt_config_parse(config, "the self-test", changes, err));
     config->train.precision = precision;
+    config->data.masks = mt_model_needs_of(config).masks;
     MT_TRY(mt_builtin_store(&config->data, "train", &w->store, err));
     MT_TRY(mt_loader_resolve(config, w->store, err));
     MT_TRY(mt_model_create(&w->model, config, (int)w->store->class_count,
