@@ -64,7 +64,8 @@ void mt_rcnn(mt_graph *g, const mt_config *config, int classes, const mt_inputs 
 {
     const mt_model_gives gives = mt_model_gives_of(config);
     const mt_heads heads = {config, classes, in, mt_backbone(g, &config->model, in)};
-    const mt_rpn rpn = gives.proposals ? mt_rpn_over(g, config, in, heads.features) : (mt_rpn){0};
+    const mt_rpn rpn =
+        gives.proposals ? mt_rpn_over(g, config, in, heads.features) : (mt_rpn){.in = in};
     if (g->options.training)
         add_losses(g, &heads, &rpn, gives);
     else if (gives.detections)

@@ -1,11 +1,11 @@
-"""torchvision's Faster R-CNN, made to use the proposals and samples that mtrain chose."""
+"""torchvision's R-CNNs, made to use the proposals and samples that mtrain chose."""
 
 import contextlib
 from unittest import mock
 
 import torch
 from torchvision.models import resnet
-from torchvision.models.detection import FasterRCNN
+from torchvision.models.detection import FasterRCNN, MaskRCNN
 from torchvision.models.detection.backbone_utils import _resnet_fpn_extractor
 from torchvision.ops import FrozenBatchNorm2d
 
@@ -14,6 +14,7 @@ LOSSES = {
     "loss_rpn_box_reg": ("loss_rpn_box_reg", 1),
     "loss_classifier": ("loss_box_reg", 0),
     "loss_box_reg": ("loss_box_reg", 1),
+    "loss_mask": ("loss_mask", 0),
 }
 
 
@@ -26,7 +27,8 @@ def build(weights, backbone="resnet50", frozen_norm=True, **options):
     norm = FrozenBatchNorm2d if frozen_norm else torch.nn.BatchNorm2d
     body = getattr(resnet, backbone)(weights=None, norm_layer=norm)
     classes = len(weights["roi_heads.box_predictor.cls_score.bias"])
-    model = FasterRCNN(_resnet_fpn_extractor(body, 3 if frozen_norm else 5), classes, **options)
+    kind = MaskRCNN if any("mask" in name for name in weights) else FasterRCNN
+    model = kind(_resnet_fpn_extractor(body, 3 if frozen_norm else 5), classes, **options)
     model.load_state_dict(weights, strict=True)
     return model
 
@@ -65,23 +67,34 @@ class GivenKinks:
     thousand, between two runs of PyTorch too. Any other disagreement fails.
     """
 
-    def __init__(self, dump):
-        *body, windows, fc6, fc7 = (t for _, t in sorted(with_prefix(dump, "relu.").items()))
-        # mtrain's RPN gradient comes from a second pass over the sampled positions.
-        cells = torch.cat([level.flatten(1, 2) for level in body[-5:]], dim=1)
+    def __init__(self, dump, levels=5, anchors=3):
+        signs = [t for _, t in sorted(with_prefix(dump, "relu.").items())]
+        maps = [t for t in signs if len(t) == len(signs[0])]
+        lists = signs[len(maps) :]
+        if "anchor_picks" in dump and "proposals" in dump:
+            maps[-levels:] = self.with_windows(maps[-levels:], lists.pop(0), dump, anchors)
+        elif "anchor_picks" in dump:  # an RPN alone makes no pass over whole maps
+            maps, lists = maps + [None] * levels, []
+        filled = [dump["roi_picks"].flatten() >= 0] if lists else []
+        filled += [dump["mask_labels"].flatten() > 0] if "mask_labels" in dump else []
+        self.signs = maps + [t[rows] for t in lists for rows in filled if len(rows) == len(t)]
+        self.followed = self.units = 0
+
+    @staticmethod
+    def with_windows(levels, windows, dump, anchors):
+        """mtrain's RPN gradient comes from a second pass over the sampled positions."""
+        cells = torch.cat([level.flatten(1, 2) for level in levels], dim=1)
         picks = dump["anchor_picks"].flatten(1).long()
         for image, signs in enumerate(windows.reshape(*picks.shape, -1)):
-            cells[image, picks[image][picks[image] >= 0] // 3] = signs[picks[image] >= 0]
-        levels = cells.split([level.shape[1] * level.shape[2] for level in body[-5:]], dim=1)
-        body[-5:] = [new.reshape(old.shape) for new, old in zip(levels, body[-5:], strict=True)]
-        rois = dump["roi_picks"].flatten() >= 0
-        self.signs = [t.permute(0, 3, 1, 2) for t in body] + [
-            t.flatten(1)[rois] for t in (fc6, fc7)
-        ]
-        self.followed = self.units = 0
+            cells[image, picks[image][picks[image] >= 0] // anchors] = signs[picks[image] >= 0]
+        parts = cells.split([level.shape[1] * level.shape[2] for level in levels], dim=1)
+        return [new.reshape(old.shape) for new, old in zip(parts, levels, strict=True)]
 
     def __call__(self, x, inplace=False):
         positive = self.signs.pop(0)
+        if positive is None:
+            return x * (x > 0)
+        positive = positive.flatten(1) if x.ndim == 2 else positive.permute(0, 3, 1, 2)
         assert positive.shape == x.shape
         disputed = x.detach()[positive != (x > 0)]
         assert torch.all(disputed.abs() <= 1e-4 * x.detach().std())
@@ -93,20 +106,22 @@ class GivenKinks:
 def training_pass(model, images, targets, dump, autocast=False, relu=None):
     """Losses, gradients, and the proposals that torchvision would have used."""
     own_proposals = []
-    propose = type(model.rpn).filter_proposals
 
     def given_proposals(*arguments):
-        own_proposals.extend(propose(model.rpn, *arguments)[0])
-        return proposals_of(dump), None
+        own_proposals.extend(type(model.rpn).filter_proposals(model.rpn, *arguments)[0])
+        return proposals_of(dump) if "proposals" in dump else own_proposals, None
 
-    # Under autocast torchvision would round the anchors to bf16, and so match other ones.
-    model.rpn.anchor_generator.register_forward_pre_hook(
-        lambda _, inputs: (inputs[0], [level.float() for level in inputs[1]])
-    )
-    model.rpn.filter_proposals = given_proposals
-    model.rpn.fg_bg_sampler = GivenSamples(model.rpn.fg_bg_sampler, dump["anchor_picks"])
-    model.roi_heads.fg_bg_sampler = GivenSamples(model.roi_heads.fg_bg_sampler, dump["roi_picks"])
+    if "anchor_picks" in dump:
+        # Under autocast torchvision would round the anchors to bf16, and so match other ones.
+        model.rpn.anchor_generator.register_forward_pre_hook(
+            lambda _, inputs: (inputs[0], [level.float() for level in inputs[1]])
+        )
+        model.rpn.fg_bg_sampler = GivenSamples(model.rpn.fg_bg_sampler, dump["anchor_picks"])
+    if "roi_picks" in dump:
+        heads = model.roi_heads
+        heads.fg_bg_sampler = GivenSamples(heads.fg_bg_sampler, dump["roi_picks"])
     with (
+        mock.patch.object(model.rpn, "filter_proposals", given_proposals, create=True),
         torch.autocast("cpu", torch.bfloat16, enabled=autocast),
         mock.patch("torch.nn.functional.relu", relu) if relu else contextlib.nullcontext(),
     ):
@@ -116,8 +131,16 @@ def training_pass(model, images, targets, dump, autocast=False, relu=None):
     return {name: loss.item() for name, loss in losses.items()}, gradients, own_proposals
 
 
+def unpasted_results(model, image):
+    """With each mask as the square of probabilities that the head gives."""
+    paste = "torchvision.models.detection.transform.paste_masks_in_image"
+    with torch.no_grad(), mock.patch(paste, lambda masks, *_: masks[:, 0]):
+        return model.eval()([image])[0]
+
+
 def losses_of(dump):
-    return {name: dump[value].flatten()[index].item() for name, (value, index) in LOSSES.items()}
+    found = {name: place for name, place in LOSSES.items() if place[0] in dump}
+    return {name: dump[value].flatten()[index].item() for name, (value, index) in found.items()}
 
 
 def relative_errors(found, expected):

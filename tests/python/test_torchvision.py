@@ -4,11 +4,13 @@ import json
 import xml.etree.ElementTree as ElementTree
 from pathlib import Path
 
+import numpy as np
 import pytest
 import reference
 import torch
 from huggingface_hub import hf_hub_download
 from PIL import Image
+from pycocotools import mask as coco_masks
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torchvision.transforms.functional import to_tensor
@@ -17,13 +19,25 @@ CLASSES = ["Platelets", "RBC", "WBC"]
 STEMS = ("BloodImage_00001", "BloodImage_00004")
 
 
+def outline(box, number, height, width):
+    """A lopsided shape in the box, by turns as polygons and as runs; and its bitmap."""
+    angles = np.linspace(0, 2 * np.pi, 11)[:-1]
+    reach = np.random.default_rng(number).uniform(0.2, 0.5, (10, 1))
+    corners = np.reshape(box, (2, 2))
+    around = reach * np.stack([np.cos(angles), np.sin(angles)], 1)
+    polygons = [(corners.mean(0) + around * (corners[1] - corners[0])).round(2).ravel().tolist()]
+    (runs,) = coco_masks.frPyObjects(polygons, height, width)
+    as_text = runs | {"counts": runs["counts"].decode()}
+    return polygons if number % 2 else as_text, coco_masks.decode(runs)
+
+
 class Pictures:
     """Real photographs and their boxes, as a COCO set for mtrain and as tensors for torchvision.
 
     They are cut to a wide and a tall size with the same short side, so both get padded.
     """
 
-    def __init__(self, bccd, folder, side, empty=()):
+    def __init__(self, bccd, folder, side, empty=(), masks=False):
         self.folder, self.side = folder, side
         crops = zip(STEMS, [(side * 3 // 2, side), (side, side * 11 // 10)], strict=True)
         self.images, self.targets = {}, {}
@@ -36,7 +50,7 @@ class Pictures:
             coco["images"].append(
                 {"id": image_id, "file_name": name, "width": width, "height": height}
             )
-            boxes, labels = [], []
+            boxes, labels, bitmaps = [], [], []
             for item in ElementTree.parse(bccd / "Annotations" / f"{stem}.xml").iter("object"):
                 x1, y1, x2, y2 = (int(side.text) for side in item.find("bndbox"))
                 if x2 > width or y2 > height or stem in empty:
@@ -51,23 +65,32 @@ class Pictures:
                         "bbox": [x1, y1, x2 - x1, y2 - y1],
                     }
                 )
+                if masks:
+                    last = coco["annotations"][-1]
+                    last["segmentation"], bitmap = outline(boxes[-1], last["id"], height, width)
+                    bitmaps.append(bitmap)
             self.images[name] = to_tensor(picture)
             self.targets[name] = {
                 "boxes": torch.tensor(boxes, dtype=torch.float32).reshape(-1, 4),
                 "labels": torch.tensor(labels, dtype=torch.int64),
             }
+            if masks:
+                self.targets[name]["masks"] = torch.tensor(np.uint8(bitmaps)).view(
+                    -1, height, width
+                )
         self.annotations = folder / "annotations.json"
         self.annotations.write_text(json.dumps(coco))
 
-    def probe(self, tool, mode, *overrides):
+    def probe(self, tool, mode, *overrides, config="res50_fpn.ini"):
         """mtrain's tensors for the first batch, with that batch's images and targets."""
         out = self.folder / "probe.safetensors"
         tool("probe")(
             mode,
             out,
-            "res50_fpn.ini",
+            config,
             f"data.path={self.annotations}",
             f"data.min_size={self.side}",
+            "data.val_fraction=0",
             "data.flip=0",
             "data.pad_to=32",
             "data.aspect_grouping=false",
@@ -102,6 +125,7 @@ def torchvision_pass(dump, images, targets, autocast=False, **options):
 def assert_same_pass(dump, losses, gradients):
     errors = reference.relative_errors(reference.with_prefix(dump, "gradient."), gradients)
     worst = max(errors, key=errors.get)
+    assert reference.losses_of(dump).keys() == losses.keys()
     loss_error = max(abs(value - losses[name]) for name, value in reference.losses_of(dump).items())
     print(f"losses within {loss_error:.1e}; gradients within {errors[worst]:.1e} ({worst})")
     assert loss_error <= 1e-4

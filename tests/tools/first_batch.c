@@ -1,6 +1,7 @@
 #include "first_batch.h"
 
 #include "data/dataset.h"
+#include "io/proposals/proposals.h"
 
 #include <stdlib.h>
 
@@ -32,12 +33,19 @@ mt_status first_batch_open(first_batch *f, char **arguments, bool training, mt_e
     mt_config *config = &session->config;
     MT_TRY(mt_session_configure(session, err));
     MT_TRY(mt_devices_choose(&session->devices, &f->job, config, 1, err));
+    config->data.masks = training && mt_model_needs_of(config).masks;
     MT_TRY(mt_dataset_read(&config->data, MT_SPLIT_TRAIN, config->data.train_split, NULL,
                            (mt_stop){0}, &f->store, err));
     MT_TRY(mt_loader_resolve(config, f->store, err));
     MT_TRY(load_model(session, f->store, err));
 
-    const mt_loader_options loading = mt_session_loader(session, f->store, training, 1);
+    mt_loader_options loading = mt_session_loader(session, f->store, training, 1);
+    loading.needs = session->model.needs;
+    if (mt_needs_proposals(loading.needs, training)) {
+        const mt_proposal_request request = {.store = f->store, .training = training};
+        MT_TRY(mt_proposals_read(&config->data, &request, &f->proposals, err));
+        loading.proposals = f->proposals;
+    }
     MT_TRY(mt_loader_open(&loading, &f->loader, err));
     MT_TRY(mt_loader_next(f->loader, 0, &f->batch, err));
     if (f->batch->unreadable_count > 0)
@@ -54,6 +62,7 @@ void first_batch_close(first_batch *f)
     mt_replica_drain(&f->replica);
     mt_replica_close(&f->replica);
     mt_loader_close(f->loader);
+    mt_proposals_free(f->proposals);
     mt_store_free(f->store);
     mt_session_free(f->session);
 }

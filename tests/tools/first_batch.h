@@ -10,6 +10,7 @@ typedef struct {
     mt_job job;
     mt_session *session; /* keeps the starting weights */
     mt_store *store;
+    mt_proposals *proposals; /* fixed ones, if the model needs them */
     mt_loader *loader;
     const mt_batch *batch;
     mt_replica replica;

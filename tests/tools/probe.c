@@ -1,7 +1,7 @@
 /* Runs a model on its first micro-batch and saves what the tests compare with torchvision: the
  * weights, the images' names, every named value and, in fp32 training, which side of zero each ReLU
- * saw; in training also each parameter's gradient. usage: probe train|eval OUT.safetensors CONFIG
- * [section.key=value]... */
+ * and dropout gave; in training also each parameter's gradient. usage: probe train|eval
+ * OUT.safetensors CONFIG [section.key=value]... */
 #include "base/memory.h"
 #include "first_batch.h"
 #include "math/update.h"
@@ -53,10 +53,11 @@ static mt_status add_value(dump *d, const char *name, mt_tensor t, const void *a
     return fetch(d->device, d->sources[at].copy, address, bytes, err);
 }
 
-static mt_status add_signs(dump *d, int relu, mt_tensor t, const void *address, mt_error *err)
+static mt_status add_signs(dump *d, const char *kind, int number, mt_tensor t, const void *address,
+                           mt_error *err)
 {
     char name[32];
-    snprintf(name, sizeof name, "relu.%03d", relu);
+    snprintf(name, sizeof name, "%s.%03d", kind, number);
     MT_TRY(add_value(d, name, t, address, err));
     const float *values = d->sources[d->count - 1].copy;
     bool *positive = d->sources[d->count - 1].copy;
@@ -71,15 +72,18 @@ static mt_status run_nodes(dump *d, const mt_replica *replica, const mt_program 
                            mt_error *err)
 {
     const mt_graph *graph = program->graph;
-    for (size_t n = 0, relus = 0; n < graph->node_count; n++) {
+    const bool with_signs = graph->options.training && graph->options.dtype == MT_F32;
+    int relus = 0, dropouts = 0;
+    for (size_t n = 0; n < graph->node_count; n++) {
         const mt_op *op = &graph->nodes[n].op;
         const bool relu = (op->kind == MT_OP_CONV && op->conv.relu) ||
-                          (op->kind == MT_OP_BATCH_NORM && op->norm.relu);
+                          (op->kind == MT_OP_BATCH_NORM && op->norm.relu) ||
+                          (op->kind == MT_OP_BIAS && op->bias.relu);
         MT_TRY(mt_program_run(program, &replica->regions, n, n + 1, err));
-        if (relu && graph->options.training && graph->options.dtype == MT_F32)
-            MT_TRY(add_signs(d, (int)relus++, op->out[0],
-                             mt_program_address(program, &replica->regions, graph->nodes[n].out[0]),
-                             err));
+        if (!with_signs || (!relu && op->kind != MT_OP_DROPOUT)) continue;
+        MT_TRY(add_signs(d, relu ? "relu" : "dropout", relu ? relus++ : dropouts++, op->out[0],
+                         mt_program_address(program, &replica->regions, graph->nodes[n].out[0]),
+                         err));
     }
     return MT_OK;
 }
