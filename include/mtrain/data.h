@@ -69,6 +69,7 @@ typedef struct {
     mt_job job;        /* needs data; its config counts for what is held out. No devices or ranks */
     const char *split; /* by default all */
     const char *out;   /* the file to write */
+    bool boxes_only;   /* masks are neither read nor written */
 } mt_convert_options;
 
 /* Opens only the images whose size the labels do not give. */

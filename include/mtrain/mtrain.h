@@ -105,6 +105,8 @@ typedef struct {
     mt_log log;
     const char *const *more_truth; /* further data sets to join to `truth`, ended by NULL */
     const char *const *overrides;  /* as in mt_job; data.* keys decide what is held out */
+    mt_measure measure;            /* one of them; by default MT_MEASURE_BOXES */
+    double voc_iou;                /* that a match must exceed; by default 0.5 */
 } mt_score_options;
 
 mt_status mt_score(const mt_score_options *options, mt_metrics *metrics, mt_error *err);

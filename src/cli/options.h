@@ -21,9 +21,9 @@ typedef struct {
 typedef struct {
     const char *config, *weights, *gpus, *out, *split, *results, *metric, *proposals;
     cli_list data, overrides, operands;
-    cli_fraction threshold;
+    cli_fraction iou, threshold;
     int cpus, ranks, max_detections;
-    bool resume, overwrite, profile, json, quick, no_pictures;
+    bool boxes_only, resume, overwrite, profile, json, quick, no_pictures;
 } cli_arguments;
 
 typedef enum {

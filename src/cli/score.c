@@ -9,7 +9,9 @@ static const cli_option options[] = {
     {"--results", "FILE", CLI_REQUIRED_TEXT, CLI_FIELD(results), .help = "a COCO results file"},
     {"--split", "NAME", CLI_TEXT, CLI_FIELD(split),
      .help = "its split (default: val, else test, else all)"},
-    {"--metric", "NAME", CLI_TEXT, CLI_FIELD(metric), .help = "bbox (the default)"},
+    {"--metric", "NAME", CLI_TEXT, CLI_FIELD(metric), .help = "bbox (the default), segm, voc, voc07 or recall"},
+    {"--iou", "X", CLI_FRACTION, CLI_FIELD(iou),
+     .help = "what a match must exceed, for voc and voc07 (default: 0.5)"},
     {"--max-detections", "N", CLI_COUNT, CLI_FIELD(max_detections),
      .help = "how many count per image and class (default: 100)", .most = 1000000},
     {"--set", "KEY=VALUE", CLI_TEXT_LIST, CLI_FIELD(overrides),
@@ -17,10 +19,41 @@ static const cli_option options[] = {
     {0},
 };
 
+static mt_status find_measure(const char *name, mt_measure *measure, mt_error *err)
+{
+    static const struct {
+        const char *name;
+        mt_measure measure;
+    } known[] = {{"bbox", MT_MEASURE_BOXES},
+                 {"segm", MT_MEASURE_MASKS},
+                 {"voc", MT_MEASURE_VOC},
+                 {"voc07", MT_MEASURE_VOC07},
+                 {"recall", MT_MEASURE_RECALL}};
+    for (size_t i = 0; i < MT_COUNT(known); i++) {
+        *measure = known[i].measure;
+        if (!name || strcmp(name, known[i].name) == 0) return MT_OK;
+    }
+    return mt_fail(err, MT_ERR_INPUT, "--metric must be bbox, segm, voc, voc07 or recall, not '%s'",
+                   name);
+}
+
+static mt_status check_flags(const cli_arguments *arguments, mt_measure measure, mt_error *err)
+{
+    const cli_fraction iou = arguments->iou;
+    if (iou.given && !(measure & (MT_MEASURE_VOC | MT_MEASURE_VOC07)))
+        return mt_fail(err, MT_ERR_INPUT, "--iou is for --metric voc and voc07");
+    if (iou.given && !(iou.value > 0 && iou.value < 1))
+        return mt_fail(err, MT_ERR_INPUT, "--iou must be above 0 and below 1");
+    if (arguments->max_detections && !(measure & (MT_MEASURE_BOXES | MT_MEASURE_MASKS)))
+        return mt_fail(err, MT_ERR_INPUT, "--max-detections is for --metric bbox and segm");
+    return MT_OK;
+}
+
 static mt_status run(const cli_arguments *arguments, cli_session *session, mt_error *err)
 {
-    if (arguments->metric && strcmp(arguments->metric, "bbox") != 0)
-        return mt_fail(err, MT_ERR_INPUT, "--metric must be bbox, not '%s'", arguments->metric);
+    mt_measure measure;
+    MT_TRY(find_measure(arguments->metric, &measure, err));
+    MT_TRY(check_flags(arguments, measure, err));
     const mt_score_options score = {
         .truth = arguments->data.items[0],
         .more_truth = arguments->data.items + 1,
@@ -29,6 +62,8 @@ static mt_status run(const cli_arguments *arguments, cli_session *session, mt_er
         .results = arguments->results,
         .max_detections = arguments->max_detections,
         .log = cli_log(session),
+        .measure = measure,
+        .voc_iou = arguments->iou.value,
     };
     mt_metrics metrics;
     MT_TRY(mt_score(&score, &metrics, err));
@@ -39,7 +74,7 @@ static mt_status run(const cli_arguments *arguments, cli_session *session, mt_er
 
 const cli_command cli_score_command = {
     .name = "score",
-    .summary = "Measure the COCO metrics of a results file",
+    .summary = "Measure the boxes, masks or proposals of a results file",
     .usage = "score --truth PATH --results FILE [OPTION]...",
     .example = "score --truth instances_val2017.json --results detections.json",
     .options = (const cli_option *const[]){options, cli_output_options, NULL},

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/poll.h"
 #include "data/class_index.h"
+#include "data/cvat_mask.h"
 #include "data/cvat_shape.h"
 #include "data/inner_splits.h"
 #include "data/shape.h"
@@ -85,6 +86,8 @@ typedef struct {
     bool is_part;            /* of a skeleton */
     int frame_size[2];
     bool has_tracks;
+    mt_polygons outline; /* of the shape at hand, like the next */
+    mt_rle mask;
 } cvat_parser;
 
 static element_id id_in_meta(const mt_xml_element *element, element_id parent)
@@ -138,6 +141,14 @@ static mt_status add_image(cvat_parser *p, const mt_xml_element *element, mt_err
                                 height, err);
 }
 
+static mt_status read_mask(cvat_parser *p, const char *runs, const double box[4], bool in_track,
+                           mt_error *err)
+{
+    if (in_track) return mt_cvat_mask(runs, box, p->frame_size[0], p->frame_size[1], &p->mask, err);
+    const mt_image_record *image = &p->builder->store.images[p->builder->store.image_count - 1];
+    return mt_cvat_mask(runs, box, image->width, image->height, &p->mask, err);
+}
+
 static mt_status add_shape(cvat_parser *p, const mt_xml_element *shape, bool in_track,
                            mt_error *err)
 {
@@ -156,7 +167,9 @@ static mt_status add_shape(cvat_parser *p, const mt_xml_element *shape, bool in_
     }
     bool has_box;
     double box[4];
-    MT_TRY(mt_cvat_shape_box(shape, &has_box, box, err));
+    const bool masks = p->builder->masks;
+    mt_polygons_clear(&p->outline);
+    MT_TRY(mt_cvat_shape_box(shape, &has_box, box, masks ? &p->outline : NULL, err));
     if (!has_box || !p->label[0]) {
         mt_problem_note(p->builder->problems,
                         has_box ? &mt_shape_without_class : &mt_shape_without_box,
@@ -165,9 +178,13 @@ static mt_status add_shape(cvat_parser *p, const mt_xml_element *shape, bool in_
     }
     mt_object object;
     MT_TRY(mt_object_of_box(box, false, &object, err));
+    const char *runs = masks && is(shape, "mask") ? mt_xml_attribute(shape, "rle") : NULL;
+    if (runs) MT_TRY(read_mask(p, runs, box, in_track, err));
     MT_TRY(add_class(p, err));
-    return mt_builder_add_object(p->builder, image_id,
-                                 mt_class_index_find(&p->classes, p->label)->id, &object, err);
+    MT_TRY(mt_builder_add_object(p->builder, image_id,
+                                 mt_class_index_find(&p->classes, p->label)->id, &object, err));
+    return runs ? mt_builder_set_runs(p->builder, &p->mask, err)
+                : mt_builder_set_polygons(p->builder, &p->outline, err);
 }
 
 /* The parser puts the place before a message that ends the reading. */
@@ -271,6 +288,8 @@ mt_status mt_cvat_parse(const char *path, const char *subset, mt_builder *builde
     mt_activity_item(path);
     mt_status status = mt_xml_parse_file(path, MAX_FILE_BYTES, &handlers, &parser, err);
     if (status == MT_OK && parser.has_tracks) status = add_frames(&parser, err);
+    mt_polygons_free(&parser.outline);
+    mt_rle_free(&parser.mask);
     free(parser.classes.by_name);
     return status;
 }

@@ -11,16 +11,18 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
-typedef enum { IMAGE_ID, CATEGORY_ID, BBOX, SCORE, FIELD_COUNT } field;
-static const char *const field_names[FIELD_COUNT] = {"image_id", "category_id", "bbox", "score"};
+typedef enum { IMAGE_ID, CATEGORY_ID, BBOX, SCORE, SEGMENTATION, FIELD_COUNT } field;
+static const char *const field_names[FIELD_COUNT] = {"image_id", "category_id", "bbox", "score", "segmentation"};
 
 enum { LIST_DEPTH, DETECTION_DEPTH, FIELD_DEPTH, BOX_DEPTH };
 
 typedef struct {
     const char *path;
     const mt_store *truth;
-    mt_detection *detections;
+    bool classes, masks; /* whether they are read */
+    mt_results_file *file;
     size_t count, capacity;
 
     size_t number; /* of the detection being read, from 1 */
@@ -29,8 +31,9 @@ typedef struct {
     field field;
     unsigned fields_seen;
     int box_values;
+    mt_segmentation segmentation;
 
-    mt_tally unknown_category, negative_size;
+    mt_tally unknown_category, negative_size, no_mask;
 } results_reader;
 
 static mt_status wrong_value(const results_reader *r, const mt_json_event *event,
@@ -49,7 +52,10 @@ static mt_status read_box_part(results_reader *r, const mt_json_event *event, mt
     if (event->depth == BOX_DEPTH) {
         valid = r->box_values < 4 && mt_json_double(event, &r->detection.box[r->box_values++]);
     } else {
-        valid = event->kind == MT_JSON_ARRAY_BEGIN ||
+        const bool empty = event->kind == MT_JSON_NULL ||
+                           (event->kind == MT_JSON_ARRAY_END && r->box_values == 0);
+        if (empty) r->fields_seen &= ~(1u << BBOX);
+        valid = empty || event->kind == MT_JSON_ARRAY_BEGIN ||
                 (event->kind == MT_JSON_ARRAY_END && r->box_values == 4);
         r->box_values = 0;
     }
@@ -84,27 +90,71 @@ static void read_key(results_reader *r, mt_json_event *event)
 {
     for (r->field = 0; r->field < FIELD_COUNT; r->field++)
         if (mt_json_equals(event, field_names[r->field])) break;
-    event->skip = r->field == FIELD_COUNT;
+    /* The first detection decides whether boxes come from masks, as in pycocotools. */
+    event->skip = r->field == FIELD_COUNT || (r->field == CATEGORY_ID && !r->classes) ||
+                  (r->field == SEGMENTATION && !r->masks && r->number > 1);
     r->fields_seen |= 1u << r->field;
+}
+
+static bool has(const results_reader *r, field f)
+{
+    return r->fields_seen & (1u << f);
+}
+
+/* Leaves the detection's mask in the segmentation's runs, and gives it a box if it has none. */
+static mt_status settle_mask(results_reader *r, mt_error *err)
+{
+    mt_segmentation *s = &r->segmentation;
+    const mt_image_record *image = &r->truth->images[r->detection.image];
+    MT_TRY(mt_segmentation_end(s, err));
+    if (!image->width || !image->height)
+        return mt_fail(err, MT_ERR_INPUT,
+                       "a mask needs the size of image %" PRId64 ", which the ground truth lacks",
+                       image->id);
+    if (s->has_runs && (s->runs.width != image->width || s->runs.height != image->height))
+        return mt_fail(err, MT_ERR_INPUT,
+                       "its mask has the size [%d, %d], but image %" PRId64 " has [%d, %d]",
+                       s->runs.height, s->runs.width, image->id, image->height, image->width);
+    if (!has(r, SEGMENTATION) && has(r, BBOX)) {
+        mt_tally_add(&r->no_mask, "%s, detection %zu", r->path, r->number);
+        return mt_box_draw(r->detection.box, image->width, image->height, &s->runs, err);
+    }
+    if (!s->has_runs)
+        MT_TRY(mt_polygons_draw(&s->polygons, image->width, image->height, &s->runs, err));
+    if (!has(r, BBOX)) mt_rle_box(&s->runs, r->detection.box);
+    return MT_OK;
 }
 
 static mt_status finish_detection(results_reader *r, mt_error *err)
 {
-    for (field f = 0; f < FIELD_COUNT; f++)
-        if (!(r->fields_seen & (1u << f)))
+    mt_results_file *file = r->file;
+    if (r->number == 1) file->results.boxless = !has(r, BBOX);
+    r->masks |= file->results.boxless;
+    for (field f = 0; f < SEGMENTATION; f++)
+        if (!has(r, f) && (f != CATEGORY_ID || r->classes) &&
+            (f != BBOX || !r->masks || !has(r, SEGMENTATION)))
             return mt_fail(err, MT_ERR_INPUT, "detection %zu has no \"%s\"", r->number,
                            field_names[f]);
-    const ptrdiff_t class_index = mt_store_find_class(r->truth, r->category);
+    const ptrdiff_t class_index = r->classes ? mt_store_find_class(r->truth, r->category) : 0;
     if (class_index < 0) {
         mt_tally_add(&r->unknown_category, "%s, detection %zu, category_id %" PRId64, r->path,
                      r->number, r->category);
         return MT_OK;
     }
+    if (r->masks) {
+        if (settle_mask(r, err) != MT_OK) {
+            mt_error_prefix(err, "detection %zu", r->number);
+            return err->status;
+        }
+        mt_rle_to_string(&r->segmentation.runs, &file->strings);
+        mt_text_append(&file->strings, "", 1);
+        MT_TRY(mt_text_check(&file->strings, err));
+    }
     if (r->detection.box[2] < 0 || r->detection.box[3] < 0)
         mt_tally_add(&r->negative_size, "%s, detection %zu", r->path, r->number);
     r->detection.class_index = (uint32_t)class_index;
-    MT_TRY(mt_reserve(&r->detections, &r->capacity, r->count + 1, sizeof *r->detections, err));
-    r->detections[r->count++] = r->detection;
+    MT_TRY(mt_reserve(&file->detections, &r->capacity, r->count + 1, sizeof *file->detections, err));
+    file->detections[r->count++] = r->detection;
     return MT_OK;
 }
 
@@ -121,32 +171,58 @@ static mt_status on_event(void *context, mt_json_event *event, mt_error *err)
         if (event->kind == MT_JSON_OBJECT_END) return finish_detection(r, err);
         r->number++;
         r->fields_seen = 0;
+        mt_segmentation_begin(&r->segmentation);
         if (event->kind == MT_JSON_OBJECT_BEGIN) return MT_OK;
         return mt_fail(err, MT_ERR_INPUT, "detection %zu is not a JSON object", r->number);
     }
-    if (event->kind != MT_JSON_KEY) return read_value(r, event, err);
-    read_key(r, event);
+    if (event->kind == MT_JSON_KEY && event->depth == FIELD_DEPTH)
+        read_key(r, event);
+    else if (r->field == SEGMENTATION)
+        mt_segmentation_take(&r->segmentation, event, FIELD_DEPTH);
+    else
+        return read_value(r, event, err);
     return MT_OK;
 }
 
-mt_status mt_results_read(const char *path, const mt_store *truth, const mt_log *log,
-                          mt_detection **detections, size_t *count, mt_error *err)
+static mt_status list_masks(mt_results_file *file, mt_error *err)
 {
-    *detections = NULL;
-    *count = 0;
-    results_reader r = {.path = path, .truth = truth};
+    file->masks = mt_alloc(file->results.count, sizeof *file->masks, err);
+    if (!file->masks) return MT_ERR_MEMORY;
+    const char *string = file->strings.data;
+    for (size_t i = 0; i < file->results.count; i++, string += strlen(string) + 1)
+        file->masks[i] = string;
+    file->results.masks = file->masks;
+    return MT_OK;
+}
+
+mt_status mt_results_read(const char *path, const mt_store *truth, unsigned measures,
+                          const mt_log *log, mt_results_file *file, mt_error *err)
+{
+    *file = (mt_results_file){0};
+    results_reader r = {.path = path,
+                        .truth = truth,
+                        .classes = measures != MT_MEASURE_RECALL,
+                        .masks = measures & MT_MEASURE_MASKS,
+                        .file = file};
     const mt_status status = mt_json_parse_file(path, (mt_stop){0}, on_event, &r, err);
-    if (status != MT_OK) {
-        free(r.detections);
-        return status;
-    }
+    mt_segmentation_free(&r.segmentation);
+    MT_TRY(status);
     mt_tally_warn(&r.unknown_category,
                   "detections left out because the ground truth lacks their category", log);
     mt_tally_warn(&r.negative_size, "detections of negative width or height, which match nothing",
                   log);
-    *detections = r.detections;
-    *count = r.count;
-    return MT_OK;
+    mt_tally_warn(&r.no_mask, "detections with no segmentation, which fill their box", log);
+    file->results.detections = file->detections;
+    file->results.count = r.count;
+    return r.masks ? list_masks(file, err) : MT_OK;
+}
+
+void mt_results_file_free(mt_results_file *file)
+{
+    free(file->detections);
+    free(file->masks);
+    mt_text_free(&file->strings);
+    *file = (mt_results_file){0};
 }
 
 static void append_detection(mt_text *text, const mt_store *truth, const mt_detection *d,

@@ -61,6 +61,7 @@ static mt_status convert(const mt_convert_options *options, mt_session *session,
         return mt_fail(err, MT_ERR_INPUT, "--out %s: the name must end with .json", out ? out : "");
     MT_TRY(mt_session_configure(session, err));
     MT_TRY(mt_check_writable(out, err));
+    session->config.data.masks = !options->boxes_only;
     mt_pieces pieces = {.data = &session->config.data,
                         .stop = session->stop,
                         .problems.log = session->log,

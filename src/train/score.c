@@ -5,6 +5,7 @@
 #include "base/team.h"
 #include "data/dataset.h"
 #include "data/split_name.h"
+#include "eval/measure.h"
 #include "eval/results.h"
 
 #include <stdlib.h>
@@ -31,6 +32,7 @@ static mt_status read_truth(const mt_score_options *options, mt_store **truth, m
         status = mt_config_assign(config, *next, err);
     if (status == MT_OK)
         status = mt_config_set_data(config, options->truth, options->more_truth, err);
+    config->data.masks = options->measure == MT_MEASURE_MASKS;
     if (status == MT_OK)
         status = mt_dataset_read_labels(&config->data,
                                         options->split ? options->split : config->data.val_split,
@@ -68,20 +70,28 @@ mt_status mt_score(const mt_score_options *options, mt_metrics *metrics, mt_erro
     if (options->max_detections < 0)
         return mt_fail(err, MT_ERR_INPUT, "max_detections is %d; it must be positive",
                        options->max_detections);
+    const unsigned measure = options->measure ? options->measure : MT_MEASURE_BOXES;
+    if (measure > MT_MEASURE_RECALL || measure & (measure - 1))
+        return mt_fail(err, MT_ERR_INPUT, "measure is %u; it must be one mt_measure", measure);
+    if (!(options->voc_iou >= 0 && options->voc_iou < 1))
+        return mt_fail(err, MT_ERR_INPUT, "voc_iou is %g; it must be from 0 to below 1",
+                       options->voc_iou);
 
     const mt_log *log = &options->log;
     mt_store *truth;
     MT_TRY(read_truth(options, &truth, err));
-    warn_of_annotation_zero(truth, options->truth, log);
-    mt_detection *detections;
-    size_t count;
-    mt_status status = mt_results_read(options->results, truth, log, &detections, &count, err);
+    if (measure & (MT_MEASURE_BOXES | MT_MEASURE_MASKS))
+        warn_of_annotation_zero(truth, options->truth, log);
+    mt_results_file file;
+    mt_status status = mt_results_read(options->results, truth, measure, log, &file, err);
     if (status == MT_OK && !options->split)
-        status = warn_of_low_coverage(truth, detections, count, log, err);
-    const mt_coco_options coco = {
-        .max_detections = options->max_detections, .threads = mt_core_count(), .log = log};
-    if (status == MT_OK) status = mt_coco_evaluate(truth, detections, count, &coco, metrics, err);
-    free(detections);
+        status = warn_of_low_coverage(truth, file.detections, file.results.count, log, err);
+    const mt_measure_options how = {
+        .measures = measure,
+        .coco = {.max_detections = options->max_detections, .threads = mt_core_count(), .log = log},
+        .voc_iou = options->voc_iou};
+    if (status == MT_OK) status = mt_measure_results(truth, &file.results, &how, metrics, err);
+    mt_results_file_free(&file);
     mt_store_free(truth);
     return status;
 }
