@@ -59,7 +59,7 @@ typedef struct {
     unsigned fields; /* those seen */
     int64_t numbers[FIELD_COUNT];
     mt_object object;
-    size_t box_numbers;
+    size_t box_numbers, mask_numbers;
     bool has_mask, bad;
 } coco_record;
 
@@ -182,13 +182,16 @@ static void note_short_polygon(const coco_parser *p)
 /* Where masks are not wanted, only the length of a polygon matters, and that there are runs. */
 static void skim_mask(coco_parser *p, mt_json_event *event)
 {
+    coco_record *record = &p->record;
     if (event->depth == AT_FIELD) return;
     event->skip = true;
     event->count = event->kind == MT_JSON_ARRAY_BEGIN;
-    if (event->kind == MT_JSON_KEY && mt_json_equals(event, "counts")) p->record.has_mask = true;
+    if (event->kind == MT_JSON_KEY) record->has_mask |= mt_json_equals(event, "counts");
+    if (event->kind == MT_JSON_NUMBER)
+        record->has_mask |= ++record->mask_numbers >= MT_MIN_POLYGON_NUMBERS;
     if (event->kind != MT_JSON_ARRAY_END || !event->items) return;
     if (event->items >= MT_MIN_POLYGON_NUMBERS)
-        p->record.has_mask = true;
+        record->has_mask = true;
     else
         note_short_polygon(p);
 }

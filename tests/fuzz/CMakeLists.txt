@@ -19,7 +19,7 @@ add_subdirectory(../.. mtrain EXCLUDE_FROM_ALL)
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Werror)
 add_library(fuzz_support STATIC fuzz.c)
-target_link_libraries(fuzz_support PUBLIC mt_base)
+target_link_libraries(fuzz_support PUBLIC mt_data)
 
 # NAME.c is the target, NAME.dict its dictionary, and NAME/ holds its seeds and past findings.
 find_package(ZLIB REQUIRED)

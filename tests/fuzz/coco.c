@@ -73,11 +73,11 @@ static void check_json(const char *path, const char *text, size_t size)
     expect(told.hash == counted.hash);
 }
 
-static void read_coco(const char *path, bool collecting)
+static void read_coco(const char *path, bool collecting, bool masks)
 {
     mt_error err;
     mt_problems problems = {.log = fuzz_log(), .collecting = collecting};
-    mt_builder builder = {.problems = &problems, .source = path};
+    mt_builder builder = {.problems = &problems, .source = path, .masks = masks};
     mt_store *store = NULL;
     char folder[MT_PATH_MAX];
     if (fuzz_accepted(mt_coco_parse(path, &builder, folder, &err), &err, path) &&
@@ -98,7 +98,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const fuzz_path path = fuzz_write("input.json", data, size);
     if (!mt_utf16_flavour((const char *)data, size))
         check_json(path.text, (const char *)data, size);
-    read_coco(path.text, size % 2);
+    read_coco(path.text, size % 2, false);
+    read_coco(path.text, size % 2, true);
     mt_error err;
     fuzz_accepted(mt_refuse_unread_format(path.text, (mt_stop){0}, &err), &err, path.text);
     return 0;

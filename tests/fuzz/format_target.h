@@ -39,6 +39,7 @@ static inline void fuzz_format(const mt_format *format, const char *name, const 
     const bool found =
         fuzz_accepted(format->find(file.text, (mt_stop){0}, &layout, &err), &err, name);
     for (size_t i = 0; found && i < layout.count; i++) {
+        layout.splits[i].masks = size % 4 != 0;
         mt_store *strict = fuzz_read_split(&layout.splits[i], false);
         mt_store *checked = fuzz_read_split(&layout.splits[i], true);
         expect(!strict ||

@@ -1,6 +1,7 @@
 #include "fuzz.h"
 
 #include "base/encoding.h"
+#include "data/store_masks.h"
 
 #include <fcntl.h>
 #include <ftw.h>
@@ -75,6 +76,27 @@ const mt_log *fuzz_log(void)
     return &log;
 }
 
+static void check_masks(const mt_store *store, size_t index)
+{
+    enum { WIDEST = 4096 }; /* wider masks are slow to draw, and no different */
+    const mt_image_record *image = &store->images[index];
+    mt_rle mask = {0};
+    for (uint32_t k = 0; image->width <= WIDEST && k < image->object_count; k++) {
+        mt_error err;
+        const size_t object = image->first_object + k;
+        if (!fuzz_accepted(mt_store_mask(store, index, object, &mask, &err), &err, "image"))
+            continue;
+        int64_t pixels = 0;
+        for (size_t i = 0; i < mask.count; i++) {
+            expect(mask.runs[i] || !i);
+            pixels += mask.runs[i];
+        }
+        expect(pixels == (int64_t)image->width * image->height);
+        expect(mask.count <= mt_store_mask_run_bound(store, index, object));
+    }
+    mt_rle_free(&mask);
+}
+
 void fuzz_check_store(const mt_store *store)
 {
     for (size_t i = 0; i < store->class_count; i++)
@@ -86,6 +108,7 @@ void fuzz_check_store(const mt_store *store)
         expect(image->width >= 0 && image->height >= 0 && image->first_object == objects);
         expect(image->file_name + strlen(store->strings + image->file_name) < store->string_bytes);
         objects += image->object_count;
+        if (mt_store_has_masks(store)) check_masks(store, i);
     }
     expect(objects == store->object_count);
     for (const mt_object *object = store->objects; objects--; object++) {

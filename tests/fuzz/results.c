@@ -2,6 +2,7 @@
 #include "fuzz.h"
 
 #include "data/store_builder.h"
+#include "eval/measure.h"
 #include "eval/results.h"
 
 static const mt_store *truth(void)
@@ -20,45 +21,59 @@ static const mt_store *truth(void)
         for (size_t i = 0; i < MT_COUNT(objects); i++)
             expect_ok(mt_builder_add_object(&builder, id, 1, &objects[i], &err));
     }
+    mt_rle mask = {0};
+    expect_ok(mt_box_draw(objects[0].box, 100, 100, &mask, &err));
+    expect_ok(mt_builder_set_runs(&builder, &mask, &err));
+    mt_rle_free(&mask);
     expect_ok(mt_builder_finish(&builder, "val", NULL, &store, &err));
     return store;
 }
 
-static void check_scoring(const mt_detection *detections, size_t count)
+static void check_scoring(const mt_results *results, unsigned measures)
 {
     mt_error err;
     mt_metrics metrics;
-    const mt_coco_options options = {.max_detections = 3, .threads = 1, .log = fuzz_log()};
-    expect_ok(mt_coco_evaluate(truth(), detections, count, &options, &metrics, &err));
+    mt_figure figures[MT_MAX_FIGURES];
+    const mt_measure_options options = {
+        measures, .coco = {.max_detections = 3, .threads = 1, .log = fuzz_log()}};
+    expect_ok(mt_measure_results(truth(), results, &options, &metrics, &err));
     for (mt_stat stat = 0; stat < MT_STAT_COUNT; stat++)
         expect(metrics.stats[stat] == -1 || (metrics.stats[stat] >= 0 && metrics.stats[stat] <= 1));
+    for (size_t i = mt_metrics_figures(&metrics, figures); i-- > 0;)
+        expect(figures[i].value == -1 || (figures[i].value >= 0 && figures[i].value <= 1));
     mt_metrics_free(&metrics);
 }
 
-static void check_round_trip(const mt_detection *detections, size_t count)
+static void check_round_trip(const mt_results *results, unsigned measures)
 {
     mt_error err;
-    mt_detection *again;
-    size_t again_count;
+    mt_results_file again;
+    const size_t count = results->count;
     const fuzz_path path = fuzz_scratch("written.json");
-    expect_ok(mt_results_write(path.text, truth(), detections, count, &err));
-    expect_ok(mt_results_read(path.text, truth(), NULL, &again, &again_count, &err));
-    expect(again_count == count && memcmp(again, detections, count * sizeof *again) == 0);
-    free(again);
+    expect_ok(mt_results_save(path.text, truth(), results, &err));
+    expect_ok(mt_results_read(path.text, truth(), measures, NULL, &again, &err));
+    expect(again.results.count == count &&
+           memcmp(again.detections, results->detections, count * sizeof *again.detections) == 0);
+    for (size_t i = 0; measures & MT_MEASURE_MASKS && i < count; i++)
+        expect(strcmp(again.masks[i], results->masks[i]) == 0);
+    mt_results_file_free(&again);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    mt_error err;
-    mt_detection *detections;
-    size_t count;
+    static const unsigned turns[] = {MT_MEASURE_BOXES | MT_MEASURE_VOC, MT_MEASURE_MASKS,
+                                     MT_MEASURE_RECALL};
     const fuzz_path path = fuzz_write("input.json", data, size);
-    const mt_status status =
-        mt_results_read(path.text, truth(), fuzz_log(), &detections, &count, &err);
-    if (fuzz_accepted(status, &err, path.text) && count) {
-        check_scoring(detections, count);
-        check_round_trip(detections, count);
+    for (size_t i = 0; i < MT_COUNT(turns); i++) {
+        mt_error err;
+        mt_results_file file;
+        const mt_status status =
+            mt_results_read(path.text, truth(), turns[i], fuzz_log(), &file, &err);
+        if (fuzz_accepted(status, &err, path.text) && file.results.count) {
+            check_scoring(&file.results, turns[i]);
+            check_round_trip(&file.results, turns[i]);
+        }
+        mt_results_file_free(&file);
     }
-    free(detections);
     return 0;
 }

@@ -61,7 +61,8 @@ static void read_data_set(bool collecting)
     const bool found = fuzz_accepted(
         mt_layout_find(fuzz_scratch(SET).text, (mt_stop){0}, &layout, &err), &err, "");
     for (size_t i = 0; found && i < layout.count; i++) {
-        const mt_split *split = &layout.splits[i];
+        mt_split *split = &layout.splits[i];
+        split->masks = true;
         mt_problems problems = {.log = fuzz_log(), .collecting = collecting};
         mt_store *store = NULL;
         if (fuzz_accepted(split->format->read(split, &problems, (mt_stop){0}, &store, &err), &err,

@@ -8,16 +8,17 @@ import random
 
 import numpy as np
 import pytest
+from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 
-def evaluate_with_pycocotools(truth, results, cap=100):
+def evaluate_with_pycocotools(truth, results, cap=100, kind="bbox"):
     with contextlib.redirect_stdout(io.StringIO()):
         coco = COCO()
         coco.dataset = copy.deepcopy(truth)
         coco.createIndex()
-        evaluation = COCOeval(coco, coco.loadRes(copy.deepcopy(results)), "bbox")
+        evaluation = COCOeval(coco, coco.loadRes(copy.deepcopy(results)), kind)
         evaluation.params.maxDets = [1, 10, cap]
         evaluation.evaluate()
         evaluation.accumulate()
@@ -25,8 +26,8 @@ def evaluate_with_pycocotools(truth, results, cap=100):
     return evaluation
 
 
-def assert_matches_pycocotools(ours, truth, results, cap=100):
-    theirs = evaluate_with_pycocotools(truth, results, cap)
+def assert_matches_pycocotools(ours, truth, results, cap=100, kind="bbox"):
+    theirs = evaluate_with_pycocotools(truth, results, cap, kind)
     precision = theirs.eval["precision"][..., 0, -1]  # threshold, recall, class
     recall = theirs.eval["recall"][..., 0, -1]
     stats = list(theirs.stats)
@@ -114,13 +115,52 @@ def random_case(seed):
     return make_truth(objects, images, named, first_id=seed % 2), results
 
 
-def test_real_annotations(mtrain, shared_data):
+@pytest.mark.parametrize(("given", "kind"), [("bbox", "bbox"), ("segm", "segm"), ("segm", "bbox")])
+def test_real_annotations(mtrain, shared_data, given, kind):
     truth = shared_data("coco-eval-100/instances_val2014_100.json")
-    results = shared_data("coco-eval-100/instances_val2014_fakebbox100_results.json")
-    run = mtrain("score", "--truth", truth, "--results", results, "--metric", "bbox", "--json")
-    assert_matches_pycocotools(
-        json.loads(run.stdout), json.loads(truth.read_text()), json.loads(results.read_text())
-    )
+    results = shared_data(f"coco-eval-100/instances_val2014_fake{given}100_results.json")
+    run = mtrain("score", "--truth", truth, "--results", results, "--metric", kind, "--json")
+    files = json.loads(truth.read_text()), json.loads(results.read_text())
+    assert_matches_pycocotools(json.loads(run.stdout), *files, kind=kind)
+
+
+def outline(box):
+    """The box with a corner cut off."""
+    x, y, width, height = box
+    return [[x + 8, y, x + width, y, x + width, y + height, x, y + height, x, y + 8]]
+
+
+def compressed(polygons):
+    (rle,) = coco_mask.frPyObjects(polygons, 640, 640)
+    return {"counts": rle["counts"].decode(), "size": rle["size"]}
+
+
+@pytest.mark.parametrize("form", ["runs and box", "runs", "polygons and box", "box"])
+@pytest.mark.parametrize("seed", range(2))
+def test_random_masks(score, seed, form):
+    truth, results = random_case(seed)
+    for o in truth["annotations"]:
+        o["segmentation"] = compressed(outline(o["bbox"])) if o["iscrowd"] else outline(o["bbox"])
+    for result in results if form != "box" else []:
+        polygons = outline(result["bbox"] if "box" in form else result.pop("bbox"))
+        result["segmentation"] = compressed(polygons) if "runs" in form else polygons
+    run = score(truth, results, "--metric", "segm", "--json")
+    ours = json.loads(run.stdout)
+    assert_matches_pycocotools(ours, truth, results, kind="segm")
+    assert ours["mask_stats"] == ours["stats"]
+    assert ("which fill their box" in run.stderr) == (form == "box")
+
+
+def test_masks_that_cannot_be_scored(score):
+    box = [0, 0, 20, 20]
+    results = [placed(box, score=1, segmentation={"size": [10, 64], "counts": [640]})]
+    truth = make_truth([placed(box, segmentation=outline(box))])
+    message = "detection 1: its mask has the size [10, 64], but image 1 has [640, 640]"
+    assert message in score(truth, results, "--metric", "segm", status=2).stderr
+    assert "COCO box metrics" in score(truth, results).stdout
+    assert "COCO mask metrics" in score(truth, [], "--metric", "segm").stdout
+    run = score(make_truth([placed(box)]), [], "--metric", "segm", status=2)
+    assert "has no masks to measure against" in run.stderr
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -1,5 +1,6 @@
 /* analyse TRUTH RESULTS CAP: prints the analysis of a results file as JSON. */
 #include "data/dataset.h"
+#include "eval/measure.h"
 #include "eval/results.h"
 
 #include <stdio.h>
@@ -36,23 +37,23 @@ int main(int argc, char **argv)
     if (argc != 4) return 2;
     mt_error err;
     mt_store *truth = NULL;
-    mt_detection *detections = NULL;
-    size_t count;
+    mt_results_file file = {0};
     mt_metrics metrics = {0};
     mt_analysis analysis = {0};
-    const mt_coco_options options = {
-        .max_detections = (int)strtol(argv[3], NULL, 10), .threads = 2, .analysis = &analysis};
+    const mt_measure_options options = {
+        .measures = MT_MEASURE_BOXES,
+        .coco = {.max_detections = (int)strtol(argv[3], NULL, 10), .threads = 2, .analysis = &analysis}};
     mt_status status = mt_dataset_read_truth(argv[1], "", NULL, &truth, &err);
-    if (status == MT_OK) status = mt_results_read(argv[2], truth, NULL, &detections, &count, &err);
+    if (status == MT_OK) status = mt_results_read(argv[2], truth, options.measures, NULL, &file, &err);
     if (status == MT_OK)
-        status = mt_coco_evaluate(truth, detections, count, &options, &metrics, &err);
+        status = mt_measure_results(truth, &file.results, &options, &metrics, &err);
     if (status == MT_OK)
         print(truth, &analysis);
     else
         fprintf(stderr, "%s\n", err.message);
     mt_analysis_free(&analysis);
     mt_metrics_free(&metrics);
-    free(detections);
+    mt_results_file_free(&file);
     mt_store_free(truth);
     return status != MT_OK;
 }

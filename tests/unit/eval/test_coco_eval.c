@@ -2,6 +2,7 @@
 #include "support/support.h"
 
 #include "data/store_builder.h"
+#include "eval/measure.h"
 #include "eval/results.h"
 
 #include <math.h>
@@ -115,13 +116,19 @@ static void written_results_read_back_exactly(void **state)
     (void)state;
     mt_error err;
     mt_store *truth = make_truth();
-    mt_detection *written = make_detections(), *read;
-    for (size_t count, wanted = 0; wanted <= COUNT; wanted += COUNT) {
-        assert_ok(mt_results_write("r.json", truth, written, wanted, &err));
-        assert_ok(mt_results_read("r.json", truth, NULL, &read, &count, &err));
-        assert_int_equal(count, wanted);
-        assert_memory_equal(read, written, count * sizeof *read);
-        free(read);
+    mt_detection *written = make_detections();
+    static const char *masks[COUNT];
+    for (size_t i = 0; i < COUNT; i++)
+        masks[i] = i % 2 ? "`lg2" : "\\1Tkg2"; /* 90,000 pixels outside; 44 outside, the rest in */
+    for (size_t count = 0; count <= COUNT; count += COUNT) {
+        mt_results_file read;
+        assert_ok(mt_results_save("r.json", truth, &(mt_results){written, count, masks, false}, &err));
+        assert_ok(mt_results_read("r.json", truth, MT_MEASURE_MASKS, NULL, &read, &err));
+        assert_int_equal(read.results.count, count);
+        assert_memory_equal(read.detections, written, count * sizeof *written);
+        for (size_t i = 0; i < count; i++)
+            assert_string_equal(read.masks[i], masks[i]);
+        mt_results_file_free(&read);
     }
     free(written);
     mt_store_free(truth);
@@ -134,13 +141,12 @@ static void fields_come_in_any_order_among_others(void **state)
     mt_store *truth = make_truth();
     write_text("r.json", "[{\"score\":\"0.5\",\"more\":{\"bbox\":[[7]]},\"bbox\":[1,2,3,4e0],"
                          "\"category_id\":2.0,\"area\":null,\"image_id\":\"030\"}]");
-    mt_detection *read;
-    size_t count;
-    assert_ok(mt_results_read("r.json", truth, NULL, &read, &count, &err));
+    mt_results_file read;
+    assert_ok(mt_results_read("r.json", truth, MT_MEASURE_BOXES, NULL, &read, &err));
     const mt_detection expected = {{1, 2, 3, 4}, 0.5, 2, 1};
-    assert_int_equal(count, 1);
-    assert_memory_equal(read, &expected, sizeof expected);
-    free(read);
+    assert_int_equal(read.results.count, 1);
+    assert_memory_equal(read.detections, &expected, sizeof expected);
+    mt_results_file_free(&read);
     mt_store_free(truth);
 }
 
@@ -166,16 +172,16 @@ static void bad_results_are_refused(void **state)
         {"[{\"bbox\":[0,0,1,1,1]}]", "\"bbox\" must be four"},
         {"[{\"bbox\":[[0,0,1,1]]}]", "\"bbox\" must be four"},
         {"[{\"bbox\":[0,0,1,null]}]", "\"bbox\" must be four"},
-        {"[{\"bbox\":null}]", "\"bbox\" must be four"},
+        {"[{\"image_id\":10,\"category_id\":1,\"bbox\":null,\"score\":1}]", "has no \"bbox\""},
     };
     mt_store *truth = make_truth();
     for (size_t i = 0; i < MT_COUNT(cases); i++) {
         mt_error err;
-        mt_detection *read;
-        size_t count;
+        mt_results_file read;
         write_text("r.json", cases[i][0]);
-        assert_fails(mt_results_read("r.json", truth, NULL, &read, &count, &err), MT_ERR_INPUT,
+        assert_fails(mt_results_read("r.json", truth, MT_MEASURE_BOXES, NULL, &read, &err), MT_ERR_INPUT,
                      "r.json:1:", cases[i][1]);
+        mt_results_file_free(&read);
     }
     mt_store_free(truth);
 }
