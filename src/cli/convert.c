@@ -6,7 +6,8 @@ static const cli_option options[] = {
      .help = "a data set's folder or file; repeat to join several"},
     {"--split", "NAME", CLI_TEXT, CLI_FIELD(split), .help = "only this split (default: all)"},
     {"--out", "FILE", CLI_REQUIRED_TEXT, CLI_FIELD(out), .help = "the .json file to write"},
-    {"--boxes-only", NULL, CLI_SWITCH, CLI_FIELD(boxes_only), .help = "neither read nor write masks"},
+    {"--boxes-only", NULL, CLI_SWITCH, CLI_FIELD(boxes_only),
+     .help = "neither read nor write masks"},
     {"--set", "KEY=VALUE", CLI_TEXT_LIST, CLI_FIELD(overrides),
      .help = "choose what is held out, as data.split_seed=1"},
     {0},
@@ -14,8 +15,10 @@ static const cli_option options[] = {
 
 static mt_status run(const cli_arguments *arguments, cli_session *session, mt_error *err)
 {
-    const mt_convert_options convert = {
-        .job = cli_job(arguments, session), .split = arguments->split, .out = arguments->out, .boxes_only = arguments->boxes_only};
+    const mt_convert_options convert = {.job = cli_job(arguments, session),
+                                        .split = arguments->split,
+                                        .out = arguments->out,
+                                        .boxes_only = arguments->boxes_only};
     return mt_convert(&convert, err);
 }
 

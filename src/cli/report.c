@@ -29,9 +29,9 @@ static void append_coco(const mt_metrics *metrics, const char *kind, const doubl
     snprintf(at_cap.text, sizeof at_cap.text, "AR%d", metrics->max_detections);
     const char *const names[MT_STAT_COUNT] = {"AP",  "AP50", "AP75",      "APs", "APm", "APl",
                                               "AR1", "AR10", at_cap.text, "ARs", "ARm", "ARl"};
-    mt_text_printf(
-        out, "COCO %s metrics of %zu image%s, with up to %d detections per image and class\n",
-        kind, metrics->images, plural(metrics->images), metrics->max_detections);
+    mt_text_printf(out,
+                   "COCO %s metrics of %zu image%s, with up to %d detections per image and class\n",
+                   kind, metrics->images, plural(metrics->images), metrics->max_detections);
     for (int first = 0; first < MT_STAT_COUNT; first += MT_STAT_AR_1) {
         mt_text_printf(out, "\n");
         for (int stat = first; stat < first + MT_STAT_AR_1; stat++)

@@ -37,7 +37,8 @@ static mt_status require(const mt_xml_element *shape, const char *name, const ch
 }
 
 /* "1,2;3,4;5,6" */
-static mt_status read_polygon(const mt_xml_element *shape, double box[4], mt_polygons *polygons, mt_error *err)
+static mt_status read_polygon(const mt_xml_element *shape, double box[4], mt_polygons *polygons,
+                              mt_error *err)
 {
     const char *text;
     MT_TRY(require(shape, "points", &text, err));
@@ -108,7 +109,8 @@ mt_status mt_cvat_shape_box(const mt_xml_element *shape, bool *has_box, double b
     const char *rotation = mt_xml_attribute(shape, "rotation");
     double degrees = 0;
     if (rotation && *rotation) MT_TRY(parse("rotation", rotation, strlen(rotation), &degrees, err));
-    if (outline && (ellipse || degrees != 0)) MT_TRY(add_turned(box, degrees, ellipse, outline, err));
+    if (outline && (ellipse || degrees != 0))
+        MT_TRY(add_turned(box, degrees, ellipse, outline, err));
     mt_turn_box(box, degrees, ellipse);
     return MT_OK;
 }

@@ -1,5 +1,5 @@
 /* analysis.h: how a detector does at IoU 0.5 and the score threshold with the best F1: by class, by
- * image, and what it takes for what. mt_coco_evaluate makes one on request.
+ * image, and what it takes for what. mt_coco_measure makes one on request.
  * Ownership: an analysis owns its arrays, which grow with the classes but not with their square.
  *   Zeroed it is empty; mt_analysis_free releases it.
  * Threads: no shared state. */

@@ -221,14 +221,3 @@ mt_status mt_coco_measure(const mt_store *truth, const mt_results *results, mt_m
     free(e.curves);
     return status;
 }
-
-mt_status mt_coco_evaluate(const mt_store *truth, const mt_detection *detections, size_t count,
-                           const mt_coco_options *options, mt_metrics *metrics, mt_error *err)
-{
-    const mt_results results = {.detections = detections, .count = count};
-    mt_metrics_begin(metrics, truth);
-    const mt_status status =
-        mt_coco_measure(truth, &results, MT_MEASURE_BOXES, options, metrics, err);
-    if (status != MT_OK) mt_metrics_free(metrics);
-    return status;
-}

@@ -14,7 +14,8 @@
 #include <string.h>
 
 typedef enum { IMAGE_ID, CATEGORY_ID, BBOX, SCORE, SEGMENTATION, FIELD_COUNT } field;
-static const char *const field_names[FIELD_COUNT] = {"image_id", "category_id", "bbox", "score", "segmentation"};
+static const char *const field_names[FIELD_COUNT] = {"image_id", "category_id", "bbox", "score",
+                                                     "segmentation"};
 
 enum { LIST_DEPTH, DETECTION_DEPTH, FIELD_DEPTH, BOX_DEPTH };
 
@@ -52,8 +53,8 @@ static mt_status read_box_part(results_reader *r, const mt_json_event *event, mt
     if (event->depth == BOX_DEPTH) {
         valid = r->box_values < 4 && mt_json_double(event, &r->detection.box[r->box_values++]);
     } else {
-        const bool empty = event->kind == MT_JSON_NULL ||
-                           (event->kind == MT_JSON_ARRAY_END && r->box_values == 0);
+        const bool empty =
+            event->kind == MT_JSON_NULL || (event->kind == MT_JSON_ARRAY_END && r->box_values == 0);
         if (empty) r->fields_seen &= ~(1u << BBOX);
         valid = empty || event->kind == MT_JSON_ARRAY_BEGIN ||
                 (event->kind == MT_JSON_ARRAY_END && r->box_values == 4);
@@ -153,7 +154,8 @@ static mt_status finish_detection(results_reader *r, mt_error *err)
     if (r->detection.box[2] < 0 || r->detection.box[3] < 0)
         mt_tally_add(&r->negative_size, "%s, detection %zu", r->path, r->number);
     r->detection.class_index = (uint32_t)class_index;
-    MT_TRY(mt_reserve(&file->detections, &r->capacity, r->count + 1, sizeof *file->detections, err));
+    MT_TRY(
+        mt_reserve(&file->detections, &r->capacity, r->count + 1, sizeof *file->detections, err));
     file->detections[r->count++] = r->detection;
     return MT_OK;
 }
@@ -272,10 +274,4 @@ mt_status mt_results_save(const char *path, const mt_store *truth, const mt_resu
     if (status == MT_OK) status = flush(&writer, &text, err);
     mt_text_free(&text);
     return mt_writer_close(&writer, status, err);
-}
-
-mt_status mt_results_write(const char *path, const mt_store *truth, const mt_detection *detections,
-                           size_t count, mt_error *err)
-{
-    return mt_results_save(path, truth, &(mt_results){detections, .count = count}, err);
 }

@@ -21,10 +21,8 @@ mt_status mt_results_read(const char *path, const mt_store *truth, unsigned meas
                           const mt_log *log, mt_results_file *file, mt_error *err);
 void mt_results_file_free(mt_results_file *file);
 
-/* Numbers read back exactly, so scoring the file gives what scoring the detections does. */
-mt_status mt_results_write(const char *path, const mt_store *truth, const mt_detection *detections,
-                           size_t count, mt_error *err);
-/* The same, with a "segmentation" for each detection if there are masks. */
+/* Numbers read back exactly, so scoring the file gives what scoring the detections does. Each
+ * detection gets a "segmentation" if there are masks. */
 mt_status mt_results_save(const char *path, const mt_store *truth, const mt_results *results,
                           mt_error *err);
 

@@ -40,11 +40,13 @@ int main(int argc, char **argv)
     mt_results_file file = {0};
     mt_metrics metrics = {0};
     mt_analysis analysis = {0};
-    const mt_measure_options options = {
-        .measures = MT_MEASURE_BOXES,
-        .coco = {.max_detections = (int)strtol(argv[3], NULL, 10), .threads = 2, .analysis = &analysis}};
+    const mt_measure_options options = {.measures = MT_MEASURE_BOXES,
+                                        .coco = {.max_detections = (int)strtol(argv[3], NULL, 10),
+                                                 .threads = 2,
+                                                 .analysis = &analysis}};
     mt_status status = mt_dataset_read_truth(argv[1], "", NULL, &truth, &err);
-    if (status == MT_OK) status = mt_results_read(argv[2], truth, options.measures, NULL, &file, &err);
+    if (status == MT_OK)
+        status = mt_results_read(argv[2], truth, options.measures, NULL, &file, &err);
     if (status == MT_OK)
         status = mt_measure_results(truth, &file.results, &options, &metrics, &err);
     if (status == MT_OK)

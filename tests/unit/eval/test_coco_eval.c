@@ -43,13 +43,20 @@ static mt_detection *make_detections(void)
     return detections;
 }
 
+static mt_status measure(const mt_store *truth, const mt_detection *detections, size_t count,
+                         int threads, mt_metrics *metrics, mt_error *err)
+{
+    const mt_measure_options options = {MT_MEASURE_BOXES, .coco.threads = threads};
+    return mt_measure_results(truth, &(mt_results){detections, .count = count}, &options, metrics,
+                              err);
+}
+
 static mt_metrics evaluate(const mt_store *truth, const mt_detection *detections, size_t count,
                            int threads)
 {
     mt_error err;
     mt_metrics metrics;
-    const mt_coco_options options = {.threads = threads};
-    assert_ok(mt_coco_evaluate(truth, detections, count, &options, &metrics, &err));
+    assert_ok(measure(truth, detections, count, threads, &metrics, &err));
     return metrics;
 }
 
@@ -103,11 +110,9 @@ static void a_score_of_nan_and_too_many_detections_are_refused(void **state)
     mt_metrics metrics;
     mt_store *truth = make_truth();
     const mt_detection detection = {{0, 0, 1, 1}, NAN, 2, 0};
-    assert_fails(mt_coco_evaluate(truth, &detection, 1, &(mt_coco_options){0}, &metrics, &err),
-                 MT_ERR_NUMERIC, "image 30");
-    assert_fails(
-        mt_coco_evaluate(truth, &detection, (size_t)1 << 32, &(mt_coco_options){0}, &metrics, &err),
-        MT_ERR_INPUT, "limit of 4294967295");
+    assert_fails(measure(truth, &detection, 1, 1, &metrics, &err), MT_ERR_NUMERIC, "image 30");
+    assert_fails(measure(truth, &detection, (size_t)1 << 32, 1, &metrics, &err), MT_ERR_INPUT,
+                 "limit of 4294967295");
     mt_store_free(truth);
 }
 
@@ -122,7 +127,8 @@ static void written_results_read_back_exactly(void **state)
         masks[i] = i % 2 ? "`lg2" : "\\1Tkg2"; /* 90,000 pixels outside; 44 outside, the rest in */
     for (size_t count = 0; count <= COUNT; count += COUNT) {
         mt_results_file read;
-        assert_ok(mt_results_save("r.json", truth, &(mt_results){written, count, masks, false}, &err));
+        assert_ok(
+            mt_results_save("r.json", truth, &(mt_results){written, count, masks, false}, &err));
         assert_ok(mt_results_read("r.json", truth, MT_MEASURE_MASKS, NULL, &read, &err));
         assert_int_equal(read.results.count, count);
         assert_memory_equal(read.detections, written, count * sizeof *written);
@@ -179,8 +185,8 @@ static void bad_results_are_refused(void **state)
         mt_error err;
         mt_results_file read;
         write_text("r.json", cases[i][0]);
-        assert_fails(mt_results_read("r.json", truth, MT_MEASURE_BOXES, NULL, &read, &err), MT_ERR_INPUT,
-                     "r.json:1:", cases[i][1]);
+        assert_fails(mt_results_read("r.json", truth, MT_MEASURE_BOXES, NULL, &read, &err),
+                     MT_ERR_INPUT, "r.json:1:", cases[i][1]);
         mt_results_file_free(&read);
     }
     mt_store_free(truth);
