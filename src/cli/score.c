@@ -6,7 +6,8 @@
 static const cli_option options[] = {
     {"--truth", "PATH", CLI_REQUIRED_LIST, CLI_FIELD(data),
      .help = "a data set's folder or file; repeat to join several"},
-    {"--results", "FILE", CLI_REQUIRED_TEXT, CLI_FIELD(results), .help = "a COCO results file"},
+    {"--results", "FILE", CLI_REQUIRED_TEXT, CLI_FIELD(results),
+     .help = "a COCO results file, or for recall any proposals"},
     {"--split", "NAME", CLI_TEXT, CLI_FIELD(split),
      .help = "its split (default: val, else test, else all)"},
     {"--metric", "NAME", CLI_TEXT, CLI_FIELD(metric),

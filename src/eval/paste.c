@@ -27,6 +27,7 @@ static int clamp_pixel(float pixel, int size)
 
 static span span_of(const mt_paste_options *options, float low, float high, int size)
 {
+    if (!isfinite(high - low)) return (span){.options = options};
     if (options->rule == MT_PASTE_PIXEL_CENTRES)
         return (span){options, low, high, clamp_pixel(floorf(low) - 1, size),
                       high > low ? clamp_pixel(ceilf(high) + 1, size) : 0};

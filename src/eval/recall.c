@@ -115,6 +115,23 @@ mt_status mt_recall_count(const mt_store *truth, size_t image, const mt_detectio
     return status;
 }
 
+mt_status mt_recall_count_proposals(const mt_proposals *proposals, mt_recall_counts *counts,
+                                    mt_error *err)
+{
+    const mt_store *truth = mt_proposals_store(proposals);
+    for (size_t image = 0; image < truth->image_count; image++) {
+        float corners[MOST_PROPOSALS][4];
+        mt_detection best[MOST_PROPOSALS];
+        const int count = mt_proposals_get(proposals, image, MOST_PROPOSALS, (float *)corners);
+        for (int i = 0; i < count; i++) {
+            const float *c = corners[i];
+            best[i] = (mt_detection){{c[0], c[1], c[2] - c[0], c[3] - c[1]}, .score = -i};
+        }
+        MT_TRY(mt_recall_count(truth, image, best, (size_t)count, counts, err));
+    }
+    return MT_OK;
+}
+
 /* Over the lowest `thresholds`. */
 static double mean_recall(const mt_recall_counts *counts, int limit, mt_area area, int thresholds)
 {

@@ -1,12 +1,16 @@
 #include "mtrain/mtrain.h"
 
+#include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/team.h"
 #include "data/dataset.h"
 #include "data/split_name.h"
 #include "eval/measure.h"
+#include "eval/metrics.h"
+#include "eval/recall.h"
 #include "eval/results.h"
+#include "io/proposals/proposals.h"
 
 #include <stdlib.h>
 
@@ -22,23 +26,17 @@ static void warn_of_annotation_zero(const mt_store *truth, const char *path, con
         }
 }
 
-static mt_status read_truth(const mt_score_options *options, mt_store **truth, mt_error *err)
+static mt_status read_truth(const mt_score_options *options, mt_config *config, mt_store **truth,
+                            mt_error *err)
 {
-    mt_config *config = mt_alloc(1, sizeof *config, err);
-    if (!config) return MT_ERR_MEMORY;
     mt_config_defaults(config);
-    mt_status status = MT_OK;
-    for (const char *const *next = options->overrides; next && *next && status == MT_OK; next++)
-        status = mt_config_assign(config, *next, err);
-    if (status == MT_OK)
-        status = mt_config_set_data(config, options->truth, options->more_truth, err);
+    for (const char *const *next = options->overrides; next && *next; next++)
+        MT_TRY(mt_config_assign(config, *next, err));
+    MT_TRY(mt_config_set_data(config, options->truth, options->more_truth, err));
     config->data.masks = options->measure == MT_MEASURE_MASKS;
-    if (status == MT_OK)
-        status = mt_dataset_read_labels(&config->data,
-                                        options->split ? options->split : config->data.val_split,
-                                        &options->log, (mt_stop){0}, truth, err);
-    free(config);
-    return status;
+    return mt_dataset_read_labels(&config->data,
+                                  options->split ? options->split : config->data.val_split,
+                                  &options->log, (mt_stop){0}, truth, err);
 }
 
 /* Results on held-out images alone would get a low score against all, and no other sign. */
@@ -62,6 +60,46 @@ static mt_status warn_of_low_coverage(const mt_store *truth, const mt_detection 
     return MT_OK;
 }
 
+static mt_status score_results(const mt_score_options *options, const mt_store *truth,
+                               mt_measure measure, mt_metrics *metrics, mt_error *err)
+{
+    const mt_log *log = &options->log;
+    if (measure & (MT_MEASURE_BOXES | MT_MEASURE_MASKS))
+        warn_of_annotation_zero(truth, options->truth, log);
+    mt_results_file file;
+    mt_status status = mt_results_read(options->results, truth, measure, log, &file, err);
+    if (status == MT_OK && !options->split)
+        status = warn_of_low_coverage(truth, file.detections, file.results.count, log, err);
+    const mt_measure_options how = {
+        .measures = measure,
+        .coco = {.max_detections = options->max_detections, .threads = mt_core_count(), .log = log},
+        .voc_iou = options->voc_iou};
+    if (status == MT_OK) status = mt_measure_results(truth, &file.results, &how, metrics, err);
+    mt_results_file_free(&file);
+    return status;
+}
+
+/* Of any format that training takes. */
+static mt_status score_proposals(const mt_score_options *options, const mt_store *truth,
+                                 mt_data_config *data, mt_metrics *metrics, mt_error *err)
+{
+    const mt_proposal_request request = {.store = truth,
+                                         .training = true,
+                                         .limit = mt_proposal_limit(MT_PROPOSALS_1000),
+                                         .log = &options->log};
+    data->proposals.count = 1;
+    MT_TRY(mt_path(data->proposals.values[0], err, "%s", options->results));
+    mt_proposals *proposals;
+    MT_TRY(mt_proposals_read(data, &request, &proposals, err));
+    mt_recall_counts counts = {0};
+    const mt_status status = mt_recall_count_proposals(proposals, &counts, err);
+    mt_proposals_free(proposals);
+    MT_TRY(status);
+    mt_metrics_begin(metrics, truth);
+    mt_recall_conclude(&counts, &options->log, metrics);
+    return MT_OK;
+}
+
 mt_status mt_score(const mt_score_options *options, mt_metrics *metrics, mt_error *err)
 {
     *metrics = (mt_metrics){0};
@@ -77,21 +115,14 @@ mt_status mt_score(const mt_score_options *options, mt_metrics *metrics, mt_erro
         return mt_fail(err, MT_ERR_INPUT, "voc_iou is %g; it must be from 0 to below 1",
                        options->voc_iou);
 
-    const mt_log *log = &options->log;
-    mt_store *truth;
-    MT_TRY(read_truth(options, &truth, err));
-    if (measure & (MT_MEASURE_BOXES | MT_MEASURE_MASKS))
-        warn_of_annotation_zero(truth, options->truth, log);
-    mt_results_file file;
-    mt_status status = mt_results_read(options->results, truth, measure, log, &file, err);
-    if (status == MT_OK && !options->split)
-        status = warn_of_low_coverage(truth, file.detections, file.results.count, log, err);
-    const mt_measure_options how = {
-        .measures = measure,
-        .coco = {.max_detections = options->max_detections, .threads = mt_core_count(), .log = log},
-        .voc_iou = options->voc_iou};
-    if (status == MT_OK) status = mt_measure_results(truth, &file.results, &how, metrics, err);
-    mt_results_file_free(&file);
+    mt_config *config = mt_alloc(1, sizeof *config, err);
+    mt_store *truth = NULL;
+    mt_status status = config ? read_truth(options, config, &truth, err) : MT_ERR_MEMORY;
+    if (status == MT_OK)
+        status = measure == MT_MEASURE_RECALL && !mt_ends_with(options->results, ".json")
+                     ? score_proposals(options, truth, &config->data, metrics, err)
+                     : score_results(options, truth, (mt_measure)measure, metrics, err);
     mt_store_free(truth);
+    free(config);
     return status;
 }

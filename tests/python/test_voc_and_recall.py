@@ -1,6 +1,7 @@
 """`mtrain score` with Pascal VOC's AP and the recall of proposals, against plain statements."""
 
 import json
+import pickle
 import random
 
 import numpy as np
@@ -162,6 +163,16 @@ def test_average_recall(mtrain, tmp_path):
         assert figures == pytest.approx(expected | {"proposals": limit}, abs=1e-12)
         assert ours[f"ar{limit}"] == figures["ar"]
         assert row.split() == [str(limit), *(f"{figures[key]:.3f}" for key in expected)]
+
+    lists = [[p for p in proposals if p["image_id"] == image] for image in range(5)]
+    pickled = {
+        "ids": [*range(5)],
+        "boxes": [np.float32([p["bbox"] for p in own]).reshape(-1, 4) for own in lists],
+        "objectness_logits": [np.float32([p["score"] for p in own]) for own in lists],
+        "bbox_mode": 1,
+    }
+    (tmp_path / "p.pkl").write_bytes(pickle.dumps(pickled))
+    assert json.loads(mtrain(*command, "--json", "--results", "p.pkl", cwd=tmp_path).stdout) == ours
 
 
 @pytest.mark.parametrize(
