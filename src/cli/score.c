@@ -13,7 +13,7 @@ static const cli_option options[] = {
     {"--metric", "NAME", CLI_TEXT, CLI_FIELD(metric),
      .help = "bbox (the default), segm, voc, voc07 or recall"},
     {"--iou", "X", CLI_FRACTION, CLI_FIELD(iou),
-     .help = "what a match must exceed, for voc and voc07 (default: 0.5)"},
+     .help = "what a VOC match must exceed (default: 0.5)"},
     {"--max-detections", "N", CLI_COUNT, CLI_FIELD(max_detections),
      .help = "how many count per image and class (default: 100)", .most = 1000000},
     {"--set", "KEY=VALUE", CLI_TEXT_LIST, CLI_FIELD(overrides),

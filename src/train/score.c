@@ -1,10 +1,10 @@
 #include "mtrain/mtrain.h"
 
-#include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/team.h"
 #include "data/dataset.h"
+#include "data/names.h"
 #include "data/split_name.h"
 #include "eval/measure.h"
 #include "eval/metrics.h"
