@@ -9,6 +9,8 @@ static const cli_option options[] = {
      .help = "a data set's folder or file; repeat to join several"},
     {"--cfg", "FILE", CLI_TEXT, CLI_FIELD(config),
      .help = "check against this config, and plan its memory"},
+    {"--proposals", "PATH", CLI_TEXT, CLI_FIELD(proposals),
+     .help = "check these fixed proposals too"},
     {"--out", "DIR", CLI_TEXT, CLI_FIELD(out), .help = "draw samples as the network sees them"},
     {0},
 };

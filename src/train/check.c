@@ -36,17 +36,32 @@ static mt_status check_validation_classes(mt_checker *c, mt_error *err)
     return mt_problem_survive(&c->pieces.problems, &kind, status, err);
 }
 
+static mt_status check_stages(mt_checker *c, const mt_check_options *options, mt_error *err)
+{
+    bool anchors_checked = false;
+    for (int number = 0; number < c->plan.count; number++) {
+        const mt_stage *stage = &c->plan.stages[number];
+        mt_session_drop_model(c->session);
+        c->session->config = *stage->config;
+        if (stage->parts & MT_PART_RPN && !anchors_checked) {
+            MT_TRY(mt_check_anchors(c, err));
+            anchors_checked = true;
+        }
+        if (options->out && number == 0) MT_TRY(mt_draw_samples(c, options->out, err));
+        if (options->job.config && c->train->class_count) MT_TRY(mt_check_memory(c, stage, err));
+    }
+    return MT_OK;
+}
+
 static mt_status check_run(mt_checker *c, const mt_check_options *options, mt_error *err)
 {
-    mt_config *config = &c->session->config;
     MT_TRY(join_sized(c, MT_USE_TRAINING, &c->train, err));
     if (!c->train) return MT_OK;
     MT_TRY(join_sized(c, MT_USE_VALIDATION, &c->val, err));
     if (c->val) MT_TRY(check_validation_classes(c, err));
-    MT_TRY(mt_loader_resolve(config, c->train, err));
-    MT_TRY(mt_check_anchors(c, err));
-    if (options->out) MT_TRY(mt_draw_samples(c, options->out, err));
-    return options->job.config && c->train->class_count ? mt_check_memory(c, err) : MT_OK;
+    MT_TRY(mt_plan_fit(&c->plan, c->train, err));
+    MT_TRY(mt_check_proposals(c, err));
+    return check_stages(c, options, err);
 }
 
 /* Moves the problems to the result, in their order but with the grave ones first. */
@@ -58,7 +73,7 @@ static mt_status give_verdict(mt_checker *c, mt_error *err)
     for (size_t i = 0; i < problems->count; i++) {
         mt_problem *problem = &problems->items[i];
         if (strcmp(problem->kind, mt_damaged_image.name) == 0 &&
-            problem->count <= (size_t)c->session->config.data.skip_unreadable)
+            problem->count <= (size_t)c->config->data.skip_unreadable)
             problem->stops_training = false;
         if (!problem->stops_training) continue;
         const mt_problem moved = *problem;
@@ -80,18 +95,31 @@ static mt_status prepare_folder(const char *folder, mt_error *err)
     return mt_check_writable(first, err);
 }
 
+static mt_status configure(mt_checker *c, const mt_job *job, mt_error *err)
+{
+    mt_session *session = c->session;
+    MT_TRY(mt_session_configure(session, err));
+    mt_config *config = c->config = mt_alloc(1, sizeof *config, err);
+    if (!config) return MT_ERR_MEMORY;
+    *config = session->config;
+    MT_TRY(mt_plan_make(&c->plan, config, err));
+    config->data.masks = mt_plan_needs_masks(&c->plan);
+    if (!job->config)
+        return job->gpus || job->cpus
+                   ? mt_fail(err, MT_ERR_INPUT, "devices are only planned for with --cfg FILE")
+                   : MT_OK;
+    const mt_train_config *widest = mt_plan_widest(&c->plan);
+    MT_TRY(mt_devices_choose(&session->devices, job, config, widest->batch / widest->micro_batch,
+                             err));
+    return mt_plan_make(&c->plan, config, err); /* the devices have settled the precision */
+}
+
 static mt_status check(mt_checker *c, const mt_check_options *options, mt_error *err)
 {
     MT_TRY(mt_session_create(&options->job, &c->session, err));
     mt_session *session = c->session;
-    mt_config *config = &session->config;
-    MT_TRY(mt_session_configure(session, err));
-    if (options->job.config)
-        MT_TRY(mt_devices_choose(&session->devices, &options->job, config,
-                                 config->train.batch / config->train.micro_batch, err));
-    else if (options->job.gpus || options->job.cpus)
-        return mt_fail(err, MT_ERR_INPUT, "devices are only planned for with --cfg FILE");
-
+    MT_TRY(configure(c, &options->job, err));
+    const mt_config *config = c->config;
     if (options->out) MT_TRY(prepare_folder(options->out, err));
 
     c->pieces = (mt_pieces){.data = &config->data,
@@ -100,7 +128,7 @@ static mt_status check(mt_checker *c, const mt_check_options *options, mt_error 
     MT_TRY(mt_pieces_open(&c->pieces, err));
     MT_TRY(mt_pieces_add_all(&c->pieces, true, err));
     mt_pieces_announce(&c->pieces);
-    for (size_t i = 0; i < c->pieces.count && config->eval.every.unit == MT_SPAN_NEVER; i++)
+    for (size_t i = 0; i < c->pieces.count && !mt_plan_evaluates(&c->plan); i++)
         if (c->pieces.items[i].use == MT_USE_VALIDATION) c->pieces.items[i].use = MT_USE_OTHER;
     MT_TRY(mt_check_pictures(c, err));
     mt_activity_phase("checking labels");
@@ -119,6 +147,8 @@ mt_status mt_check_data(const mt_check_options *options, mt_check_result *result
     mt_store_free(checker.train);
     mt_store_free(checker.val);
     mt_session_free(checker.session);
+    mt_plan_free(&checker.plan);
+    free(checker.config);
     if (status != MT_OK) mt_check_result_free(result);
     return status;
 }

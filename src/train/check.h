@@ -5,10 +5,13 @@
 #define MT_TRAIN_CHECK_H
 
 #include "data/pieces.h"
+#include "train/plan.h"
 #include "train/session.h"
 
 typedef struct {
-    mt_session *session;
+    mt_session *session; /* with the config of the stage at hand */
+    mt_config *config;   /* of the whole run */
+    mt_plan plan;
     mt_pieces pieces;
     /* As a run would have them, but for images of unknown size. Either may be NULL. */
     mt_store *train, *val;
@@ -22,8 +25,9 @@ mt_status mt_check_labels(mt_checker *checker, mt_error *err);
 
 /* The rest need `train`, and a config resolved for it. */
 mt_status mt_check_anchors(mt_checker *checker, mt_error *err);
-/* Also needs the session's devices. */
-mt_status mt_check_memory(mt_checker *checker, mt_error *err);
+mt_status mt_check_proposals(mt_checker *checker, mt_error *err);
+/* Also needs the session's devices. The result keeps each device's most demanding stage. */
+mt_status mt_check_memory(mt_checker *checker, const mt_stage *stage, mt_error *err);
 /* Refuses a folder that holds images of the data set. */
 mt_status mt_draw_samples(mt_checker *checker, const char *folder, mt_error *err);
 

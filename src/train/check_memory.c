@@ -25,7 +25,8 @@ static mt_status plan_replica(mt_team *team, int member, void *context, mt_error
     mt_replica_uses uses = {0};
     if (member < contributors)
         uses.training = mt_loader_largest_shape(config, c->train, model->needs, true);
-    if (c->val) uses.evaluation = mt_loader_largest_shape(config, c->val, model->needs, false);
+    if (c->val && config->eval.every.unit != MT_SPAN_NEVER)
+        uses.evaluation = mt_loader_largest_shape(config, c->val, model->needs, false);
     const size_t beside = mt_optimizer_bytes(&config->train, &exchange.buckets, member) +
                           mt_exchange_staging_bytes(&exchange, session->devices.backend);
     mt_replica replica = {0};
@@ -35,7 +36,7 @@ static mt_status plan_replica(mt_team *team, int member, void *context, mt_error
     return status;
 }
 
-mt_status mt_check_memory(mt_checker *checker, mt_error *err)
+mt_status mt_check_memory(mt_checker *checker, const mt_stage *stage, mt_error *err)
 {
     mt_session *session = checker->session;
     mt_check_result *result = checker->result;
@@ -43,12 +44,17 @@ mt_status mt_check_memory(mt_checker *checker, mt_error *err)
     mt_status status = mt_session_build_model(session, checker->train->class_count, 0, err);
     if (status == MT_OK) status = mt_team_run(count, plan_replica, checker, err);
     session->team = NULL;
-    MT_TRY(mt_problem_survive(&checker->pieces.problems, &no_memory, status, err));
+    MT_TRY(mt_problem_survive(&checker->pieces.problems, &no_memory,
+                              mt_stage_blame(stage, status, err), err));
     if (!session->workers) return MT_OK;
-    if (!(result->devices = mt_alloc((size_t)count, sizeof *result->devices, err)))
+    if (!result->devices &&
+        !(result->devices = mt_alloc((size_t)count, sizeof *result->devices, err)))
         return MT_ERR_MEMORY;
+    result->device_count = (size_t)count;
     for (const mt_worker_info *w = session->workers; w < session->workers + count; w++) {
-        mt_device_memory *device = &result->devices[result->device_count++];
+        mt_device_memory *device = &result->devices[w - session->workers];
+        if (w->model_bytes + w->activation_bytes < device->model_bytes + device->activation_bytes)
+            continue;
         *device = (mt_device_memory){"", w->model_bytes, w->activation_bytes, w->free_bytes};
         snprintf(device->name, sizeof device->name, "%s", w->name);
     }

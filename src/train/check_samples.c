@@ -19,6 +19,7 @@ typedef struct {
     mt_image picture;
     mt_drawn_box *boxes;
     size_t box_capacity;
+    mt_rle mask;
 } painter;
 
 /* A picture there could replace an image, or be taken for one when the data is next read. */
@@ -42,6 +43,54 @@ static mt_status check_folder(const mt_pieces *pieces, const char *folder, mt_er
                          folder);
     mt_file_set_free(&folders);
     return status;
+}
+
+/* Adds the stretches of the picture's column `x`. */
+static mt_status trace_column(mt_rle *mask, int x, const mt_image_info *info, mt_mask_span span,
+                              const uint32_t *ends, mt_error *err)
+{
+    const int64_t height = info->original_height,
+                  nearest = (int64_t)x * info->original_width / info->width;
+    const int64_t top =
+        height * (span.flipped & MT_FLIPPED_X ? info->original_width - 1 - nearest : nearest);
+    const uint32_t column = (uint32_t)x * (uint32_t)mask->height;
+    const bool upside_down = span.flipped & MT_FLIPPED_Y;
+    const int stretches = span.count / 2;
+    for (int i = 0; i < stretches; i++) {
+        const uint32_t *pair =
+            ends + span.first + 2 * (ptrdiff_t)(upside_down ? stretches - 1 - i : i);
+        if (pair[1] <= top || pair[0] >= top + height) continue;
+        uint32_t rows[2];
+        for (int k = 0; k < 2; k++) {
+            const int64_t y = pair[k] < top ? 0 : pair[k] > top + height ? height : pair[k] - top;
+            rows[k ^ upside_down] =
+                (uint32_t)(((upside_down ? height - y : y) * info->height + height - 1) / height);
+        }
+        MT_TRY(mt_rle_add(mask, column + rows[0], column + rows[1], err));
+    }
+    return MT_OK;
+}
+
+/* The masks of the first `count` boxes, flipped and resized as the targets are. */
+static mt_status paint_masks(painter *p, const mt_batch *batch, size_t index, size_t count,
+                             mt_error *err)
+{
+    const mt_batch_shape shape = batch->shape;
+    const mt_batch_layout at = mt_batch_layout_of(shape);
+    const char *block = batch->block;
+    const mt_image_info *info = (const mt_image_info *)(block + at.infos) + index;
+    const mt_mask_span *spans =
+        (const mt_mask_span *)(block + at.mask_spans) + index * (size_t)shape.truth_capacity;
+    const uint32_t *ends =
+        (const uint32_t *)(block + at.mask_ends) + index * (size_t)shape.mask_capacity;
+    for (size_t k = 0; k < count; k++) {
+        MT_TRY(mt_rle_begin(&p->mask, shape.width, shape.height, err));
+        for (int x = 0; x < info->width; x++)
+            MT_TRY(trace_column(&p->mask, x, info, spans[k], ends, err));
+        MT_TRY(mt_rle_end(&p->mask, err));
+        MT_TRY(mt_draw_mask(&p->picture, &p->mask, p->boxes[k].colour, err));
+    }
+    return MT_OK;
 }
 
 static mt_status paint(painter *p, const mt_batch *batch, size_t index, mt_error *err)
@@ -69,6 +118,7 @@ static mt_status paint(painter *p, const mt_batch *batch, size_t index, mt_error
                                      mt_class_colour(class_index),
                                      .label = p->checker->train->classes[class_index].name};
     }
+    if (shape.mask_capacity) MT_TRY(paint_masks(p, batch, index, count, err));
     return mt_draw_boxes(&p->picture, p->boxes, count, p->font, err);
 }
 
@@ -83,27 +133,15 @@ static mt_status write_sample(painter *p, mt_error *err)
     return status;
 }
 
-static mt_status allocate_block(void *context, size_t bytes, void **out, mt_error *err)
-{
-    (void)context;
-    return (*out = mt_alloc(bytes, 1, err)) ? MT_OK : MT_ERR_MEMORY;
-}
-
-static void release_block(void *context, void *memory)
-{
-    (void)context;
-    free(memory);
-}
-
 static mt_status draw(painter *p, mt_error *err)
 {
     const mt_session *session = p->checker->session;
     const mt_loader_options options = {.store = p->checker->train,
                                        .config = &session->config,
                                        .training = true,
+                                       .needs.masks = p->checker->config->data.masks,
                                        .consumers = 1,
-                                       .slots = 1,
-                                       .allocator = {allocate_block, release_block, NULL}};
+                                       .slots = 1};
     const int *written = &p->checker->result->samples;
     MT_TRY(mt_font_open(session->log, &p->font, err));
     MT_TRY(mt_loader_open(&options, &p->loader, err));
@@ -129,6 +167,7 @@ mt_status mt_draw_samples(mt_checker *checker, const char *folder, mt_error *err
     mt_loader_close(p.loader);
     mt_font_close(p.font);
     mt_image_free(&p.picture);
+    mt_rle_free(&p.mask);
     free(p.boxes);
     return status;
 }

@@ -156,6 +156,39 @@ bool mt_plan_evaluates(const mt_plan *plan)
     return any;
 }
 
+static bool same_paths(const mt_path_list *a, const mt_path_list *b)
+{
+    bool same = a->count == b->count;
+    for (int i = 0; same && i < a->count; i++)
+        same = strcmp(a->values[i], b->values[i]) == 0;
+    return same;
+}
+
+int mt_plan_first_with_files_of(const mt_plan *plan, int stage)
+{
+    const mt_data_config *ours = &plan->stages[stage].config->data;
+    for (int first = 0; first < stage; first++) {
+        const mt_data_config *theirs = &plan->stages[first].config->data;
+        if (same_paths(&ours->proposals, &theirs->proposals) &&
+            same_paths(&ours->val_proposals, &theirs->val_proposals) &&
+            ours->proposals_train == theirs->proposals_train &&
+            ours->proposals_test == theirs->proposals_test &&
+            ours->proposal_order == theirs->proposal_order)
+            return first;
+    }
+    return stage;
+}
+
+const mt_train_config *mt_plan_widest(const mt_plan *plan)
+{
+    const mt_train_config *widest = &plan->stages[0].config->train;
+    for (int stage = 1; stage < plan->count; stage++) {
+        const mt_train_config *train = &plan->stages[stage].config->train;
+        if (train->batch / train->micro_batch > widest->batch / widest->micro_batch) widest = train;
+    }
+    return widest;
+}
+
 int64_t mt_plan_steps(const mt_plan *plan, int first)
 {
     int64_t steps = 0;

@@ -38,6 +38,10 @@ void mt_plan_free(mt_plan *plan);
 /* Whether any stage does. */
 bool mt_plan_needs_masks(const mt_plan *plan);
 bool mt_plan_evaluates(const mt_plan *plan);
+/* The first stage that names the same proposal files as that one, and reads them alike. */
+int mt_plan_first_with_files_of(const mt_plan *plan, int stage);
+/* Of the stage with the most micro-batches in a step. */
+const mt_train_config *mt_plan_widest(const mt_plan *plan);
 /* Of all stages from `first` on. */
 int64_t mt_plan_steps(const mt_plan *plan, int first);
 
@@ -49,6 +53,11 @@ static inline bool mt_stage_evaluates(const mt_stage *stage)
 static inline bool mt_stage_takes_proposals(const mt_stage *stage)
 {
     return stage->needs.training_proposals || stage->needs.test_proposals;
+}
+
+static inline bool mt_stage_reads_files(const mt_stage *stage)
+{
+    return mt_stage_takes_proposals(stage) && stage->proposals_from == MT_FROM_OUTSIDE;
 }
 
 /* Returns `status`. The message of a failure gets the stage's name, if it has one. */

@@ -100,11 +100,7 @@ static mt_status find_checkpoint(mt_run *run, mt_error *err)
 static mt_status choose_devices(mt_run *run, mt_error *err)
 {
     mt_session *session = run->session;
-    const mt_train_config *widest = &run->plan.stages[0].config->train;
-    for (int stage = 1; stage < run->plan.count; stage++) {
-        const mt_train_config *train = &run->plan.stages[stage].config->train;
-        if (train->batch / train->micro_batch > widest->batch / widest->micro_batch) widest = train;
-    }
+    const mt_train_config *widest = mt_plan_widest(&run->plan);
     const int passes = widest->batch / widest->micro_batch;
     MT_TRY(mt_devices_choose(&session->devices, session->job, &session->config, passes, err));
     const int total = session->devices.total;

@@ -27,32 +27,9 @@ static bool wants_val(const mt_run *run, const mt_stage *stage)
     return stage->needs.test_proposals && run->val_store;
 }
 
-static bool reads_files(const mt_stage *stage)
-{
-    return mt_stage_takes_proposals(stage) && stage->proposals_from == MT_FROM_OUTSIDE;
-}
-
-static bool same_paths(const mt_path_list *a, const mt_path_list *b)
-{
-    bool same = a->count == b->count;
-    for (int i = 0; same && i < a->count; i++)
-        same = strcmp(a->values[i], b->values[i]) == 0;
-    return same;
-}
-
 static mt_supply *files_of(mt_run *run, int stage)
 {
-    const mt_data_config *ours = &run->plan.stages[stage].config->data;
-    for (int first = 0; first < stage; first++) {
-        const mt_data_config *theirs = &run->plan.stages[first].config->data;
-        if (same_paths(&ours->proposals, &theirs->proposals) &&
-            same_paths(&ours->val_proposals, &theirs->val_proposals) &&
-            ours->proposals_train == theirs->proposals_train &&
-            ours->proposals_test == theirs->proposals_test &&
-            ours->proposal_order == theirs->proposal_order)
-            return &run->from_files[first];
-    }
-    return &run->from_files[stage];
+    return &run->from_files[mt_plan_first_with_files_of(&run->plan, stage)];
 }
 
 static mt_status read_split(const mt_run *run, const mt_stage *stage, bool training,
@@ -84,8 +61,8 @@ mt_status mt_supply_read_files(mt_run *run, mt_error *err)
     bool used = false;
     for (int number = 0; number < run->plan.count; number++) {
         const mt_stage *stage = &run->plan.stages[number];
-        used |= reads_files(stage);
-        if (reads_files(stage) && number >= run->first_stage)
+        used |= mt_stage_reads_files(stage);
+        if (mt_stage_reads_files(stage) && number >= run->first_stage)
             MT_TRY(mt_stage_blame(stage, read_files(run, number, err), err));
     }
     if (!used && run->config->data.proposals.count)
@@ -206,11 +183,11 @@ static mt_status pass_on(mt_run *run, const mt_stage *stage, mt_error *err)
 mt_status mt_supply_for_stage(mt_run *run, int number, mt_supply *supply, mt_error *err)
 {
     const mt_stage *stage = &run->plan.stages[number];
-    const bool from_stage = mt_stage_takes_proposals(stage) && !reads_files(stage);
+    const bool from_stage = mt_stage_takes_proposals(stage) && !mt_stage_reads_files(stage);
     if (!from_stage || run->proposer != stage->proposals_from ||
         (wants_val(run, stage) && !run->from_stage.val))
         free_supply(&run->from_stage);
     if (from_stage && !run->from_stage.train) MT_TRY(pass_on(run, stage, err));
-    *supply = reads_files(stage) ? *files_of(run, number) : run->from_stage;
+    *supply = mt_stage_reads_files(stage) ? *files_of(run, number) : run->from_stage;
     return MT_OK;
 }

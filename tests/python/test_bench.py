@@ -213,6 +213,7 @@ def test_evaluation_and_growth(harness, tmp_path):
     assert counts == [("mtrain", 3440), ("mtrain", 8600), ("pycocotools", 3440)]
 
 
+@pytest.mark.long
 def test_workers_share_proposals_and_detectron2s_processes_do_not(harness, tmp_path):
     harness("proposals", "--scale=0.01", "--replicas=1,3")
     boxes = 1180 * 2000

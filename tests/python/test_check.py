@@ -176,6 +176,46 @@ def test_memory_is_what_training_plans(mtrain, tmp_path):
     assert planned == re.findall(pattern, log) and len(planned) == 3
 
 
+def write_triangle(data):
+    """One grey image, whose mask is the lower left half of its box."""
+    write_splits(data, {"a.png": [("cat", [4, 20, 40, 40])]})
+    Image.new("RGB", (64, 64), (128, 128, 128)).save(data / "a.png")
+    coco = json.loads((data / "train.json").read_text())
+    coco["annotations"][0]["segmentation"] = [[4, 20, 44, 60, 4, 60]]
+    (data / "train.json").write_text(json.dumps(coco))
+    return data
+
+
+@pytest.mark.parametrize("model", ["rpn", "fast_rcnn", "mask_rcnn", "stages"])
+def test_memory_of_each_model_is_what_training_plans(mtrain, tmp_path, model):
+    data = write_triangle(tmp_path / "data")
+    flags = ["--data", data, "--cpus", 1, "--set=train.steps=1", "--set=eval.every=1"]
+    if model == "stages":
+        flags += ["--cfg", runs.TINY.with_name("tiny_4stage.ini")]
+    else:
+        flags += ["--cfg", runs.TINY, f"--set=model.type={model}", "--set=mask.channels=8"]
+    if model == "fast_rcnn":
+        np.savez(tmp_path / "p.npz", **{name: [[4, 20, 40, 60]] for name in ("a", "v0", "v1")})
+        flags += ["--proposals", tmp_path / "p.npz", "--set=data.proposals_test=40"]
+    pattern = r"([\d.]+) (.)B for the model and ([\d.]+) (.)B for activations"
+    trained = re.findall(pattern, mtrain(*flags, "--out", tmp_path / "run").stderr)
+    units = {"k": 1e3, "M": 1e6}
+    largest = max(trained, key=lambda m: float(m[0]) * units[m[1]] + float(m[2]) * units[m[3]])
+    assert re.findall(pattern, mtrain("check", *flags).stdout) == [largest]
+
+
+@pytest.mark.parametrize("flip_x, flip_y", [(0, 1), (1, 0)])
+def test_samples_show_masks_where_the_flipped_objects_are(mtrain, tmp_path, flip_x, flip_y):
+    settings = [f"data.flip={flip_x}", f"data.flip_vertical={flip_y}", "model.type=mask_rcnn"]
+    flags = [f"--set={s}" for s in (*settings, "data.min_size=160", "data.pad_to=64")]
+    check(mtrain, write_triangle(tmp_path / "data"), "--out", tmp_path / "out", *flags)
+    sample = np.asarray(Image.open(tmp_path / "out" / "sample-01.png"))[:160, :160]
+    tinted = np.ptp(sample, axis=2)[:: -1 if flip_y else 1, :: -1 if flip_x else 1] > 0
+    y, x = (np.mgrid[:160, :160] + 0.5) / 2.5
+    judged = (x > 6) & (x < 42) & (y > 30) & (y < 50) & (abs(y - x - 16) > 1.5)
+    assert np.array_equal(tinted[judged], (y - x > 16)[judged])
+
+
 def test_objects_that_no_anchor_covers(mtrain, tmp_path):
     # At twice the size and with square anchors of 20, a side s has IoU (2s / 20)^2 or its inverse:
     # 0.3 lies between sides of 5 and 6, and of 18 and 19.

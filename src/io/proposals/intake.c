@@ -1,5 +1,6 @@
 #include "io/proposals/intake.h"
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "base/poll.h"
 #include "io/proposals/fit.h"
@@ -10,15 +11,20 @@
 enum { SELECTIVE_SEARCH_SIDE = 3 };
 
 const mt_problem_kind mt_bad_proposals = {"bad_proposals", "proposals that cannot be read"};
-static const mt_problem_kind
-    misfit = {"misfit_proposals", "files of proposals that do not fit their images"},
-    outside = {"proposals_outside",
-               "images with most proposals reaching outside, which are clipped"},
-    void_boxes = {"void_proposals",
-                  "images with proposals that are inverted or not finite, which are left out"},
-    repeated = {"repeated_proposals", "images with several entries of proposals; one counts"},
-    ambiguous = {"ambiguous_proposal_ids",
-                 "files whose ids were taken for the numbers in file names, not for image ids"};
+static const mt_problem_kind misfit = {"misfit_proposals",
+                                       "files of proposals that do not fit their images"};
+static const mt_problem_kind outside = {
+    "proposals_outside", "images with most proposals reaching outside, which are clipped"};
+static const mt_problem_kind void_boxes = {
+    "void_proposals", "images with proposals that are inverted or not finite, which are left out"};
+static const mt_problem_kind unranked = {
+    "unranked_proposals", "images whose proposals have no scores, so that the first are kept; to "
+                          "keep all, raise data.proposals_train and data.proposals_test"};
+static const mt_problem_kind repeated = {"repeated_proposals",
+                                         "images with several entries of proposals; one counts"};
+static const mt_problem_kind ambiguous = {
+    "ambiguous_proposal_ids",
+    "files whose ids were taken for the numbers in file names, not for image ids"};
 
 typedef struct {
     mt_intake *intake;
@@ -86,6 +92,13 @@ static void tidy_selective_search(taker *t, mt_box_order order)
             t->boxes[t->ranks[i]] = (mt_box){0};
 }
 
+static bool has_scores(const mt_rows *rows)
+{
+    for (size_t i = 1; i < rows->count; i++)
+        if (rows->items[i].values[MT_ROW_SCORE] != rows->items->values[MT_ROW_SCORE]) return true;
+    return false;
+}
+
 static mt_status take_rows(taker *t, size_t entry, size_t image, mt_error *err)
 {
     const mt_entries *entries = t->entries;
@@ -111,6 +124,11 @@ static mt_status take_rows(taker *t, size_t entry, size_t image, mt_error *err)
                         voids, count, name);
     if (entries->selective_search) tidy_selective_search(t, order);
     mt_proposals_set(t->intake->proposals, image, (const float *)t->boxes, count);
+    const int kept = mt_proposals_of(t->intake->proposals, image).count;
+    if (kept == mt_proposals_limit(t->intake->proposals) && count > (size_t)kept &&
+        !has_scores(&t->rows))
+        mt_problem_note(t->intake->problems, &unranked, "%s: %d of the %zu of %s", entries->path,
+                        kept, count, name);
     return MT_OK;
 }
 
@@ -123,6 +141,7 @@ static mt_status take_entry(taker *t, size_t entry, size_t image, mt_error *err)
     if (status == MT_ERR_INPUT && !mt_starts_with(err->message, entries->path))
         mt_error_prefix(err, "%s: entry %zu, for %s", entries->path, entry + 1,
                         mt_store_file_name(t->intake->request->store, image));
+    t->intake->rejected |= status != MT_OK;
     return mt_problem_survive(t->intake->problems, &mt_bad_proposals, status, err);
 }
 
@@ -136,6 +155,9 @@ static mt_status take_matched(taker *t, const mt_match *match, mt_error *err)
         const mt_standing standing = found->other_split ? MT_HAS_OTHER_SPLITS
                                      : match->loose     ? MT_HAS_LIKELY
                                                         : MT_HAS_OWN;
+        if (t->entries->load)
+            mt_log_progress(request->log, "reading proposals", i ? (double)i + 1 : 0,
+                            (double)images, "");
         if (found->entry < 0 || standing <= intake->standings[i]) continue;
         MT_TRY(mt_poll(request->stop, err));
         MT_TRY(take_entry(t, (size_t)found->entry, i, err));

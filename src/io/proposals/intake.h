@@ -19,7 +19,7 @@ typedef struct {
     mt_proposals *proposals;
     mt_standing *standings; /* by image */
     mt_text hints;          /* why images may be left without */
-    bool rejected;          /* an error about a whole file was collected */
+    bool rejected;          /* an error was collected */
 } mt_intake;
 
 typedef struct {
@@ -33,8 +33,6 @@ typedef struct {
     mt_status (*refer)(void *context, size_t entry, size_t image, mt_error *err);
     void *context;
 } mt_entries;
-
-extern const mt_problem_kind mt_bad_proposals;
 
 mt_status mt_intake_entries(mt_intake *intake, const mt_entries *entries, mt_error *err);
 

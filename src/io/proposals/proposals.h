@@ -20,6 +20,8 @@ typedef struct {
     mt_problems *problems; /* where a check collects what is wrong, or NULL */
 } mt_proposal_request;
 
+extern const mt_problem_kind mt_bad_proposals;
+
 /* It is an input error if no file is named, if an image has no entry, or if the boxes do not fit
  * their images. Our own file is mapped, not copied. */
 mt_status mt_proposals_read(const mt_data_config *data, const mt_proposal_request *request,

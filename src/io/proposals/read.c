@@ -13,11 +13,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static const mt_problem_kind missing = {"missing_proposals", "images that the proposals leave out"},
-                             empty = {"empty_proposals", "images with no usable proposal"},
-                             other_split = {
-                                 "other_splits_proposals",
-                                 "images that get the proposals of a namesake in another split"};
+static const mt_problem_kind missing = {"missing_proposals", "images that the proposals leave out"};
+static const mt_problem_kind empty = {"empty_proposals", "images with no usable proposal"};
+static const mt_problem_kind other_split = {
+    "other_splits_proposals", "images that get the proposals of a namesake in another split"};
 
 static mt_status read_start(const char *path, char start[MT_PICKLE_SIGNATURE_BYTES], mt_error *err)
 {
