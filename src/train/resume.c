@@ -54,6 +54,7 @@ static mt_status read_description(mt_resume *resume, mt_error *err)
     if (!(resume->config = mt_alloc(1, sizeof *resume->config, err))) return MT_ERR_MEMORY;
     mt_config_defaults(resume->config);
     MT_TRY(mt_checkpoint_read_config(resume->file, &resume->info, resume->config, err));
+    MT_TRY(mt_config_resolve_metric(resume->config, err)); /* the oldest files name none */
     if (!resume->info.stage) return MT_OK;
 
     char origin[MT_PATH_MAX];

@@ -11,6 +11,7 @@ import numpy as np
 import pages
 import pytest
 import runs
+import standin
 from conftest import BUILD, runner
 from runs import digest, lines, steps, untimed
 from safetensors import safe_open
@@ -49,7 +50,8 @@ def part(path, prefix):
 
 def outcome(out):
     files = ("last", "best", *(f"stage-{stage}" for stage in STAGES[:-1]))
-    return [digest(out, name) for name in files], untimed(out)
+    metrics = [line | {"sent_bytes": 0} for line in untimed(out)]
+    return [digest(out, name) for name in files], metrics
 
 
 def config_with(folder, text):
@@ -114,6 +116,7 @@ def test_each_part_starts_from_its_source(mtrain, whole, tmp_path):
     assert part(last, "rpn.") == part(rpn1, "rpn.") != part(initial, "rpn.")
 
 
+@pytest.mark.long
 def test_a_stage_is_the_run_that_its_config_and_proposals_give(mtrain, whole, tmp_path):
     staged = whole / "stage-fast1.safetensors"
     (tmp_path / "alone.ini").write_text(metadata(staged)["mtrain.config"])
@@ -154,6 +157,7 @@ def test_a_later_stage_adds_masks(mtrain, tmp_path):
     assert ["loss_mask" in line for line in steps(tmp_path / "run")] == [False, True]
 
 
+@pytest.mark.long
 def test_patience_ends_a_stage_and_not_the_run(mtrain, tmp_path):
     settings = ("eval.every=1", "stage.rpn1.eval.patience=1", "eval.min_gain=1", "eval.metric=ap50")
     log = train(mtrain, tmp_path / "a", *settings, "checkpoint.keep=99").stderr
@@ -181,6 +185,7 @@ def test_a_mistake_in_a_late_stage_is_found_before_the_first_step(mtrain, tmp_pa
     assert not (tmp_path / "metrics.jsonl").exists()
 
 
+@pytest.mark.long
 def test_a_step_that_is_not_finite_is_replayed_in_its_stage(mtrain, tmp_path):
     settings = ("model.norm=frozen", "train.optimizer=sgd", "train.clip_norm=0", "train.warmup=0")
     settings += ("train.lr=0", "stage.fast1.train.lr=1e12", "train.precision=fp32")
@@ -207,23 +212,28 @@ def test_three_workers_give_the_same_bytes(mtrain, whole, tmp_path):
     assert outcome(tmp_path) == outcome(whole)
 
 
-def same_but_for_traffic(out, whole):
-    files, metrics = outcome(out)
-    return (files, [{k: v for k, v in m.items() if k != "sent_bytes"} for m in metrics]) == outcome(
-        whole
-    )
-
-
 @pytest.mark.parametrize(
     ("transport", "cpus"), [("shared", (1, 1)), pytest.param("MPI", (1, 2), marks=pytest.mark.long)]
 )
 def test_two_ranks_give_the_same_bytes_also_when_resumed(whole, tmp_path, transport, cpus):
     jobs.run(jobs.command(transport, cpus, runs.arguments(tmp_path / "a", (), FOUR)))
-    assert same_but_for_traffic(tmp_path / "a", whole)
+    assert outcome(tmp_path / "a") == outcome(whole)
     out = rewound(whole, tmp_path / "b", STEPS + 2)
     _, log = jobs.run(jobs.command(transport, cpus, ["--out", out, "--resume"]))
     assert "stage-rpn1.proposals" in log
-    assert same_but_for_traffic(out, whole)
+    assert outcome(out) == outcome(whole)
+
+
+@pytest.mark.long
+@standin.needs_standin
+def test_simulated_gpus_give_the_same_bytes_in_one_process_and_in_two(tmp_path):
+    settings = {"train.steps": 1, "model.norm": "frozen", "train.precision": "fp32"}
+    one, three, ranks = (
+        standin.Run(tmp_path / str(number), flags, settings, config=FOUR)
+        for number, flags in enumerate(("--gpus 1", "--gpus 2,0,3", "--gpus 0,1 --ranks 2"))
+    )
+    assert one.checkpoint == three.checkpoint == ranks.checkpoint
+    assert "build has no NCCL" in ranks.log or ranks.log.count("a step through NCCL") == len(STAGES)
 
 
 def test_killed_and_resumed_in_each_stage(mtrain, whole, tmp_path):
@@ -239,6 +249,7 @@ def test_killed_and_resumed_in_each_stage(mtrain, whole, tmp_path):
     assert outcome(tmp_path) == outcome(whole)
 
 
+@pytest.mark.long
 def test_killed_and_stopped_while_proposing_and_as_a_stage_begins(mtrain, whole, tmp_path):
     resume = ["--resume"]
     interrupt(tmp_path, "propose", signal.SIGKILL)
@@ -273,6 +284,7 @@ def test_the_watchdog_outlives_the_first_stage(tmp_path, trouble):
 # ---- Resuming ----
 
 
+@pytest.mark.long
 def test_lost_proposals_are_made_again_but_lost_weights_are_an_error(mtrain, whole, tmp_path):
     out = rewound(whole, tmp_path / "run", 3 * STEPS + 3)
     (out / "stage-rpn2.proposals").write_bytes((out / "stage-rpn2.proposals").read_bytes()[:99])
@@ -330,6 +342,7 @@ def test_one_and_three_workers_and_a_resumed_run_agree(mtrain, whole, tmp_path, 
     assert float(metadata(one / "best.safetensors")["mtrain.ap"]) == best
 
 
+@pytest.mark.long
 def test_other_proposals_are_refused_on_resuming_and_between_ranks(mtrain, whole, tmp_path):
     settings = (*SHORT, "model.type=fast_rcnn", "train.steps=1", "eval.every=never")
     first, second = (("--proposals", whole / f"stage-{s}.proposals") for s in ("rpn1", "rpn2"))
@@ -351,7 +364,11 @@ def test_a_device_with_only_an_empty_image_keeps_in_step(mtrain, tmp_path):
     settings = (*MASKS, "train.steps=2", "train.batch=2", "train.micro_batch=1")
     for cpus in (1, 2):
         options = {"cpus": cpus, "flags": ["--data", photos]}
-        log = runs.train(mtrain, tmp_path / str(cpus), *settings, "train.replica_check=1", **options)
+        log = runs.train(
+            mtrain, tmp_path / str(cpus), *settings, "train.replica_check=1", **options
+        )
     assert "2 images, 1 objects" in log.stderr and "(2.0 epochs)" in log.stderr
-    assert all(np.isfinite(line["loss"]) and line["loss_mask"] > 0 for line in steps(tmp_path / "2"))
+    assert all(
+        np.isfinite(line["loss"]) and line["loss_mask"] > 0 for line in steps(tmp_path / "2")
+    )
     assert digest(tmp_path / "1") == digest(tmp_path / "2")

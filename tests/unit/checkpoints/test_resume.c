@@ -108,6 +108,21 @@ static void the_threshold_is_optional(void **state)
     }
 }
 
+static void a_checkpoint_may_name_its_stage(void **state)
+{
+    (void)state;
+    mt_error err;
+    mt_resume resume = {0};
+    int stage;
+    assert_ok(mt_resume_open(&resume, SAMPLE("checkpoint-v1-stage"), &err));
+    assert_ok(mt_resume_find_stage(&resume, resume.whole, &stage, &err));
+    assert_true(stage == 1 && resume.info.steps_before == 4 && resume.info.step == 7);
+    assert_ok(mt_resume_check_proposals(&resume, UINT64_MAX, &err));
+    assert_fails(mt_resume_find_stage(&resume, resume.config, &stage, &err), MT_ERR_INPUT,
+                 "had the stages rpn, head");
+    mt_resume_close(&resume);
+}
+
 static void no_flipped_bit_goes_unseen(void **state)
 {
     (void)state;
@@ -323,6 +338,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scratch_test(every_field_is_read_back_also_from_the_stored_sample),
         cmocka_unit_test(the_threshold_is_optional),
+        cmocka_unit_test(a_checkpoint_may_name_its_stage),
         scratch_test(no_flipped_bit_goes_unseen),
         scratch_test(damaged_checkpoints_are_set_aside_and_later_files_dropped),
         scratch_test(a_missing_last_falls_back_and_nothing_but_damage_fails),
