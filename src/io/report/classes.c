@@ -43,9 +43,8 @@ static void write_curves(const mt_report_evaluation *e, const mt_ranking *by_obj
     for (; count < MT_CHART_COLOURS && count < by_objects->count; count++) {
         const size_t c = by_objects->items[count].index;
         class_curve(e, c, points[count]);
-        lines[count] =
-            (mt_chart_line){e->store->classes[c].name, points[count], MT_RECALL_POINTS,
-                            (int)count + 1, mt_html_share(e->metrics.classes[c].ap50)};
+        lines[count] = (mt_chart_line){e->store->classes[c].name, points[count], MT_RECALL_POINTS,
+                                       (int)count + 1, mt_html_share(e->metrics.classes[c].ap50)};
     }
     if (count > 1) {
         const double ap50 = mean_curve(e, by_objects, points[count]);

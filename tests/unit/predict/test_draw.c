@@ -128,6 +128,33 @@ static void classes_have_distinct_colours(void **state)
         }
 }
 
+/* Pixels 20 to 59 across and 0 to 29 down, of 80 by 40. */
+static void a_mask_is_tinted_within_its_edge_at_any_scale(void **state)
+{
+    (void)state;
+    mt_error err;
+    mt_rle mask = {0};
+    assert_ok(mt_rle_begin(&mask, 80, 40, &err));
+    for (uint32_t x = 20; x < 60; x++)
+        assert_ok(mt_rle_add(&mask, x * 40, x * 40 + 30, &err));
+    assert_ok(mt_rle_end(&mask, &err));
+    const mt_colour tinted = {103, 93, 2}; /* two fifths of the way to yellow */
+    for (int shrink = 1; shrink <= 10; shrink += shrink == 1 ? 1 : 8) {
+        mt_image picture = blank(80 / shrink, 40 / shrink);
+        assert_ok(mt_draw_mask(&picture, &mask, yellow, &err));
+        const int left = 20 / shrink, right = 60 / shrink - 1, bottom = 30 / shrink - 1;
+        const uint8_t *pixel = picture.pixels;
+        for (int y = 0; y < picture.height; y++)
+            for (int x = 0; x < picture.width; x++, pixel += 3) {
+                const bool inside = x >= left && x <= right && y <= bottom;
+                const bool edge = x == left || x == right || y == 0 || y == bottom;
+                assert_memory_equal(pixel, !inside ? &ground : edge ? &yellow : &tinted, 3);
+            }
+        mt_image_free(&picture);
+    }
+    mt_rle_free(&mask);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -137,6 +164,7 @@ int main(void)
         cmocka_unit_test(text_contrasts_with_its_ground),
         cmocka_unit_test(any_text_fits_any_picture),
         cmocka_unit_test(classes_have_distinct_colours),
+        cmocka_unit_test(a_mask_is_tinted_within_its_edge_at_any_scale),
     };
     return cmocka_run_group_tests(tests, open_font, close_font);
 }

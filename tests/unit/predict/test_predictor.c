@@ -4,7 +4,9 @@
 #include "base/team.h"
 #include "data/image_write.h"
 #include "mtrain/predict.h"
+#include "mtrain/propose.h"
 
+#include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -207,6 +209,96 @@ static void the_watchdog_ends_a_stuck_call_and_spares_an_idle_predictor(void **s
     mt_predictor_close(predictor);
 }
 
+static mt_predictor *train_and_open(const char *type, const char *proposals)
+{
+    mt_error err;
+    const char *overrides[] = {"train.steps=1",
+                               "train.batch=2",
+                               "data.builtin_train=2",
+                               "data.builtin_val=1",
+                               "mask.channels=8",
+                               "mask.layers=0",
+                               "roi.detections=4",
+                               type,
+                               NULL};
+    const mt_train_options training = {.job = {.config = MT_SOURCE_DIR "/tests/samples/tiny.ini",
+                                               .overrides = overrides,
+                                               .cpus = 1,
+                                               .proposals = proposals},
+                                       .out = "other",
+                                       .overwrite = true};
+    mt_metrics metrics;
+    assert_ok(mt_train(&training, &metrics, &err));
+    mt_metrics_free(&metrics);
+    mt_predictor *predictor;
+    const mt_job job = {.weights = "other/last.safetensors", .cpus = 1};
+    assert_ok(mt_predictor_open(&(mt_predictor_options){job, MT_KEEP_ALL}, &predictor, &err));
+    return predictor;
+}
+
+static void masks_lie_in_their_boxes_and_outlast_the_predictor(void **state)
+{
+    (void)state;
+    mt_error err;
+    mt_prediction found;
+    mt_predictor *predictor = train_and_open("model.type=mask_rcnn", NULL);
+    assert_ok(mt_predictor_run_file(predictor, "noise.png", &found, &err));
+    mt_predictor_close(predictor);
+    uint8_t bitmap[HEIGHT][WIDTH];
+    int pixels = 0;
+    for (size_t i = 0; i < found.count; i++) {
+        const mt_detected_object *o = &found.objects[i];
+        assert_ok(mt_prediction_mask(&found, i, *bitmap, &err));
+        for (int y = 0; y < HEIGHT; y++)
+            for (int x = 0; x < WIDTH; x++) {
+                const bool near = x > o->x1 - 3 && x < o->x2 + 3 && y > o->y1 - 3 && y < o->y2 + 3;
+                assert_true(bitmap[y][x] <= near);
+                pixels += bitmap[y][x];
+            }
+    }
+    assert_true(pixels > 0);
+    assert_fails(mt_prediction_mask(&found, found.count, *bitmap, &err), MT_ERR_INPUT, "no object");
+    mt_prediction_free(&found);
+}
+
+static void a_model_with_no_rpn_is_given_its_proposals(void **state)
+{
+    (void)state;
+    mt_error err;
+    mt_propose_summary summary;
+    const mt_propose_options propose = {
+        .job = {.weights = WEIGHTS,
+                .overrides = (const char *[]){"data.builtin_train=2", "data.builtin_val=1", NULL},
+                .cpus = 1},
+        .out = "builtin.proposals"};
+    assert_ok(mt_propose(&propose, &summary, &err));
+    assert_true(summary.split_count == 2 && summary.splits[0].proposals == 40);
+
+    mt_prediction found;
+    mt_predictor_input input = {
+        .path = "noise.png", .proposals = (const float[]){30, 10, 60, 40}, .proposal_count = 1};
+    mt_predictor *predictor = open_with((mt_job){.cpus = 1});
+    assert_fails(mt_predictor_run(predictor, &input, &found, &err), MT_ERR_INPUT, "takes none");
+    mt_predictor_close(predictor);
+
+    predictor = train_and_open("model.type=fast_rcnn", propose.out);
+    assert_fails(mt_predictor_run_file(predictor, "noise.png", &found, &err), MT_ERR_INPUT,
+                 "has no RPN");
+    assert_ok(mt_predictor_run(predictor, &input, &found, &err));
+    assert_true(found.count > 0);
+    /* It has hardly learnt to move a box. */
+    for (const mt_detected_object *o = found.objects; o < found.objects + found.count; o++)
+        assert_true(fabsf(o->x1 - 30) + fabsf(o->y1 - 10) + fabsf(o->x2 - 60) + fabsf(o->y2 - 40) <
+                    4);
+    assert_fails(mt_prediction_mask(&found, 0, NULL, &err), MT_ERR_INPUT, "gives no masks");
+    mt_prediction_free(&found);
+    input.proposal_count = 0;
+    assert_ok(mt_predictor_run(predictor, &input, &found, &err));
+    assert_int_equal(found.count, 0);
+    mt_prediction_free(&found);
+    mt_predictor_close(predictor);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -214,6 +306,8 @@ int main(void)
         cmocka_unit_test(pixels_give_what_their_file_does_on_any_thread),
         cmocka_unit_test(a_bad_image_fails_its_own_call_alone),
         cmocka_unit_test(the_watchdog_ends_a_stuck_call_and_spares_an_idle_predictor),
+        cmocka_unit_test(masks_lie_in_their_boxes_and_outlast_the_predictor),
+        cmocka_unit_test(a_model_with_no_rpn_is_given_its_proposals),
     };
     return cmocka_run_group_tests(tests, set_up, leave_scratch_folder);
 }
