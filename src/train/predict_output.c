@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 enum { IMAGES_VERSION = 1, JPEG_QUALITY = 90, FLUSH_BYTES = 1 << 18 };
-/* Proposals crowd around each object, so that more would only hide it. */
+/* Proposals crowd around each object, so that more of them, or labels, would only hide it. */
 enum { MOST_DRAWN_PROPOSALS = 20 };
 
 static mt_status open_list(mt_growing_list *list, const char *folder, const char *name,
@@ -51,15 +51,15 @@ mt_status mt_predict_output_open(mt_predict_output *output, const mt_predict_pla
                                  const mt_predictor *predictor, const mt_predict_options *options,
                                  mt_error *err)
 {
-    const bool detects = predictor->session->model.gives.detections;
     *output = (mt_predict_output){.folder = options->out,
                                   .plan = plan,
                                   .pictures = !options->no_pictures,
-                                  .most_drawn = detects ? SIZE_MAX : MOST_DRAWN_PROPOSALS};
+                                  .of_proposals = !predictor->session->model.gives.detections};
     if (mt_make_folders(output->folder, err) != MT_OK) return err->status = MT_ERR_INPUT;
     MT_TRY(open_list(&output->results, output->folder, MT_RESULTS_NAME, "[", err));
     MT_TRY(open_list(&output->images, output->folder, MT_IMAGES_NAME, "{\"images\":[", err));
-    return output->pictures ? mt_font_open(&options->job.log, &output->font, err) : MT_OK;
+    if (!output->pictures || output->of_proposals) return MT_OK;
+    return mt_font_open(&options->job.log, &output->font, err);
 }
 
 /* The best lie on top. */
@@ -82,8 +82,8 @@ static mt_status draw_masks(const mt_prediction *prediction, mt_image *picture, 
 static mt_status draw(const mt_predict_output *output, const mt_prediction *prediction,
                       mt_image *picture, mt_error *err)
 {
-    const size_t count =
-        prediction->count < output->most_drawn ? prediction->count : output->most_drawn;
+    const size_t most = output->of_proposals ? MOST_DRAWN_PROPOSALS : SIZE_MAX;
+    const size_t count = prediction->count < most ? prediction->count : most;
     MT_TRY(draw_masks(prediction, picture, err));
     mt_drawn_box *boxes = mt_alloc(count, sizeof *boxes, err);
     if (!boxes) return MT_ERR_MEMORY;

@@ -19,9 +19,8 @@ typedef struct {
 typedef struct {
     const char *folder;
     const mt_predict_plan *plan;
-    bool pictures;
-    size_t most_drawn; /* objects on a picture */
-    mt_font *font;
+    bool pictures, of_proposals;
+    mt_font *font; /* NULL if there are no labels */
     mt_growing_list results, images;
 } mt_predict_output;
 

@@ -28,6 +28,18 @@ RPN = (
 )
 SIZES = [(64, 64), (90, 51), (47, 80), (130, 100), (64, 48)]
 LAYOUTS = (("--cpus", 3), ("--cpus", 1, "--ranks", 2))
+STAGES = """
+[eval]
+every = 2
+[stage.find]
+model.type = rpn
+train.steps = 4
+train.batch = 1
+[stage.name]
+model.type = fast_rcnn
+train.steps = 3
+train.batch = 2
+"""
 
 
 def labels(data, split="val"):
@@ -121,6 +133,15 @@ def fast(mtrain, rpn, proposed, tmp_path_factory):
 
     run.out = out
     return run
+
+
+@pytest.fixture(scope="module")
+def staged(mtrain, rpn, tmp_path_factory):
+    root = tmp_path_factory.mktemp("staged")
+    (root / "stages.ini").write_text(f"extends = {runs.TINY}\n{STAGES}")
+    words = runs.arguments(root / "run", SHORT[2:], root / "stages.ini")
+    mtrain(*words, "--data", rpn.data, "--cpus", 1)
+    return root / "run"
 
 
 def coco_stats(data, file, kind):
@@ -292,7 +313,8 @@ def test_mistakes(mtrain, rpn, fast, proposed, tmp_path):
 def test_an_unreadable_image_gets_no_proposals_if_it_may_be_skipped(mtrain, rpn, tmp_path):
     data = shutil.copytree(rpn.data, tmp_path / "data")
     photo = data / "val" / "photo21.png"
-    photo.write_bytes(photo.read_bytes()[:200])
+    whole = photo.read_bytes()
+    photo.write_bytes(whole[:200] + bytes(100) + whole[300:])
     words = ["--weights", rpn.weights, "--data", data, "--split", "val", "--out", tmp_path / "p"]
     words += ["--cpus", 1, "--ranks", 2, "--json", "--set"]
     assert photo.name in mtrain("propose", *words, "data.skip_unreadable=0", status=2).stderr
@@ -332,7 +354,7 @@ def test_the_page_of_an_rpn(rpn):
     figures, keys = figures_of(page), ("ar100", "ar1000")
     assert not {"AP", "Best F1"} & set(figures) and not page.all("#confusions")
     recalls = [f"{rpn.metrics[key]:.3f}" for key in keys]
-    assert [figures[key.upper()][0] for key in keys] == recalls
+    assert [figures[key.replace("ar", "AR@")][0] for key in keys] == recalls
     assert page.one("#averages").rows()[0] == ["Average recall", *recalls]
     for line, key in zip(plotted(page, "Average recall"), keys, strict=True):
         assert_plots(line, rpn.evaluations(), key)
@@ -350,6 +372,34 @@ def test_the_page_of_an_rpn(rpn):
     assert page.one("#covered").rows() == [["kite", str(len(all_covered)), "", share]]
 
 
+def test_the_page_and_the_events_of_stages(staged):
+    page, steps = pages.read(staged / "report.html"), runs.steps(staged)
+    assert "Finished step 7 of 7, stage 2 of 2: name, epoch 1.2" in page.one("header").text
+    assert page.one("#stages").one("h3").text.startswith("find steps 1 to 4")
+    assert page.all("#confusions") and not page.all("#recall")
+    for name, part, title, keys, terms in (
+        ("find", "#stages", "Average recall", ["ar100", "ar1000"], []),
+        ("name", "#training", "Average precision", ["ap", "ap50", "ap75"], ["loss_box_reg"]),
+    ):
+        own = [r | {"step": r["stage_step"]} for r in runs.lines(staged) if r["stage"] == name]
+        for key in ("loss", *terms):
+            line = plotted(page.one(part), "Loss" if key == "loss" else key)
+            assert_plots(*line, [r for r in own if key in r], key)
+        assert len(plotted(page.one(part), title)) == len(keys)
+        legend = [figure.text for figure in page.one(part).one(".legend").all(".soft")]
+        assert legend == [f"{own[-1][key]:.3f}" for key in keys]
+    assert "loss_objectness" not in page.one("#training").text
+
+    events = EventAccumulator(str(staged)).Reload()
+    assert not [tag for tag in events.Tags()["scalars"] if "stage" in tag or "batch" in tag]
+    speeds = [(r["step"], np.float32((1 + (r["step"] > 4)) / r["step_seconds"])) for r in steps]
+    assert [(e.step, e.value) for e in events.Scalars("train/images_per_second")] == speeds
+    assert [[e.step for e in events.Scalars(f"val/{k}")] for k in ("ar100", "ap")] == [
+        [2, 4],
+        [6, 7],
+    ]
+
+
 @pytest.mark.long
 @standin.needs_standin
 def test_on_simulated_gpus(masks, tmp_path):
@@ -365,9 +415,9 @@ def test_on_simulated_gpus(masks, tmp_path):
 
 @pytest.mark.long
 @pytest.mark.skipif(not browser.PROGRAM, reason="Chromium is not installed")
-def test_in_a_browser(masks, rpn, tmp_path):
+def test_in_a_browser(masks, rpn, staged, tmp_path):
     with browser.tab(tmp_path) as tab:
-        for out in (masks.out, rpn.out):
+        for out in (masks.out, rpn.out, staged):
             for width in (1400, 360):
                 tab.open(out / "report.html", width, "light")
                 sizes = tab.evaluate("[innerWidth, document.documentElement.scrollWidth]")

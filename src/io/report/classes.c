@@ -90,12 +90,13 @@ static void write_table(const mt_report_evaluation *e, const mt_ranking *by_ap, 
 {
     const size_t left_out = by_ap->count > MOST_ROWS ? by_ap->count - MOST_ROWS : 0;
     const int figures = 4 + has(e, MT_MEASURE_MASKS) + has_voc(e);
-    mt_text_printf(out,
-                   "<div class=rows tabindex=0><table class=classes style=\"--figures:%d\"><thead>"
-                   "<tr><th>Class<th>Objects<th>AP<th>AP50%s%s"
-                   "<th><abbr title=Precision>Prec.</abbr><th>Recall<th>Curve<tbody>\n",
-                   figures, has(e, MT_MEASURE_MASKS) ? "<th>Mask AP" : "",
-                   has_voc(e) ? "<th>VOC AP" : "");
+    mt_text_printf(
+        out,
+        "<div class=rows tabindex=0><table class=\"classes%s\" style=\"--figures:%d\"><thead>"
+        "<tr><th>Class<th>Objects<th>AP<th>AP50%s%s"
+        "<th><abbr title=Precision>Prec.</abbr><th>Recall<th>Curve<tbody>\n",
+        figures > 4 ? " many" : "", figures, has(e, MT_MEASURE_MASKS) ? "<th>Mask AP" : "",
+        has_voc(e) ? "<th>VOC AP" : "");
     for (size_t i = 0; i < by_ap->count; i++) {
         if (i == MOST_ROWS / 2 && left_out) {
             mt_text_printf(out,
@@ -124,7 +125,7 @@ static void write_introduction(const mt_report_evaluation *e, mt_text *out)
                        "scores from %.3g, which gives the best F1: precision %.3f and recall %.3f "
                        "over all classes.</p>\n",
                        point->threshold, mt_precision_of(point->hits), mt_recall_of(point->hits));
-    if (e->masks)
+    if (has(e, MT_MEASURE_MASKS))
         mt_text_printf(out, "<p class=soft>All but mask AP is judged by the boxes.</p>\n");
 }
 

@@ -19,8 +19,8 @@ static const struct {
                             [MT_SERIES_MASK_AP] = {"mask_ap", "Mask AP"},
                             [MT_SERIES_MASK_AP50] = {"mask_ap50", "Mask AP50"},
                             [MT_SERIES_VOC_AP] = {"voc_ap", "VOC AP"},
-                            [MT_SERIES_AR100] = {"ar100", "AR100"},
-                            [MT_SERIES_AR1000] = {"ar1000", "AR1000"},
+                            [MT_SERIES_AR100] = {"ar100", "AR@100"},
+                            [MT_SERIES_AR1000] = {"ar1000", "AR@1000"},
                             [MT_SERIES_F1] = {"f1", "Best F1"}};
 
 const char *mt_series_label(mt_series_kind kind)

@@ -139,7 +139,8 @@ static void write_figures(const mt_report *r, mt_text *out)
         const double images = (double)seconds->count * r->config->train.batch;
         begin_figure("Images a second", mt_html_number(images / seconds->sum).text, out);
         mt_text_printf(out, "%d a step</div>", r->config->train.batch);
-        begin_figure("Time in steps", mt_duration(seconds->sum).text, out);
+        begin_figure(latest->name[0] ? "Time in this stage" : "Time in steps",
+                     mt_duration(seconds->sum).text, out);
         mt_text_printf(out, "%.0f%% waiting for data</div>",
                        100 * all[MT_SERIES_DATA_SECONDS].sum / seconds->sum);
     }

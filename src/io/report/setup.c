@@ -20,7 +20,7 @@ static void rank_classes(const mt_store *store, mt_ranking *ranking, mt_text *ou
 {
     for (size_t c = 0; c < store->class_count; c++)
         mt_ranking_add(ranking, c, 0, 0, out);
-    for (size_t i = 0; i < store->object_count && !out->failed; i++)
+    for (size_t i = 0; i < store->object_count && ranking->items && !out->failed; i++)
         ranking->items[store->objects[i].class_index].first += !store->objects[i].crowd;
     mt_ranking_sort(ranking);
 }

@@ -35,7 +35,7 @@ static const char *const parts[] = {
     ".when{float:right}"
     ".notice{margin:16px 0 0;padding:10px 14px;background:var(--panel);"
     "border-left:3px solid var(--state);white-space:pre-wrap}"
-    "#figures{display:grid;grid-template-columns:repeat(auto-fit,minmax(140px,1fr));"
+    "#figures{display:grid;grid-template-columns:repeat(auto-fit,minmax(120px,1fr));"
     "gap:20px 16px;margin-top:28px}"
     "#figures .value{font-size:28px;line-height:1.25;font-weight:600}"
     "#figures .soft{font-size:12px}",
@@ -44,7 +44,7 @@ static const char *const parts[] = {
     ".charts,.pair,.gallery{display:grid;gap:24px 40px;margin-top:20px;align-items:start;"
     "grid-template-columns:repeat(auto-fit,minmax(min(100%,420px),1fr))}"
     "h3+.charts{margin-top:0}"
-    ".charts.terms{grid-template-columns:repeat(auto-fit,minmax(min(100%,250px),1fr));"
+    ".charts.terms{grid-template-columns:repeat(auto-fit,minmax(min(100%,220px),1fr));"
     "column-gap:24px}"
     ".gallery{grid-template-columns:repeat(auto-fill,minmax(min(100%,300px),1fr));gap:20px;"
     "margin:0}"
@@ -133,6 +133,8 @@ static const char *const parts[] = {
     "padding:4px 0;font-size:13px}"
     ".classes tr>*{padding:0;text-align:left;min-width:0}"
     ".classes thead th{white-space:normal;overflow-wrap:normal;line-height:1.2}"
+    ".many tr{grid-template-columns:1.2fr repeat(var(--figures),1fr)}"
+    ".many tr>:last-child:not([colspan]){display:none}"
     ".classes th:first-child{grid-column:1/-1}"
     ".classes tbody th:not(.soft){font-weight:600}"
     ".classes thead th:first-child{display:none}}",
