@@ -76,6 +76,9 @@ void mt_segmentation_take(mt_segmentation *s, mt_json_event *event, int depth)
         if (event->kind == MT_JSON_OBJECT_END) return;
         mt_segmentation_begin(s);
         s->has_runs = event->kind == MT_JSON_OBJECT_BEGIN;
+        if (event->kind == MT_JSON_STRING && event->length)
+            mt_error_set(&s->flaw, MT_ERR_INPUT,
+                         "must be a list of polygons, or an object with size and counts");
     } else if (s->flaw.status == MT_OK) {
         s->flaw.status = s->has_runs ? take_runs_part(s, event, level, &s->flaw)
                                      : take_polygon_part(s, event, level, &s->flaw);

@@ -116,7 +116,7 @@ static mt_status settle_mask(results_reader *r, mt_error *err)
         return mt_fail(err, MT_ERR_INPUT,
                        "its mask has the size [%d, %d], but image %" PRId64 " has [%d, %d]",
                        s->runs.height, s->runs.width, image->id, image->height, image->width);
-    if (!has(r, SEGMENTATION) && has(r, BBOX)) {
+    if (!s->has_runs && !s->polygons.count && has(r, BBOX)) {
         mt_tally_add(&r->no_mask, "%s, detection %zu", r->path, r->number);
         return mt_box_draw(r->detection.box, image->width, image->height, &s->runs, err);
     }

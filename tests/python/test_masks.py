@@ -165,6 +165,7 @@ def test_training_needs_some_mask(read, tmp_path):
         ({"size": [HEIGHT, WIDTH], "counts": [0.5]}, "list of whole numbers"),
         ({"size": [HEIGHT, WIDTH], "counts": "b'PP3'"}, "not COCO's compressed run lengths"),
         ({"counts": "PP3"}, "need size"),
+        ("PP3", "must be a list of polygons, or an object"),
         ({"size": [1, 2, 3], "counts": "PP3"}, "size must be [height, width]"),
         ({"size": [70000, 70000], "counts": "PP3"}, "over the limit"),
         ({"size": [WIDTH, HEIGHT], "counts": "PP3"}, "is 64x48, but the mask of its object 1 is"),

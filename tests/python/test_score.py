@@ -158,6 +158,8 @@ def test_masks_that_cannot_be_scored(score):
     message = "detection 1: its mask has the size [10, 64], but image 1 has [640, 640]"
     assert message in score(truth, results, "--metric", "segm", status=2).stderr
     assert "COCO box metrics" in score(truth, results).stdout
+    run = score(truth, [placed(box, score=1, segmentation=[])], "--metric", "segm")
+    assert "no segmentation, which fill their box: 1" in run.stderr
     assert "COCO mask metrics" in score(truth, [], "--metric", "segm").stdout
     run = score(make_truth([placed(box)]), [], "--metric", "segm", status=2)
     assert "has no masks to measure against" in run.stderr
