@@ -27,6 +27,7 @@ typedef struct {
     mt_run_folder folder;  /* open only in the leader */
     mt_reporter *reporter; /* or NULL */
     mt_skips skips;
+    int64_t steps_before; /* the stage at hand */
 
     /* Stages that name the same files share the entry of the first. */
     mt_supply from_files[MT_MAX_STAGES], from_stage;
@@ -35,7 +36,7 @@ typedef struct {
     /* Where this process starts. The leader has the files, until that stage has read them. */
     bool resuming;
     int first_stage;
-    int64_t first_step, steps_before;
+    int64_t first_step;
     mt_resume resume;
     mt_import initial;
     double started; /* training; or 0 */
@@ -62,7 +63,7 @@ mt_status mt_load_final_weights(const mt_run *run, int stage, mt_error *err);
 mt_status mt_supply_read_files(mt_run *run, mt_error *err);
 /* For all ranks: lends a stage's proposals until the next call. Those of an earlier stage's RPN are
  * made now, unless the folder has them, and the session is then left with that stage's model. */
-mt_status mt_supply_for_stage(mt_run *run, int stage, mt_supply *supply, mt_error *err);
+mt_status mt_supply_for_stage(mt_run *run, int number, mt_supply *supply, mt_error *err);
 void mt_supply_free_all(mt_run *run);
 
 #endif

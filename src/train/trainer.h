@@ -1,9 +1,10 @@
-/* trainer.h: the state of one rank's part of a stage of training, shared by the files that carry it
- * out. train.c, start.c and crew.c set it up. worker.c is each device's thread, and saving.c and
+/* trainer.h: the state of one rank's part of a stage, shared by the files that carry it out.
+ * train.c, start.c and crew.c set it up. worker.c is each device's thread, and saving.c and
  * replica_check.c its part in checkpoints. While the workers meet, verdict.c decides for all of
- * them and journal.c tells the user. Ownership: the trainer owns everything that it points to, but
- * for what is the run's (run.h). Threads: a worker writes its own `workers` entry and its own
- * entries of `report`. All else changes only while the workers meet. */
+ * them and journal.c tells the user.
+ * Ownership: the trainer owns what it points to, unless that is the run's (run.h).
+ * Threads: a worker writes its own `workers` entry and its own entries of `report`. All else
+ * changes only while the workers meet. */
 #ifndef MT_TRAIN_TRAINER_H
 #define MT_TRAIN_TRAINER_H
 

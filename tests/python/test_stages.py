@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import time
 
 import jobs
 import numpy as np
@@ -92,6 +93,16 @@ def test_the_run_tells_its_stages(whole):
     assert "stage    rpn2, 3 of 4: frozen backbone from stage fast1, rpn from stage rpn1" in log
     assert log.count("split train") == 1
     assert "fast2" in pages.read(whole / "report.html").one("header").text
+
+
+@pytest.mark.long
+def test_progress_names_the_stage(mtrain, tmp_path):
+    settings = ("train.steps=1", "stage.rpn2.train.steps=99999", "eval.every=never")
+    words = runs.arguments(tmp_path, (*settings, "checkpoint.every=never"), FOUR)
+    with jobs.started([mtrain.program, *words, "--cpus", 1]) as job:
+        while not re.search(r"^train \d+%  stage 3/4 rpn2  step \d+  loss", job.log, re.MULTILINE):
+            assert job.poll() is None, job.log
+            time.sleep(0.05)
 
 
 def test_frozen_parts_arrive_in_the_last_checkpoint_and_the_others_learn(whole):
