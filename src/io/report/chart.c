@@ -90,7 +90,7 @@ static void write_axes(const mt_chart *chart, const axis *x, const axis *y, mt_t
     }
     mt_text_printf(out,
                    "<line class=tick x2=\"100%%\" y1=\"100%%\" y2=\"100%%\"/>"
-                   "<text class=x x=\"50%%\" y=\"100%%\" dy=\"35\">%s</text>",
+                   "<text class=x x=\"50%%\" y=\"100%%\" dy=\"37\">%s</text>",
                    chart->x_name);
 }
 

@@ -61,7 +61,7 @@ static const char *const parts[] = {
 
     /* Charts. */
     ".chart>figcaption{font-weight:600}"
-    ".plot{height:180px;padding:14px 14px 40px 52px}"
+    ".plot{height:180px;padding:14px 14px 42px 52px}"
     ".tall .plot{height:290px}"
     ".plot svg{display:block;overflow:visible}"
     ".plot>svg{width:100%;height:100%}"

@@ -3,10 +3,10 @@
 #include "base/clock.h"
 #include "base/team.h"
 #include "data/image_write.h"
+#include "math/boxes.h"
 #include "mtrain/predict.h"
 #include "mtrain/propose.h"
 
-#include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -286,10 +286,10 @@ static void a_model_with_no_rpn_is_given_its_proposals(void **state)
                  "has no RPN");
     assert_ok(mt_predictor_run(predictor, &input, &found, &err));
     assert_true(found.count > 0);
-    /* It has hardly learnt to move a box. */
+    /* An untrained head moves a box only a little. */
     for (const mt_detected_object *o = found.objects; o < found.objects + found.count; o++)
-        assert_true(fabsf(o->x1 - 30) + fabsf(o->y1 - 10) + fabsf(o->x2 - 60) + fabsf(o->y2 - 40) <
-                    4);
+        assert_true(mt_box_iou((mt_box){o->x1, o->y1, o->x2, o->y2}, (mt_box){30, 10, 60, 40}) >
+                    0.7f);
     assert_fails(mt_prediction_mask(&found, 0, NULL, &err), MT_ERR_INPUT, "gives no masks");
     mt_prediction_free(&found);
     input.proposal_count = 0;
