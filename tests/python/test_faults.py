@@ -6,6 +6,7 @@ seeded sample of the sites.
 """
 
 import bisect
+import json
 import os
 import random
 import re
@@ -37,6 +38,10 @@ TRAIN = ["--cfg", "demo.ini", "--out", "run", "--data", "../coco", *standin.set_
 TRAINED = ["--weights", "../trained/run/last.safetensors", "--data", "../coco"]
 JOINED = ["--data", "../yolo", "--data", "../voc/boxes.csv", "--set", "data.min_size=32"]
 PREDICT = ["--out", "pictures", "--threshold", "0.1", "--cpus", "2"]
+LAST = ["--weights", "run/last.safetensors"]
+MASKS = standin.set_flags({"model.type": "mask_rcnn", "mask.channels": 8, "mask.layers": 1})
+FAST = ["--set", "model.type=fast_rcnn"]
+STAGED = runs.TINY.with_name("tiny_4stage.ini")
 ONE_BIT = ["--set", "ranks.wire=1bit"]
 RELEASING = "Free|Destroy|gpu_release|gpu_destroy|gpu_close|enter_quietly|disconnect"
 
@@ -50,6 +55,11 @@ SCENARIOS = {
     "checked": (["check", *TRAIN[:2], *JOINED, "--out", "pictures", "--cpus", "1"], None),
     "converted": (["convert", *JOINED, "--out", "all.json"], None),
     "predicted": (["predict", *TRAINED[:2], "../coco/val", *PREDICT], None),
+    "masks": ([*TRAIN, *MASKS, "--cpus", "1"], None),
+    "masks predicted": (["predict", *LAST, "../coco/val", *PREDICT], "masks"),
+    "proposed": (["propose", *TRAINED, "--out", "model.proposals", "--cpus", "2"], None),
+    "fast": ([*TRAIN, *FAST, "--proposals", "model.proposals", "--cpus", "1"], "proposed"),
+    "stages": (["--cfg", STAGED, *TRAIN[2:], "--set", "train.steps=1", "--cpus", "1"], None),
     "ranks": ([*TRAIN, "--ranks", "2", "--cpus", "1", *ONE_BIT], None),
     "evaluated": (["eval", *TRAINED, "--results", "results.json", "--cpus", "2"], None),
     "scored": (["score", "--truth", "../coco", "--results", "results.json"], "evaluated"),
@@ -74,6 +84,15 @@ def write_voc(folder):
     (folder / "ImageSets/Main/val.txt").write_text("c\n")
     rows = "".join(f"JPEGImages/{name}.png,thing,4,4,30,30\n" for name in "abc")
     (folder / "boxes.csv").write_text(f"filename,class,xmin,ymin,xmax,ymax\n{rows}")
+
+
+def add_polygons(folder):
+    for path in folder.glob("*/*.json"):
+        coco = json.loads(path.read_text())
+        for each in coco["annotations"]:
+            x, y, width, height = each["bbox"]
+            each["segmentation"] = [[x, y, x + width, y, x, y + height]]
+        path.write_text(json.dumps(coco))
 
 
 def write_yolo(folder):
@@ -170,6 +189,7 @@ def surveyed(tmp_path_factory):
     """The folder of the undisturbed runs, their output, and a scenario that reaches each site."""
     root = tmp_path_factory.mktemp("faults")
     runs.write_photos(root / "coco", (("train", 4), ("val", 2)))
+    add_polygons(root / "coco")
     write_voc(root / "voc")
     write_yolo(root / "yolo")
     owners, outputs, sites = Owners(), {}, {}
