@@ -162,6 +162,9 @@ def caffe2_name(name):
     last_blocks = {"2": 2, "3": 3, "4": 5, "5": 2}
     for pattern, replacement in [
         (r"^backbone\.(bottom_up\.)?|^proposal_generator\.|^roi_heads\.box_\w+\.", ""),
+        (r"roi_heads\.mask_head\.mask_", "_[mask]_"),
+        (r"roi_heads\.mask_head\.deconv", "conv5_mask"),
+        (r"roi_heads\.mask_head\.predictor", "mask_fcn_logits"),
         (r"stem\.conv1\.norm", "res_conv1.norm"),
         (r"stem\.", ""),
         (r"\.shortcut", ".branch1"),
@@ -194,6 +197,8 @@ def save_as_caffe2(arrays, path):
         blobs[f"cls_score_{field}"] = np.roll(blobs[f"cls_score_{field}"], 1, axis=0)
         deltas = blobs[f"bbox_pred_{field}"]
         blobs[f"bbox_pred_{field}"] = np.concatenate([np.ones_like(deltas[:4]), deltas])
+        if (logits := blobs.get(f"mask_fcn_logits_{field}")) is not None:
+            blobs[f"mask_fcn_logits_{field}"] = np.concatenate([np.ones_like(logits[:1]), logits])
     blobs |= {f"{name}_momentum": array + 1 for name, array in blobs.items() if name.endswith("_w")}
     return dump({"blobs": blobs, "cfg": "MODEL: {TYPE: generalized_rcnn}"}, path)
 

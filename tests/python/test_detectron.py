@@ -5,12 +5,14 @@ import configparser
 import json
 import lzma
 
+import detectron_family as family
 import detectron_peer as peer
 import numpy as np
 import pytest
 import reference
 import torch
 from PIL import Image
+from pycocotools import mask as coco_masks
 from safetensors.numpy import load_file
 from test_torchvision import Pictures
 
@@ -70,8 +72,8 @@ def recorded():
 def predict(mtrain, tmp_path_factory):
     """Detections as detectron_peer.detections gives them, and the messages."""
 
-    def run(weights, images, settings=SMALL, *more):
-        out = tmp_path_factory.mktemp("found")
+    def run(weights, images, settings=SMALL, *more, out=None):
+        out = out or tmp_path_factory.mktemp("found")
         arguments = ["--weights", weights, *images, "--out", out, "--no-pictures"]
         result = mtrain("predict", *arguments, "--threshold", "0.05", *flags(settings), *more)
         ids = [c["id"] for c in json.loads((out / "images.json").read_text())["categories"]]
@@ -116,7 +118,35 @@ def test_recorded_detections(predict, variants, images, recorded, variant):
     assert "left out" not in messages
 
 
-def test_a_mask_r_cnn_of_the_zoo_gives_its_boxes(predict, arrays, images, recorded, tmp_path):
+@pytest.mark.parametrize("name", json.loads(family.RESULTS.read_text()))
+def test_recorded_results_of_the_family(predict, arrays, tmp_path, name):
+    expected = json.loads(family.RESULTS.read_text())[name]
+    weights = family.save(name, family.variants(arrays)[name][0], tmp_path)
+    image = family.draw_image(tmp_path)
+    settings = {ours: value for _, ours, value in family.RUN}
+    if name == "fast":
+        boxes = [[x, y, x2 - x, y2 - y] for x, y, x2, y2 in family.PROPOSALS]
+        settings["data.proposals"] = tmp_path / "proposals.json"
+        settings["data.proposals"].write_text(
+            json.dumps([{"file_name": image.name, "bbox": box} for box in boxes])
+        )
+    found, messages = predict(weights, [image], settings, out=tmp_path / "found")
+    pixels, score = worst_errors(found, {image.name: expected["rows"]})
+    print(f"{len(expected['rows'])} boxes within {pixels:.1e} px and {score:.1e} in score")
+    assert pixels <= PIXELS and score <= SCORE and "left out" not in messages
+
+    rows = json.loads((tmp_path / "found/results.json").read_text())
+    ours = [row["segmentation"] for row in rows if "segmentation" in row]
+    theirs = [{"size": [family.HEIGHT, family.WIDTH], "counts": c} for c in expected["masks"]]
+    assert len(ours) == len(theirs) == (10 if "mask" in name else 0)
+    if ours:
+        differing = (coco_masks.decode(ours) != coco_masks.decode(theirs)).sum()
+        area = coco_masks.area(theirs).sum()
+        print(f"{differing} of {area} mask pixels differ")
+        assert differing <= 1e-3 * area and area > 1000
+
+
+def test_a_mask_head_of_another_kind_is_left_out(predict, arrays, images, recorded, tmp_path):
     mask = {"roi_heads.mask_head.predictor.weight": np.ones((3, 16, 1, 1), np.float32)}
     weights = peer.save_as_zoo(arrays | mask, tmp_path / "model_final_f10217.pkl")
     found, messages = predict(weights, images, SMALL, "--cfg", "res50_fpn.ini")
@@ -258,6 +288,13 @@ def test_the_samples_are_what_detectron2_gives(detectron2, arrays, recorded, tmp
     assert all(np.array_equal(again[name], arrays[name]) for name in arrays)
     for variant, expected in recorded.items():
         assert_same_detections(found[variant], expected)
+
+
+def test_the_familys_results_are_what_detectron2_gives(detectron2, arrays, tmp_path):
+    recorded = json.loads(family.RESULTS.read_text())
+    for name, found in family.record(arrays, tmp_path).items():
+        pixels, score = worst_errors({name: found["rows"]}, {name: recorded[name]["rows"]})
+        assert pixels <= PIXELS and score <= SCORE
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,7 @@ import onnx
 import pytest
 import reference
 import torch
+from conftest import ROOT
 from pycocotools import mask as coco_masks
 from safetensors.torch import load_file, save_file
 from test_onnx import open_session
@@ -366,3 +367,16 @@ class TestModelsOut:
     def test_what_torchvision_cannot_compute_is_refused(self, export, pictures, tmp_path, key):
         result = export(Pair("mask", pictures, tmp_path), "out.pth", key, status=2)
         assert key.replace("=", " = ") in result.stderr
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("config", sorted(path.name for path in (ROOT / "data").glob("*.ini")))
+def test_every_shipped_config_trains(mtrain, pictures, tmp_path, config):
+    narrow = ("model.width=8", "model.fpn_channels=8", "roi.channels=8", "mask.channels=8")
+    brief = ("train.steps=1", "train.batch=2", "data.min_size=96", "eval.min_size=96")
+    flags = ("--data", pictures.annotations, "--weights", "none", "--out", tmp_path, "--cpus", 1)
+    if "fast" in config:
+        drawn_proposals(pictures)
+        flags += ("--proposals", pictures.folder / "proposals.json")
+    mtrain("--cfg", config, *flags, *settings(*narrow, *brief))
+    assert all(t.isfinite().all() for t in load_file(tmp_path / "last.safetensors").values())
