@@ -62,7 +62,7 @@ static void find_mask_head(const mt_naming *naming, mt_architecture *a)
 {
     const int64_t channels = extent(naming, MT_MASK_DOUBLING "weight", 1);
     const int64_t outputs = extent(naming, MT_MASK_LOGITS "weight", 0);
-    if (!channels || 4 * outputs != extent(naming, MT_DELTAS "weight", 0)) return;
+    if (!channels || outputs != extent(naming, MT_DELTAS "weight", 0) / 4) return;
     int layers = 0;
     for (;; layers++) {
         char weights[64], biases[64];

@@ -13,10 +13,11 @@ static mt_conv_layer conv_norm(const builder *b, const char *conv, const char *n
                                int size, int stride)
 {
     const mt_init he = {MT_INIT_NORMAL, sqrtf(2.0F / (float)(outputs * size * size))};
+    /* A head's batch is padded with empty boxes, which must not count in any statistics. */
+    const bool trains = b->config->norm == MT_NORM_BATCH && b->part != MT_PART_HEAD;
     return (mt_conv_layer){
         .parts = {{.name = mt_name_of("%s.%s", b->scope.text, conv), outputs, he}},
-        .norm = {mt_name_of("%s.%s", b->scope.text, norm), b->config->norm == MT_NORM_BATCH,
-                 (float)b->config->norm_eps, 1},
+        .norm = {mt_name_of("%s.%s", b->scope.text, norm), trains, (float)b->config->norm_eps, 1},
         .size = size,
         .stride = stride,
         .pad = size / 2,

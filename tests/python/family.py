@@ -73,7 +73,7 @@ class OneMap(ops.MultiScaleRoIAlign):
 
     def __init__(self, pool, size, **options):
         super().__init__(["0"], size, 0)
-        self.pool = lambda maps, boxes: pool(maps, boxes, size, 1 / 16, **options)
+        self.pool = pool(size, 1 / 16, **options)
 
     def forward(self, maps, boxes, sizes):
         return self.pool(maps["0"], boxes)
@@ -116,7 +116,7 @@ def parts_of(kind, net):
         backbone.out_channels = net.features[-3].out_channels
         net.features[: 10 if kind == "vgg16" else 0].requires_grad_(False)
         head = DroppingHead(net)
-        pool = OneMap(ops.roi_pool, net.avgpool.output_size[0])
+        pool = OneMap(ops.RoIPool, net.avgpool.output_size[0])
         return backbone, pool, head, head.fc7.out_features
 
     nn.ModuleList([net.conv1, net.layer1]).requires_grad_(False)
@@ -125,8 +125,8 @@ def parts_of(kind, net):
         backbone = nn.Sequential(OrderedDict(body=IntermediateLayerGetter(net, {"layer3": "0"})))
         backbone.out_channels = widest // 2
         head = nn.Sequential(OrderedDict(layer4=net.layer4, average=net.avgpool))
-        aligning = OneMap(ops.roi_align, 14, sampling_ratio=2)
-        return backbone, OneMap(ops.roi_pool, 14) if kind == "c4" else aligning, head, widest
+        aligning = OneMap(ops.RoIAlign, 14, sampling_ratio=2)
+        return backbone, OneMap(ops.RoIPool, 14) if kind == "c4" else aligning, head, widest
 
     levels = {f"layer{i + 1}": str(i) for i in range(4)}
     channels = [widest >> 3 - i for i in range(4)]
@@ -153,7 +153,7 @@ def detector(kind, size, classes=3, width=8):
     }
     if "mask" in kind:
         options |= {
-            "mask_roi_pool": None if pyramid else OneMap(ops.roi_align, 14, sampling_ratio=2),
+            "mask_roi_pool": None if pyramid else OneMap(ops.RoIAlign, 14, sampling_ratio=2),
             "mask_head": MaskRCNNHeads(backbone.out_channels, [8] * 2, 1),
             "mask_predictor": MaskRCNNPredictor(8, 8, classes + 1),
         }

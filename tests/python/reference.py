@@ -103,6 +103,24 @@ class GivenKinks:
         return x * positive
 
 
+class GivenWinners:
+    """A hook that lets max pooling choose by mtrain's map, which must be the same but for rounding.
+
+    Two cells that nearly tie are a kink like a ReLU's.
+    """
+
+    def __init__(self, dump):
+        self.maps = [t.permute(0, 3, 1, 2) for _, t in sorted(with_prefix(dump, "pooled.").items())]
+
+    def __call__(self, _, inputs):
+        x, *others = inputs
+        if not x.requires_grad:
+            return inputs
+        given = self.maps.pop(0)
+        assert (given - x).abs().max() <= 1e-4 * x.std()
+        return given + (x - x.detach()), *others
+
+
 def training_pass(model, images, targets, dump, autocast=False, relu=None):
     """Losses, gradients, and the proposals that torchvision would have used."""
     own_proposals = []

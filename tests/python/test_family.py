@@ -1,5 +1,6 @@
 """The RPN alone, Fast and Mask R-CNN and the classic models, against PyTorch."""
 
+import contextlib
 import json
 import re
 
@@ -12,10 +13,13 @@ import torch
 from conftest import ROOT
 from pycocotools import mask as coco_masks
 from safetensors.torch import load_file, save_file
-from test_onnx import open_session
+from test_onnx import open_session, properties_of
 from test_torchvision import STEMS, Pictures, assert_same_pass, torchvision_pass
 from test_weights import changed, renamed, settings
+from torch.nn import MaxPool2d
+from torchvision.models import get_model
 from torchvision.models.detection.transform import resize_boxes
+from torchvision.ops import RoIPool
 
 SIDE = 200
 
@@ -88,8 +92,13 @@ class Pair:
             ]
         one_map = self.kind not in ("rpn", "fast", "mask")
         relu = reference.GivenKinks(dump, *((1, 15) if one_map else (5, 3))) if kinks else None
-        result = reference.training_pass(self.model, images, targets, dump, relu=relu)
-        assert not (relu and relu.signs)
+        winners = reference.GivenWinners(dump)
+        poolings = (m for m in self.model.modules() if isinstance(m, (MaxPool2d, RoIPool)))
+        with contextlib.ExitStack() as hooks:
+            for pooling in poolings:
+                hooks.enter_context(pooling.register_forward_pre_hook(winners))
+            result = reference.training_pass(self.model, images, targets, dump, relu=relu)
+        assert not (relu and relu.signs) and not winners.maps
         return result[:2]
 
     def results(self, image):
@@ -149,7 +158,7 @@ def test_masks_follow_resize_and_flip(tool, pictures, tmp_path, size):
     assert reference.losses_of(dump) == pytest.approx(losses, abs=1e-4)
 
 
-def test_a_batch_without_objects_has_no_mask_loss(tool, pictures, shared_data, tmp_path):
+def test_a_batch_without_objects_has_no_mask_loss(tool, shared_data, tmp_path):
     # A data set needs some object, so each image gets a batch of its own.
     half_empty = Pictures(shared_data("bccd"), tmp_path, SIDE, empty=STEMS[1:], masks=True)
     pair = Pair("mask", half_empty, tmp_path)
@@ -183,22 +192,43 @@ def test_frozen_parts_leave_the_others_gradients_alone(mtrain, tool, pictures, t
     assert "model.frozen leaves nothing to train" in log
 
 
+def test_a_c4_heads_norms_stay_frozen(tool, pictures, tmp_path):
+    dump = Pair("c4", pictures, tmp_path).probe(tool, "train", "model.norm=batch")[0]
+    moving = [name for name in reference.with_prefix(dump, "gradient.") if "running" in name]
+    assert moving and all(name.startswith("backbone.") for name in moving)
+
+
+def nearest(boxes, to):
+    return boxes[(to[:, None] - boxes).abs().amax(2).argmin(1)]
+
+
 @pytest.mark.long
-def test_full_size_mask_rcnn(tool, shared_data, tmp_path):
+def test_full_size_mask_rcnn(mtrain, tool, shared_data, tmp_path):
     pictures = Pictures(shared_data("bccd"), tmp_path, side=410, masks=True)
-    mask = {"config": "res50_fpn_mask.ini"}
-    dump, images, targets = pictures.probe(tool, "train", "train.precision=fp32", **mask)
-    assert_same_pass(dump, *torchvision_pass(dump, images, targets)[:2])
+    few = ("train.precision=fp32", "roi.samples=128", "roi.detections=20")
+    dump, images, targets = pictures.probe(tool, "train", *few, config="res50_fpn_mask.ini")
+    theirs = torchvision_pass(dump, images, targets, box_batch_size_per_image=128)
+    assert_same_pass(dump, *theirs[:2])
 
     weights = reference.with_prefix(dump, "weight.")
     for layer in ("cls_score", "bbox_pred"):
         weights[f"roi_heads.box_predictor.{layer}.weight"] *= 4
     save_file(weights, tmp_path / "spread")
     dump, images, _ = pictures.probe(
-        tool, "eval", "train.precision=fp32", f"model.weights={tmp_path}/spread", **mask
+        tool, "eval", *few, f"model.weights={tmp_path}/spread", config="res50_fpn_mask.ini"
     )
-    expected = reference.unpasted_results(reference.build(weights, min_size=410), images[0])
-    assert_same_results(results_of(dump), expected, least=100)
+    found = results_of(dump)
+    model = reference.build(weights, min_size=410, box_detections_per_img=20)
+    # This untrained head's logits are so steep that a thousandth of a pixel shows in its masks. So
+    # it pools from mtrain's boxes, which are themselves compared below.
+    model.roi_heads.mask_roi_pool.register_forward_pre_hook(
+        lambda _, inputs: (inputs[0], [nearest(found["boxes"], inputs[1][0])], inputs[2])
+    )
+    assert_same_results(found, reference.unpasted_results(model, images[0]), least=20)
+
+    mtrain("export", "--weights", tmp_path / "spread", "--out", tmp_path / "out.pth")
+    stock = get_model("maskrcnn_resnet50_fpn", weights_backbone=None, num_classes=4)
+    stock.load_state_dict(torch.load(tmp_path / "out.pth", weights_only=True), strict=True)
 
 
 @pytest.mark.long
@@ -250,6 +280,14 @@ class TestWeightsIn:
         assert not changed(expected, tensors)
         assert "2 left out" in log and "10 newly initialised" in log and "warning" not in log
 
+    @pytest.mark.parametrize("name", ["vgg13", "vgg19", "vgg16_bn"])
+    def test_other_vggs_are_named(self, mtrain, tmp_path, name):
+        with torch.device("meta"):
+            shapes = get_model(name).features.state_dict(prefix="features.")
+        torch.save({n: torch.zeros(()).expand(t.shape) for n, t in shapes.items()}, tmp_path / "in")
+        log = mtrain("eval", "--weights", tmp_path / "in", status=2).stderr
+        assert re.search("this model is built on (another VGG|a VGG with batch norm)", log)
+
     def test_an_rpn_on_c4_leaves_layer4_and_a_head_can_follow(self, tune, tmp_path):
         tensors, _ = tune("res50_c4.ini", family.classifier("c4").state_dict(), "model.type=rpn")
         assert not any("layer4" in name for name in tensors)
@@ -267,6 +305,13 @@ class TestWeightsIn:
         )
         assert not changed(faster, tensors) and "warning" not in log
         assert "6 newly initialised: roi_heads.mask_head, roi_heads.mask_predictor" in log
+
+    def test_a_checkpoint_serves_as_any_of_its_parts(self, mtrain, tune, pictures, tmp_path):
+        tune("res50_fpn_mask.ini", family.detector("mask", SIDE).state_dict())
+        flags = ("--weights", tmp_path / "run/last.safetensors", "--data", pictures.annotations)
+        for kind, measure in (("rpn", "ar1000"), ("faster_rcnn", "ap"), ("mask_rcnn", "mask_ap")):
+            shown = mtrain("eval", *flags, "--cpus", 1, "--json", f"--set=model.type={kind}").stdout
+            assert measure in json.loads(shown) and ("mask" in shown) == (kind == "mask_rcnn")
 
     def test_other_classes_renew_only_the_last_layers(self, tune):
         weights = family.detector("mask", SIDE, classes=5).state_dict()
@@ -345,14 +390,24 @@ class TestModelsOut:
         found = dict(zip(names, map(torch.tensor, session.run(None, inputs)), strict=True))
         return found | {"labels": found["labels"] + 1}
 
-    @pytest.mark.parametrize("kind", family.KINDS)
-    def test_onnx_gives_our_results(self, tool, export, pictures, tmp_path, kind):
+    @pytest.mark.parametrize(
+        ("kind", "more"),
+        [
+            *((kind, ()) for kind in family.KINDS),
+            ("mask", ("roi.background=last", "roi.pool=max")),
+        ],
+    )
+    def test_onnx_gives_our_results(self, tool, export, pictures, tmp_path, kind, more):
         pair = Pair(kind, pictures, tmp_path, size=150)
+        pair.settings += more
         export(pair, "out.onnx")
         onnx.checker.check_model(tmp_path / "out.onnx", full_check=True)
         dump, images, _ = pair.probe(tool, "eval")
         found = self.run_onnx(pair, open_session(tmp_path / "out.onnx"), images[0])
         assert found.keys() == results_of(dump).keys()
+        properties = properties_of(tmp_path / "out.onnx")
+        assert properties.get("mtrain.mask_paste") == ("whole_pixels" if "mask" in kind else None)
+        assert len(properties["mtrain.classes"]) == (1 if kind == "rpn" else 3)
         assert_same_results(found, results_of(dump))
 
     @pytest.mark.parametrize("kind", ["rpn", "mask", "alexnet", "c4"])
@@ -373,7 +428,7 @@ class TestModelsOut:
 @pytest.mark.parametrize("config", sorted(path.name for path in (ROOT / "data").glob("*.ini")))
 def test_every_shipped_config_trains(mtrain, pictures, tmp_path, config):
     narrow = ("model.width=8", "model.fpn_channels=8", "roi.channels=8", "mask.channels=8")
-    brief = ("train.steps=1", "train.batch=2", "data.min_size=96", "eval.min_size=96")
+    brief = ("train.steps=1", "train.batch=4", "data.min_size=96", "eval.min_size=96")
     flags = ("--data", pictures.annotations, "--weights", "none", "--out", tmp_path, "--cpus", 1)
     if "fast" in config:
         drawn_proposals(pictures)

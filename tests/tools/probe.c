@@ -1,7 +1,7 @@
 /* Runs a model on its first micro-batch and saves what the tests compare with torchvision: the
- * weights, the images' names, every named value and, in fp32 training, which side of zero each ReLU
- * and dropout gave; in training also each parameter's gradient. usage: probe train|eval
- * OUT.safetensors CONFIG [section.key=value]... */
+ * weights, the images' names and every named value; in training also each parameter's gradient, and
+ * in fp32 what decides at the kinks: the signs after each ReLU and dropout, and max pooling's
+ * input. usage: probe train|eval OUT.safetensors CONFIG [section.key=value]... */
 #include "base/memory.h"
 #include "first_batch.h"
 #include "math/update.h"
@@ -68,17 +68,30 @@ static mt_status add_signs(dump *d, const char *kind, int number, mt_tensor t, c
     return MT_OK;
 }
 
+static mt_value max_pooled_by(const mt_node *node)
+{
+    if (node->op.kind == MT_OP_ROI_POOL) return node->in[MT_ROI_LEVELS];
+    return node->op.kind == MT_OP_MAX_POOL && node->op.pool.size > 1 ? node->in[0] : MT_NO_VALUE;
+}
+
 static mt_status run_nodes(dump *d, const mt_replica *replica, const mt_program *program,
                            mt_error *err)
 {
     const mt_graph *graph = program->graph;
     const bool with_signs = graph->options.training && graph->options.dtype == MT_F32;
-    int relus = 0, dropouts = 0;
+    int relus = 0, dropouts = 0, poolings = 0;
     for (size_t n = 0; n < graph->node_count; n++) {
         const mt_op *op = &graph->nodes[n].op;
         const bool relu = (op->kind == MT_OP_CONV && op->conv.relu) ||
                           (op->kind == MT_OP_BATCH_NORM && op->norm.relu) ||
                           (op->kind == MT_OP_BIAS && op->bias.relu);
+        const mt_value pooled = max_pooled_by(&graph->nodes[n]);
+        if (with_signs && pooled && graph->values[pooled].needs_gradient) {
+            char name[32];
+            snprintf(name, sizeof name, "pooled.%03d", poolings++);
+            MT_TRY(add_value(d, name, mt_shape(graph, pooled),
+                             mt_program_address(program, &replica->regions, pooled), err));
+        }
         MT_TRY(mt_program_run(program, &replica->regions, n, n + 1, err));
         if (!with_signs || (!relu && op->kind != MT_OP_DROPOUT)) continue;
         MT_TRY(add_signs(d, relu ? "relu" : "dropout", relu ? relus++ : dropouts++, op->out[0],
