@@ -97,9 +97,9 @@ def folder(suffix, write, keys="stems"):
 
 
 def write_spreadsheet(path, rows):
-    """As a German Excel saves it, with the columns in another order and an index."""
+    """As a German Excel saves it, with the columns in another order and two to ignore."""
     values = np.column_stack([range(len(rows)), rows[:, 4], xywh(rows[:, :4])])
-    lines = [";score;x;y;width;height", *(";".join(map(str, row)) for row in values)]
+    lines = [";score;x;y;width;height;note", *(";".join(map(str, row)) for row in values)]
     path.write_text("\r\n".join(lines).replace(".", ","), "utf-8-sig")
 
 

@@ -188,6 +188,7 @@ def test_a_wrong_pickle_is_named_with_the_cause(convert, data, tmp_path, make, c
         ("p.json", b'{"images": []}', "not a COCO results file"),
         ("p.json", b'[{"image_id": 1, "bbox": [1, 2, 3]}]', 'proposal 1: "bbox" must be four'),
         ("photo a.txt", b"1 2 3 4\n\n1 2 x 4\n", 'photo a.txt:3: "x" is not a number'),
+        ("photo a.csv", b"1,2,3,4\n#DIV/0!,2,3,4\n", ':2: "#DIV/0!" is not a number'),
         ("photo a.csv", b"1,2,3,4,5,6\n", "photo a.csv:1: has 6 values"),
     ],
 )

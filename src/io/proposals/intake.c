@@ -155,7 +155,7 @@ static mt_status take_matched(taker *t, const mt_match *match, mt_error *err)
         const mt_standing standing = found->other_split ? MT_HAS_OTHER_SPLITS
                                      : match->loose     ? MT_HAS_LIKELY
                                                         : MT_HAS_OWN;
-        if (t->entries->load)
+        if (!t->entries->refer)
             mt_log_progress(request->log, "reading proposals", i ? (double)i + 1 : 0,
                             (double)images, "");
         if (found->entry < 0 || standing <= intake->standings[i]) continue;

@@ -5,6 +5,7 @@
 #include "io/proposals/formats.h"
 #include "io/proposals/groups.h"
 
+#include <malloc.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -182,7 +183,11 @@ mt_status mt_read_pickled_proposals(mt_intake *intake, const char *path, mt_erro
     if (status == MT_OK) status = take_root(&r, intake, mt_datum_of(pickle.root), err);
     mt_pickle_free(&pickle);
     mt_unmap_file(&file);
-    return close_reader(&r, status);
+    close_reader(&r, status);
+#ifdef __GLIBC__
+    malloc_trim(0); /* or the room of millions of small values stays for the whole run */
+#endif
+    return status;
 }
 
 mt_status mt_read_npy_proposals(mt_intake *intake, const char *path, mt_error *err)

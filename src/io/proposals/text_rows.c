@@ -5,6 +5,7 @@
 #include "data/number.h"
 #include "io/proposals/formats.h"
 
+#include <ctype.h>
 #include <string.h>
 #include <strings.h>
 
@@ -71,19 +72,25 @@ static mt_status read_line(char *line, columns *layout, mt_rows *rows, mt_error 
     const size_t count = split(line + comment, words);
     if (!layout->count && count <= MOST_COLUMNS && read_header(words, count, layout, rows))
         return MT_OK;
-    if (comment || count == 0) return MT_OK;
+    const bool error_cell = comment && isupper((unsigned char)line[1]) && count >= MT_ROW_SCORE &&
+                            !isalpha((unsigned char)*words[1]); /* such as #DIV/0! */
+    if (error_cell) words[0] = line;
+    if ((comment && !error_cell) || count == 0) return MT_OK;
     if (!layout->count && (count == MT_ROW_SCORE || count == MT_ROW_VALUES))
         *layout = (columns){count, {X1, Y1, X2, Y2, count == MT_ROW_VALUES ? SCORE : ABSENT}};
-    if (count != layout->count)
+    const bool ends_with_empty_cells = rows->order && count < layout->count;
+    if (count != layout->count && !ends_with_empty_cells)
         return mt_fail(err, MT_ERR_INPUT, "has %zu values; expected %s", count,
                        layout->count ? "as many as the first line" : "4, or 5 with the score");
     mt_row row = {0};
     for (int i = 0; i < MT_ROW_VALUES && layout->places[i] != ABSENT; i++) {
-        const char *word = words[layout->places[i]];
+        const char *word = (size_t)layout->places[i] < count ? words[layout->places[i]] : "";
         double value;
         if (!mt_parse_number(word, semicolons && strchr(word, ',') ? ',' : '.', &value))
             return mt_fail(err, MT_ERR_INPUT, "\"%.40s\" is not a number%s", word,
-                           rows->count ? "" : ", nor is this a header such as x1,y1,x2,y2,score");
+                           rows->count || rows->order
+                               ? ""
+                               : ", nor is this a header such as x1,y1,x2,y2,score");
         row.values[i] = (float)value;
     }
     return mt_rows_add(rows, &row, 1, err);

@@ -64,8 +64,8 @@ static void check_proposals(const fixture *f, const mt_batch *batch, int index, 
     const mt_batch_layout at = mt_batch_layout_of(batch->shape);
     const int capacity = batch->shape.proposal_capacity, has = (int)sample.image % 5;
     const int count = ((const int32_t *)((const char *)batch->block + at.proposal_counts))[index];
-    const float *found =
-        (const float *)((const char *)batch->block + at.proposal_boxes) + index * capacity * 4;
+    const float *found = (const float *)((const char *)batch->block + at.proposal_boxes) +
+                         (ptrdiff_t)index * capacity * 4;
     const mt_image_record *image = &f->store->images[sample.image];
     const mt_transform to = sample.transform;
     assert_int_equal(count, has < capacity ? has : capacity);
@@ -89,7 +89,7 @@ static void proposals_follow_the_image(void **state)
         assert_true(batch->shape.proposal_capacity == KEPT && batch->shape.mask_capacity == 0);
         for (int i = 0; i < MICRO; i++)
             check_proposals(f, batch, i,
-                            mt_training_sample(&f->sampler, (uint64_t)(number * MICRO + i)));
+                            mt_training_sample(&f->sampler, (uint64_t)number * MICRO + i));
     }
 }
 
@@ -123,8 +123,9 @@ static void check_masks(const fixture *f, const mt_batch *batch, int index, mt_s
     const mt_batch_layout at = mt_batch_layout_of(shape);
     const char *block = batch->block;
     const mt_mask_span *span =
-        (const mt_mask_span *)(block + at.mask_spans) + index * shape.truth_capacity;
-    const uint32_t *ends = (const uint32_t *)(block + at.mask_ends) + index * shape.mask_capacity;
+        (const mt_mask_span *)(block + at.mask_spans) + (ptrdiff_t)index * shape.truth_capacity;
+    const uint32_t *ends =
+        (const uint32_t *)(block + at.mask_ends) + (ptrdiff_t)index * shape.mask_capacity;
     const mt_image_record *image = &f->store->images[sample.image];
     mt_rle mask = {0};
     int count = 0;
@@ -154,8 +155,7 @@ static void each_box_has_its_objects_mask(void **state)
     for (int number = 0; number < BATCHES; number++, mt_loader_release(f->loader, 0)) {
         const mt_batch *batch = next_batch(f->loader, 0);
         for (int i = 0; i < MICRO; i++)
-            check_masks(f, batch, i,
-                        mt_training_sample(&f->sampler, (uint64_t)(number * MICRO + i)));
+            check_masks(f, batch, i, mt_training_sample(&f->sampler, (uint64_t)number * MICRO + i));
     }
 }
 
