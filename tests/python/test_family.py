@@ -205,7 +205,7 @@ def nearest(boxes, to):
 @pytest.mark.long
 def test_full_size_mask_rcnn(mtrain, tool, shared_data, tmp_path):
     pictures = Pictures(shared_data("bccd"), tmp_path, side=410, masks=True)
-    few = ("train.precision=fp32", "roi.samples=128", "roi.detections=20")
+    few = ("train.precision=fp32", "roi.samples=128")
     dump, images, targets = pictures.probe(tool, "train", *few, config="res50_fpn_mask.ini")
     theirs = torchvision_pass(dump, images, targets, box_batch_size_per_image=128)
     assert_same_pass(dump, *theirs[:2])
@@ -218,13 +218,13 @@ def test_full_size_mask_rcnn(mtrain, tool, shared_data, tmp_path):
         tool, "eval", *few, f"model.weights={tmp_path}/spread", config="res50_fpn_mask.ini"
     )
     found = results_of(dump)
-    model = reference.build(weights, min_size=410, box_detections_per_img=20)
+    model = reference.build(weights, min_size=410)
     # This untrained head's logits are so steep that a thousandth of a pixel shows in its masks. So
     # it pools from mtrain's boxes, which are themselves compared below.
     model.roi_heads.mask_roi_pool.register_forward_pre_hook(
         lambda _, inputs: (inputs[0], [nearest(found["boxes"], inputs[1][0])], inputs[2])
     )
-    assert_same_results(found, reference.unpasted_results(model, images[0]), least=20)
+    assert_same_results(found, reference.unpasted_results(model, images[0]), least=100)
 
     mtrain("export", "--weights", tmp_path / "spread", "--out", tmp_path / "out.pth")
     stock = get_model("maskrcnn_resnet50_fpn", weights_backbone=None, num_classes=4)
