@@ -72,7 +72,17 @@ typedef enum { MT_ANCHORS_ROUNDED, MT_ANCHORS_EXACT } mt_anchor_kind;
 typedef enum { MT_BACKGROUND_FIRST, MT_BACKGROUND_LAST } mt_background_place;
 typedef enum { MT_RESIZE_BILINEAR, MT_RESIZE_ANTIALIAS } mt_resize_kind;
 typedef enum { MT_OPTIMIZER_SGD, MT_OPTIMIZER_ADAMW } mt_optimizer_kind;
-typedef enum { MT_SCHEDULE_CONSTANT, MT_SCHEDULE_STEP, MT_SCHEDULE_COSINE } mt_schedule_kind;
+typedef enum {
+    MT_SCHEDULE_CONSTANT,
+    MT_SCHEDULE_STEP,
+    MT_SCHEDULE_COSINE,
+    MT_SCHEDULE_LINEAR
+} mt_schedule_kind;
+typedef enum {
+    MT_SAMPLER_SHUFFLE,
+    MT_SAMPLER_IMAGE_WEIGHTS,
+    MT_SAMPLER_REPEAT_FACTOR
+} mt_sampler_kind;
 typedef enum { MT_ACCUMULATE_EXACT, MT_ACCUMULATE_FP32 } mt_accumulate_kind;
 typedef enum { MT_WIRE_EXACT, MT_WIRE_16BIT, MT_WIRE_1BIT } mt_wire_kind;
 typedef enum {
@@ -81,6 +91,7 @@ typedef enum {
     MT_METRIC_AP50,
     MT_METRIC_AP75,
     MT_METRIC_AR,
+    MT_METRIC_FITNESS,
     MT_METRIC_MASK_AP,
     MT_METRIC_MASK_AP50,
     MT_METRIC_MASK_AP75,
@@ -159,6 +170,8 @@ typedef struct {
     int max_size;
     double val_fraction; /* held out of a data set that has no validation split */
     uint64_t split_seed;
+    mt_sampler_kind sampler;
+    double repeat_threshold;
     mt_resize_kind resize;
     double flip, flip_vertical; /* probabilities */
     bool aspect_grouping;
@@ -194,10 +207,15 @@ typedef struct {
     double lr, momentum, beta2, eps, weight_decay;
     double bias_lr_factor, bias_decay_factor, norm_decay_factor, backbone_lr_factor;
     double clip_norm; /* 0: off */
+    bool nesterov;
+    double ema; /* the moving average's decay; 0: none is kept */
+    mt_span ema_ramp;
 
     mt_schedule_kind schedule;
     mt_span warmup;
+    int warmup_min_steps;
     double warmup_factor;
+    double warmup_momentum, warmup_bias_lr; /* or MT_AUTO: no warm-up of their own */
     mt_span_list drops;
     double drop_factor, final_factor;
 } mt_train_config;

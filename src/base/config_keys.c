@@ -28,9 +28,9 @@
 #define NINTH "0.11111111" /* the same float as 1/9 */
 #define LOCAL INCIDENTAL, .local = true
 
-static const char *const metric_names[] = {"auto",    "ap",        "ap50",      "ap75",    "ar",
-                                           "mask_ap", "mask_ap50", "mask_ap75", "mask_ar", "voc_ap",
-                                           "ar100",   "ar1000",    NULL};
+static const char *const metric_names[] = {
+    "auto",      "ap",        "ap50",    "ap75",   "ar",    "fitness", "mask_ap",
+    "mask_ap50", "mask_ap75", "mask_ar", "voc_ap", "ar100", "ar1000",  NULL};
 
 const mt_config_key mt_config_keys[] = {
     {KEY(model.type, CHOICE, "faster_rcnn"),
@@ -102,6 +102,9 @@ const mt_config_key mt_config_keys[] = {
     {KEY(data.val_split, NAME, ""), INCIDENTAL},
     {KEY(data.val_fraction, REAL, "0.2"), FRACTION, .below = true},
     {KEY(data.split_seed, SEED, "0")},
+    {KEY(data.sampler, CHOICE, "shuffle"), CHOICES("shuffle", "image_weights", "repeat_factor"),
+     QUIET},
+    {KEY(data.repeat_threshold, REAL, "0.001"), FRACTION, QUIET},
     {KEY(data.min_size, NUMBERS, "800"), PIXELS, .multiple = 1, COUNT(1, MT_LIST_MAX),
      .word = "auto"},
     {KEY(data.max_size, INT, "1333"), PIXELS},
@@ -144,6 +147,7 @@ const mt_config_key mt_config_keys[] = {
     {KEY(train.optimizer, CHOICE, "sgd"), CHOICES("sgd", "adamw")},
     {KEY(train.lr, REAL, "0.01"), NOT_NEGATIVE},
     {KEY(train.momentum, REAL, "0.9"), FRACTION, .below = true},
+    {KEY(train.nesterov, BOOL, "false"), QUIET},
     {KEY(train.beta2, REAL, "0.999"), FRACTION, .below = true},
     {KEY(train.eps, REAL, "1e-8"), FRACTION, .above = true},
     {KEY(train.weight_decay, REAL, "1e-4"), NOT_NEGATIVE},
@@ -152,9 +156,14 @@ const mt_config_key mt_config_keys[] = {
     {KEY(train.norm_decay_factor, REAL, "1"), NOT_NEGATIVE},
     {KEY(train.backbone_lr_factor, REAL, "1"), NOT_NEGATIVE},
     {KEY(train.clip_norm, REAL, "0"), NOT_NEGATIVE},
-    {KEY(train.schedule, CHOICE, "step"), CHOICES("constant", "step", "cosine")},
+    {KEY(train.ema, REAL, "0"), FRACTION, .below = true, QUIET},
+    {KEY(train.ema_ramp, SPAN, "2000"), NOT_NEGATIVE, QUIET},
+    {KEY(train.schedule, CHOICE, "step"), CHOICES("constant", "step", "cosine", "linear")},
     {KEY(train.warmup, SPAN, "0"), NOT_NEGATIVE},
+    {KEY(train.warmup_min_steps, INT, "0"), RANGE(0, 1e9), QUIET},
     {KEY(train.warmup_factor, REAL, "0.001"), FRACTION},
+    {KEY(train.warmup_momentum, REAL, "auto"), FRACTION, .below = true, .word = "auto", QUIET},
+    {KEY(train.warmup_bias_lr, REAL, "auto"), NOT_NEGATIVE, .word = "auto", QUIET},
     {KEY(train.drops, SPANS, "none"), POSITIVE, COUNT(0, MT_LIST_MAX), .word = "none"},
     {KEY(train.drop_factor, REAL, "0.1"), FRACTION},
     {KEY(train.final_factor, REAL, "0"), FRACTION},
