@@ -58,8 +58,8 @@ struct head_scores {
     __device__ __forceinline__ mt_box refined(int image, int box, int label) const
     {
         const float *deltas = logits(image, box) + rule.classes + 4 * slot(label);
-        return mt_box_clip(mt_box_decode(boxes.at(image, box), deltas, rule.weights),
-                           (float)infos[image].width, (float)infos[image].height);
+        return mt_clip_to_picture(mt_box_decode(boxes.at(image, box), deltas, rule.weights),
+                                  infos[image]);
     }
 };
 

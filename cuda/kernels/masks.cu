@@ -30,7 +30,7 @@ __global__ void choose_examples(sampled_boxes in, mask_examples out)
     for (int first = 0; first < in.samples && count < capacity; first += WARP) {
         const size_t from = image * in.samples + first + lane_index();
         const int label = first + lane_index() < in.samples ? in.labels[from] : 0;
-        mt_mask_span span = {0, 0, 0};
+        mt_mask_span span = {};
         if (label > 0)
             span = in.spans[image * in.truths + in.matches[image * in.candidates + in.picks[from]]];
         const unsigned chosen = __ballot_sync(ALL_LANES, span.count > 0);

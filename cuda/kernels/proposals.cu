@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(LIST_THREADS)
     rank_candidates(best, nms, [&](int index) {
         const mt_box box = mt_box_decode(unpack_box(anchors[index]),
                                          scores_of(head, image, level, index).deltas, {1, 1});
-        return mt_box_clip(box, (float)infos[image].width, (float)infos[image].height);
+        return mt_clip_to_picture(box, infos[image]);
     });
 }
 

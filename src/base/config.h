@@ -71,6 +71,7 @@ typedef enum { MT_CHANNELS_RGB, MT_CHANNELS_BGR } mt_channel_order;
 typedef enum { MT_ANCHORS_ROUNDED, MT_ANCHORS_EXACT } mt_anchor_kind;
 typedef enum { MT_BACKGROUND_FIRST, MT_BACKGROUND_LAST } mt_background_place;
 typedef enum { MT_RESIZE_BILINEAR, MT_RESIZE_ANTIALIAS } mt_resize_kind;
+typedef enum { MT_CACHE_FILES, MT_CACHE_PIXELS } mt_cache_kind;
 typedef enum { MT_OPTIMIZER_SGD, MT_OPTIMIZER_ADAMW } mt_optimizer_kind;
 typedef enum {
     MT_SCHEDULE_CONSTANT,
@@ -173,12 +174,15 @@ typedef struct {
     mt_sampler_kind sampler;
     double repeat_threshold;
     mt_resize_kind resize;
+    bool letterbox; /* min_size is then the side of a square, and max_size has no effect */
+    double fill;    /* the grey around and between images, from 0 to 255 */
     double flip, flip_vertical; /* probabilities */
     bool aspect_grouping;
     int pad_to;  /* training images are padded to a multiple of this; or MT_AUTO */
     int loaders; /* threads; or MT_AUTO */
     bool scaled_jpeg;
     double cache_mb;
+    mt_cache_kind cache;
     int skip_unreadable;                   /* distinct images */
     mt_path_list proposals, val_proposals; /* without the second, the first serves validation too */
     int proposals_train, proposals_test;   /* the best that are kept per image */
@@ -186,6 +190,15 @@ typedef struct {
     int builtin_train, builtin_val, builtin_size;
     bool masks; /* not a key: set from the model, and makes the readers keep masks */
 } mt_data_config;
+
+/* But for the probability, each is how far a draw may go either way. All zero: none. */
+typedef struct {
+    double mosaic; /* a probability */
+    double scale, shift;
+    double rotate, shear; /* degrees */
+    double hue, saturation, value;
+    double multi_scale;
+} mt_augment_config;
 
 typedef struct {
     int steps;     /* 0 when the length is given in epochs */
@@ -223,6 +236,7 @@ typedef struct {
 typedef struct {
     mt_span every;
     int min_size; /* or MT_AUTO: the largest of data.min_size */
+    bool square;  /* false: a letterbox is cut down to the next multiple of 32 */
     mt_protocol_kind protocol;
     mt_metric_kind metric;
     int max_detections; /* per image and class */
@@ -274,6 +288,7 @@ typedef struct {
     mt_roi_config roi;
     mt_mask_config mask;
     mt_data_config data;
+    mt_augment_config augment;
     mt_train_config train;
     mt_eval_config eval;
     mt_checkpoint_config checkpoint;

@@ -52,7 +52,7 @@ static scored_box proposal(const mt_cpu_call *call, size_t image, uint32_t index
                           mt_position(*level, image, 0, 0) + cell * (size_t)level->c;
     const mt_box box = mt_box_decode(((const mt_box *)call->in[MT_PROPOSALS_ANCHORS])[index],
                                      scores + anchors + 4 * anchor, (mt_delta_weights){1, 1});
-    return (scored_box){mt_box_clip(box, (float)info.width, (float)info.height), scores[anchor]};
+    return (scored_box){mt_clip_to_picture(box, info), scores[anchor]};
 }
 
 size_t mt_cpu_proposals_workspace(const mt_op *op, int threads)
@@ -148,8 +148,7 @@ static mt_box candidate_box(const candidates *c, size_t box, size_t label)
 {
     const float *deltas =
         c->scores + box * c->row_length + (size_t)c->rule->classes + 4 * slot_of(c, label);
-    return mt_box_clip(mt_box_decode(c->boxes[box], deltas, c->rule->weights), (float)c->info.width,
-                       (float)c->info.height);
+    return mt_clip_to_picture(mt_box_decode(c->boxes[box], deltas, c->rule->weights), c->info);
 }
 
 static void write_detections(const mt_cpu_call *call, const candidates *c, const mt_lowest *best,

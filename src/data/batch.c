@@ -121,7 +121,7 @@ static mt_status write_run_ends(const mt_store *store, const mt_sample *sample, 
         if (mask->count > (size_t)(capacity - used))
             return mt_fail(err, MT_ERR_INTERNAL, "%s: its masks have more than %d runs",
                            mt_store_file_name(store, sample->image), capacity);
-        *spans++ = (mt_mask_span){used, (int32_t)mask->count, flipped};
+        *spans++ = (mt_mask_span){used, (int32_t)mask->count, flipped, {0}};
         uint32_t end = 0;
         for (size_t i = 0; i < mask->count; i++)
             ends[used++] = end += mask->runs[i];
@@ -219,8 +219,8 @@ static void write_info(const mt_store *store, const mt_sample *sample, mt_batch_
 {
     const mt_image_record *image = &store->images[sample->image];
     const mt_size size = sample->transform.size;
-    ((mt_image_info *)((char *)block + mt_batch_layout_of(shape).infos))[index] =
-        (mt_image_info){size.height, size.width, image->height, image->width, sample->position};
+    ((mt_image_info *)((char *)block + mt_batch_layout_of(shape).infos))[index] = (mt_image_info){
+        size.height, size.width, image->height, image->width, sample->position, {0}};
 }
 
 mt_status mt_batch_fill(mt_workspace *workspace, const mt_picture_source *source,

@@ -13,22 +13,47 @@
 enum { MT_PIXEL_ONE = 256, MT_PIXEL_WHITE = 255 * MT_PIXEL_ONE };
 
 typedef struct {
-    int32_t height, width;                   /* after resizing, before padding */
+    int32_t left, top, right, bottom;
+} mt_bars;
+
+typedef struct {
+    int32_t height, width;                   /* after resizing, with any bars, before padding */
     int32_t original_height, original_width; /* as annotated */
     uint64_t position; /* the sample's number since training began; keys its random numbers */
+    mt_bars bars;      /* of a letterbox */
 } mt_image_info;
 
-/* From the resized image's pixels to the original's. */
+/* Keeps a box on the picture: off the padding, and off a letterbox's bars. */
+MT_INLINE mt_box mt_clip_to_picture(mt_box box, mt_image_info info)
+{
+    const mt_box picture = {(float)info.bars.left, (float)info.bars.top,
+                            (float)(info.width - info.bars.right),
+                            (float)(info.height - info.bars.bottom)};
+    return mt_box_within(box, picture);
+}
+
+/* From the batch's pixels to the original's. A box that was clipped to the picture stays on it. */
 MT_INLINE mt_box mt_original_box(mt_box box, mt_image_info info)
 {
-    const float x_scale = (float)info.original_width / (float)info.width;
-    const float y_scale = (float)info.original_height / (float)info.height;
-    const mt_box original = {box.x1 * x_scale, box.y1 * y_scale, box.x2 * x_scale,
-                             box.y2 * y_scale};
+    const mt_bars bars = info.bars;
+    const float x_scale = (float)info.original_width / (float)(info.width - bars.left - bars.right);
+    const float y_scale =
+        (float)info.original_height / (float)(info.height - bars.top - bars.bottom);
+    const float left = (float)bars.left, top = (float)bars.top;
+    const mt_box original = {(box.x1 - left) * x_scale, (box.y1 - top) * y_scale,
+                             (box.x2 - left) * x_scale, (box.y2 - top) * y_scale};
     return original;
 }
 
 enum { MT_FLIPPED_X = 1, MT_FLIPPED_Y = 2 };
+
+/* For an object that was moved, turned or joined with other images: where in its own image a point
+ * of the batch's lies. Points are in pixels from the corner, so the first centre is at 0.5. */
+typedef struct {
+    int32_t height;   /* of its own image. 0: it was only resized and flipped, as its info says */
+    float x[3], y[3]; /* each is [0] * x + [1] * y + [2] */
+    mt_box shown;     /* the part of its own image that is in the sample */
+} mt_mask_warp;
 
 /* Where an object's mask lies among its image's run ends. A mask is kept as annotated: at the
  * original size, unflipped, as COCO's runs (down the columns, starting with zeros). Each end is the
@@ -37,6 +62,7 @@ typedef struct {
     int32_t first;
     int32_t count;   /* 0: the object has no mask, and teaches the mask head nothing */
     int32_t flipped; /* MT_FLIPPED bits: how the image was mirrored */
+    mt_mask_warp warp;
 } mt_mask_span;
 
 /* Capacities are per image. 0 leaves that part out. */

@@ -36,12 +36,19 @@ MT_INLINE float mt_box_iou(mt_box a, mt_box b)
     return shared / (mt_box_area(a) + mt_box_area(b) - shared);
 }
 
+MT_INLINE mt_box mt_box_within(mt_box box, mt_box frame)
+{
+    const mt_box clipped = {mt_at_most(mt_at_least(box.x1, frame.x1), frame.x2),
+                            mt_at_most(mt_at_least(box.y1, frame.y1), frame.y2),
+                            mt_at_most(mt_at_least(box.x2, frame.x1), frame.x2),
+                            mt_at_most(mt_at_least(box.y2, frame.y1), frame.y2)};
+    return clipped;
+}
+
 MT_INLINE mt_box mt_box_clip(mt_box box, float width, float height)
 {
-    const mt_box clipped = {
-        mt_at_most(mt_at_least(box.x1, 0), width), mt_at_most(mt_at_least(box.y1, 0), height),
-        mt_at_most(mt_at_least(box.x2, 0), width), mt_at_most(mt_at_least(box.y2, 0), height)};
-    return clipped;
+    const mt_box frame = {0, 0, width, height};
+    return mt_box_within(box, frame);
 }
 
 /* False for a box with a NaN in it. */

@@ -9,11 +9,12 @@ typedef struct {
     const uint32_t *ends; /* its own; the odd runs are the object */
     int runs, flipped;
     mt_image_info image;
+    mt_mask_warp warp;
 } mt_run_mask;
 
 MT_INLINE mt_run_mask mt_run_mask_of(const uint32_t *ends, mt_mask_span span, mt_image_info image)
 {
-    const mt_run_mask mask = {ends + span.first, span.count, span.flipped, image};
+    const mt_run_mask mask = {ends + span.first, span.count, span.flipped, image, span.warp};
     return mask;
 }
 
@@ -102,6 +103,35 @@ MT_INLINE float mt_mask_cover(mt_run_mask mask, mt_mask_rows rows, int x)
     return cover;
 }
 
+/* 1 if the centre of the batch's pixel (x, y) falls on a warped object, else 0. `run` is a guess
+ * that is kept up: neighbours mostly share one. */
+MT_INLINE float mt_warped_mask_at(const mt_run_mask *mask, int x, int y, int *run)
+{
+    const mt_mask_warp *warp = &mask->warp;
+    const float centre_x = (float)x + 0.5F, centre_y = (float)y + 0.5F;
+    const float column = warp->x[0] * centre_x + warp->x[1] * centre_y + warp->x[2];
+    const float row = warp->y[0] * centre_x + warp->y[1] * centre_y + warp->y[2];
+    if (!(column >= warp->shown.x1 && column < warp->shown.x2 && row >= warp->shown.y1 &&
+          row < warp->shown.y2))
+        return 0;
+    const uint32_t pixel = (uint32_t)column * (uint32_t)warp->height + (uint32_t)row;
+    *run = mt_mask_run_at(*mask, pixel, *run > 0 && mask->ends[*run - 1] > pixel ? 0 : *run);
+    return (float)(*run % 2);
+}
+
+/* mt_mask_cover for a warped object, whose columns need not be the batch's. */
+MT_INLINE float mt_warped_mask_cover(const mt_run_mask *mask, mt_roi_axis down, int bin, int x)
+{
+    float cover = 0;
+    for (int sample = 0, run = 0; sample < down.samples; sample++) {
+        const mt_roi_tap tap = mt_roi_tap_at(down, bin, sample);
+        const float low = mt_warped_mask_at(mask, x, tap.low, &run);
+        cover +=
+            tap.low_weight * low + tap.high_weight * mt_warped_mask_at(mask, x, tap.high, &run);
+    }
+    return cover;
+}
+
 /* Bin (y, x) of a box's `size` x `size` target. */
 MT_INLINE float mt_mask_target(mt_run_mask mask, mt_box box, int size, bool aligned, bool rounded,
                                int y, int x)
@@ -114,8 +144,12 @@ MT_INLINE float mt_mask_target(mt_run_mask mask, mt_box box, int size, bool alig
     float mean = 0;
     for (int sample = 0; sample < across.samples; sample++) {
         const mt_roi_tap tap = mt_roi_tap_at(across, x, sample);
-        mean += tap.low_weight * mt_mask_cover(mask, rows, tap.low) +
-                tap.high_weight * mt_mask_cover(mask, rows, tap.high);
+        if (mask.warp.height)
+            mean += tap.low_weight * mt_warped_mask_cover(&mask, down, y, tap.low) +
+                    tap.high_weight * mt_warped_mask_cover(&mask, down, y, tap.high);
+        else
+            mean += tap.low_weight * mt_mask_cover(mask, rows, tap.low) +
+                    tap.high_weight * mt_mask_cover(mask, rows, tap.high);
     }
     if (!rounded) return mean;
     return mean >= 0.5F ? 1.0F : 0.0F;

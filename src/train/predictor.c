@@ -312,8 +312,8 @@ static mt_status fill_batch(const mt_predictor *p, mt_lane *lane, mt_size size, 
         return mt_fail(err, MT_ERR_INTERNAL, "there is no room for an image of %dx%d", size.width,
                        size.height);
     char *block = memset(lane->block, 0, at.bytes);
-    *(mt_image_info *)(block + at.infos) =
-        (mt_image_info){transform.size.height, transform.size.width, size.height, size.width, 0};
+    *(mt_image_info *)(block + at.infos) = (mt_image_info){
+        transform.size.height, transform.size.width, size.height, size.width, 0, {0}};
     lane->batch = (mt_batch){.shape = shape, .block = block};
     return mt_resize(&lane->workspace.resizer, &lane->workspace.image, &transform,
                      (uint16_t *)(block + at.pixels), (size_t)shape.width * 3, err);

@@ -9,7 +9,8 @@
 
 #include <stdlib.h>
 
-static const mt_image_info infos[] = {{800, 1333, 480, 640, 7}, {700, 900, 1400, 1800, 1ULL << 40}};
+static const mt_image_info infos[] = {{800, 1333, 480, 640, 7, {0}},
+                                      {700, 900, 1400, 1800, 1ULL << 40, {0}}};
 
 static array *image_infos(pool *p, int images)
 {

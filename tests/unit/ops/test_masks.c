@@ -7,8 +7,10 @@ enum { IMAGES = 4, CANDIDATES = 9, MOST_ENDS = 4000 };
 enum { BLOB, NO_MASK, NOISE, EVERYTHING, NOTHING, TRUTHS };
 
 /* Enlarged, reduced, as it is, and doubled. */
-static const mt_image_info infos[IMAGES] = {
-    {93, 130, 37, 51, 0}, {29, 41, 67, 95, 1}, {40, 33, 40, 33, 2}, {46, 62, 23, 31, 3}};
+static const mt_image_info infos[IMAGES] = {{93, 130, 37, 51, 0, {0}},
+                                            {29, 41, 67, 95, 1, {0}},
+                                            {40, 33, 40, 33, 2, {0}},
+                                            {46, 62, 23, 31, 3, {0}}};
 
 typedef struct {
     array *bitmaps[IMAGES][TRUTHS]; /* as annotated */
@@ -35,7 +37,7 @@ static void draw_object(pool *p, objects *o, int n, int truth, int *used)
             assert_true(*used + 3 < MOST_ENDS);
         }
     o->ends[n][(*used)++] = (uint32_t)(width * height);
-    o->spans[n][truth] = (mt_mask_span){first, *used - first, (n + truth) % 4};
+    o->spans[n][truth] = (mt_mask_span){first, *used - first, (n + truth) % 4, {0}};
 }
 
 static objects *draw_objects(pool *p)
@@ -122,7 +124,8 @@ static void check_targets(bench *b, mt_mask_target_attributes rule, int samples)
     array *boxes = zeros(p, mt_list(MT_F32, IMAGES, samples, 4));
     op_case c = {.op = {.kind = MT_OP_MASK_TARGETS, .mask_targets = rule},
                  .in = {picks, matches, boxes, labels, struct_array(p, infos, sizeof infos),
-                        array_from_bytes(p, mt_list(MT_I32, IMAGES, TRUTHS, 3), o->spans),
+                        array_from_bytes(
+                            p, mt_list(MT_I32, IMAGES, TRUTHS, sizeof(mt_mask_span) / 4), o->spans),
                         array_from_bytes(p, mt_list(MT_I32, IMAGES, MOST_ENDS, 1), o->ends)},
                  .expected = {zeros(p, mt_list(MT_F32, IMAGES, rule.capacity, 4)),
                               zeros(p, mt_list(MT_I32, IMAGES, rule.capacity, 1)),

@@ -8,7 +8,7 @@
 
 enum { IMAGES = 3 };
 static const mt_image_info infos[IMAGES] = {
-    {100, 140, 333, 500, 0}, {61, 140, 61, 140, 1}, {100, 45, 40, 19, 2}};
+    {100, 140, 333, 500, 0, {0}}, {61, 140, 61, 140, 1, {0}}, {100, 45, 40, 19, 2, {0}}};
 
 typedef struct {
     double box[4], box_error;
