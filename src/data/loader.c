@@ -369,8 +369,10 @@ static mt_status start(mt_loader *loader, mt_error *err)
         mt_init_timed_condition(&loader->rings[i].filled);
     for (int i = 0; i < options->consumers; i++)
         MT_TRY(open_ring(loader, i, err));
-    if (options->training)
+    if (options->training) {
         MT_TRY(mt_sampler_init(&loader->sampler, options->store, options->config, err));
+        MT_TRY(mt_order_weigh(&loader->sampler.order, options->class_ap, err));
+    }
 
     if (!(loader->fillers = mt_alloc((size_t)options->threads, sizeof *loader->fillers, err)))
         return MT_ERR_MEMORY;

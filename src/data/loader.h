@@ -51,6 +51,7 @@ typedef struct {
     bool training;
     mt_model_needs needs;
     const mt_proposals *proposals; /* of the store, if they are needed */
+    const double *class_ap;        /* for image weights, or NULL; read only by mt_loader_open */
     int64_t first_step;            /* steps already done */
     /* This loader's consumers are numbered from 0, and are the job's from `first_consumer` on. */
     int consumers, first_consumer;

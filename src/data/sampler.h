@@ -5,8 +5,8 @@
 #ifndef MT_DATA_SAMPLER_H
 #define MT_DATA_SAMPLER_H
 
+#include "data/order.h"
 #include "data/resize.h"
-#include "data/store.h"
 
 typedef struct {
     uint32_t image; /* index in the store */
@@ -14,17 +14,12 @@ typedef struct {
     mt_transform transform;
 } mt_sample;
 
-/* A micro-batch draws from one group. Without aspect grouping every image is in the first. */
-typedef enum { MT_GROUP_LANDSCAPE, MT_GROUP_PORTRAIT, MT_GROUP_COUNT } mt_group;
-
 typedef struct {
     const mt_store *store;
     const mt_config *config;
-    uint32_t *members; /* image indices, group after group */
-    uint32_t group_size[MT_GROUP_COUNT];
+    mt_order order;
 } mt_sampler;
 
-mt_group mt_group_of(const mt_config *config, const mt_image_record *image);
 /* The image's size after resizing to `min_size` under data.max_size. */
 mt_size mt_scaled_size(const mt_config *config, const mt_image_record *image, int min_size);
 
