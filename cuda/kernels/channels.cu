@@ -4,6 +4,7 @@
  * slice and a second sums the slices; for batch norm a third then applies an affine map. */
 #include "kernels/elements.cuh"
 #include "kernels/places.cuh"
+#include "math/dense.h"
 
 namespace
 {
@@ -20,18 +21,25 @@ struct operands {
     unsigned rows, channels;
 };
 
-/* With u = x - centre, and v = other or else u: the sums of v and of u * v, as [slices,channels].
- * The centre is `mean`; or else zero, if there is no place for products; or else `centre_of`. */
+/* With u = x - centre, and v = other (gated) or else u: the sums of v and of u * v, as
+ * [slices,channels]. The centre is `mean`; or else zero, if there is no place for products; or else
+ * `centre_of`. */
 struct slice_sums {
     float *sums, *products;
     const float *mean;
     int slices;
 };
 
-/* out = (x - mean) * x_gain + other * other_gain + offset, for each channel. */
+/* out = leaky((x - mean) * x_gain + offset) + other (gated) * other_gain, for each channel. */
 struct affine_map {
     const float *mean;
     float *x_gain, *other_gain, *offset;
+};
+
+/* The leaky ReLU that follows a norm, for a gradient to go back through. Absent without `beta`. */
+struct leaky_gate {
+    const float *gamma, *beta, *inverse_spread;
+    float leak;
 };
 
 /* The padding spreads the reads of `block_total` over the banks. */
@@ -55,6 +63,29 @@ __device__ __forceinline__ unsigned own_column()
 {
     return blockIdx.x * COLUMNS + threadIdx.x % COLUMNS;
 }
+
+/* A gate's numbers for this thread's run. It finds the side of zero as the forward pass and the
+ * CPU do, so with no fused product. */
+template <int N> struct own_gate {
+    floats<N> gain, beta;
+    float leak;
+
+    __device__ __forceinline__ explicit own_gate(const leaky_gate &gate)
+        : gain(), beta(), leak(gate.beta ? gate.leak : 1)
+    {
+        if (!gate.beta) return;
+        for (int i = 0; i < N; i++) {
+            const unsigned c = own_column() * N + i;
+            gain.at[i] = gate.gamma[c] * gate.inverse_spread[c];
+            beta.at[i] = gate.beta[c];
+        }
+    }
+
+    __device__ __forceinline__ float slope(int i, float centred) const
+    {
+        return mt_leaky_slope(centred * gain.at[i] + beta.at[i], leak);
+    }
+};
 
 /* Calls `visit` with the index, x and other (or zeros) of this thread's run in each of its rows. */
 template <class Runs, class Visit>
@@ -93,7 +124,8 @@ __device__ __forceinline__ floats<Runs::LENGTH> centre_of(Runs runs, const opera
 }
 
 template <class Runs>
-__global__ void __launch_bounds__(THREADS) sum_slices(Runs runs, operands in, slice_sums out)
+__global__ void __launch_bounds__(THREADS)
+    sum_slices(Runs runs, operands in, leaky_gate gate, slice_sums out)
 {
     constexpr int N = Runs::LENGTH;
     const bool inside = own_column() * N < in.channels;
@@ -103,9 +135,11 @@ __global__ void __launch_bounds__(THREADS) sum_slices(Runs runs, operands in, sl
             centre = ((const floats<N> *)out.mean)[own_column()];
         else if (out.products)
             centre = centre_of(runs, in);
+        const own_gate<N> own(gate);
         for_own_rows(runs, in, [&](unsigned, floats<N> x, floats<N> other) {
             for (int i = 0; i < N; i++) {
-                const float u = x.at[i] - centre.at[i], v = in.other ? other.at[i] : u;
+                const float u = x.at[i] - centre.at[i];
+                const float v = in.other ? other.at[i] * own.slope(i, u) : u;
                 sums.at[i] += v;
                 products.at[i] = fmaf(u, v, products.at[i]);
             }
@@ -185,7 +219,8 @@ __global__ void total_gradients(operands in, slice_sums partial, affine_map map,
 
 template <class Runs>
 __global__ void __launch_bounds__(THREADS)
-    apply_map(Runs runs, operands in, affine_map map, float lowest, void *out)
+    apply_map(Runs runs, operands in, affine_map map, leaky_gate gate, float leak, float lowest,
+              void *out)
 {
     using run = floats<Runs::LENGTH>;
     const unsigned column = own_column();
@@ -193,10 +228,14 @@ __global__ void __launch_bounds__(THREADS)
     const run mean = ((const run *)map.mean)[column], offset = ((const run *)map.offset)[column];
     const run x_gain = ((const run *)map.x_gain)[column];
     const run other_gain = ((const run *)map.other_gain)[column];
+    const own_gate<Runs::LENGTH> own(gate);
     for_own_rows(runs, in, [&](unsigned index, run x, run other) {
         for (int i = 0; i < Runs::LENGTH; i++) {
-            const float moved = fmaf(x.at[i] - mean.at[i], x_gain.at[i], offset.at[i]);
-            x.at[i] = mt_at_least(moved + other.at[i] * other_gain.at[i], lowest);
+            const float centred = x.at[i] - mean.at[i];
+            const float moved = centred * x_gain.at[i] + offset.at[i];
+            const float gated = other.at[i] * own.slope(i, centred);
+            x.at[i] =
+                mt_at_least(moved * mt_leaky_slope(moved, leak) + gated * other_gain.at[i], lowest);
         }
         runs.store(out, index, x);
     });
@@ -226,11 +265,12 @@ operands operands_of(mt_tensor tensor, const void *x, const void *other)
     return {x, other, tensor.dtype, (unsigned)mt_rows(tensor), (unsigned)tensor.c};
 }
 
-void launch_slices(const operands &in, const slice_sums &out, cudaStream_t stream)
+void launch_slices(const operands &in, const leaky_gate &gate, const slice_sums &out,
+                   cudaStream_t stream)
 {
     with_runs(in.dtype, in.channels, vector_aligned(in.x, in.other, out.mean), [&](auto runs) {
         MT_LAUNCH(sum_slices<decltype(runs)>, blocks_across(in.channels / runs.LENGTH, out.slices),
-                  THREADS, stream, runs, in, out);
+                  THREADS, stream, runs, in, gate, out);
     });
 }
 
@@ -248,14 +288,15 @@ norm_room room_of(const mt_cuda_call *call, const void *mean)
             {sums, sums + slice_floats(x), nullptr, slice_count(x)}};
 }
 
-void launch_map(const mt_cuda_call *call, const operands &in, const norm_room &room, float lowest)
+void launch_map(const mt_cuda_call *call, const operands &in, const norm_room &room,
+                const leaky_gate &gate, float leak, float lowest)
 {
     const bool aligned =
         vector_aligned(in.x, in.other, room.map.mean, call->workspace, call->out[0]);
     with_runs(in.dtype, in.channels, aligned, [&](auto runs) {
         MT_LAUNCH(apply_map<decltype(runs)>,
                   blocks_across(in.channels / runs.LENGTH, room.partial.slices), THREADS,
-                  call->stream, runs, in, room.map, lowest, call->out[0]);
+                  call->stream, runs, in, room.map, gate, leak, lowest, call->out[0]);
     });
 }
 
@@ -271,7 +312,7 @@ void mt_cuda_channel_sums(mt_tensor tensor, const void *x, float *sums, void *wo
 {
     const int slices = slice_count(tensor);
     const slice_sums partial = {slices > 1 ? (float *)workspace : sums, nullptr, nullptr, slices};
-    launch_slices(operands_of(tensor, x, nullptr), partial, stream);
+    launch_slices(operands_of(tensor, x, nullptr), {}, partial, stream);
     if (slices > 1)
         MT_LAUNCH(total_sums, blocks_across(tensor.c), THREADS, stream, partial, (unsigned)tensor.c,
                   sums);
@@ -297,14 +338,15 @@ void mt_cuda_batch_norm(const mt_cuda_call *call)
 {
     const norm_room room = room_of(call, call->out[MT_NORM_OUT_MEAN]);
     operands in = operands_of(call->op->out[0], call->in[MT_NORM_X], nullptr);
-    launch_slices(in, room.partial, call->stream);
+    launch_slices(in, {}, room.partial, call->stream);
     MT_LAUNCH(total_statistics, blocks_across(in.channels), THREADS, call->stream, in, room.partial,
               room.map, call->op->norm.eps, (const float *)call->in[MT_NORM_GAMMA],
               (const float *)call->in[MT_NORM_BETA], (float *)call->out[MT_NORM_OUT_MEAN],
               (float *)call->out[MT_NORM_OUT_VARIANCE],
               (float *)call->out[MT_NORM_OUT_INVERSE_SPREAD]);
     in.other = call->in[MT_NORM_ADDEND];
-    launch_map(call, in, room, call->op->norm.relu ? 0 : -INFINITY);
+    const mt_norm_attributes norm = call->op->norm;
+    launch_map(call, in, room, {}, norm.leak != 0 ? norm.leak : 1, norm.relu ? 0 : -INFINITY);
 }
 
 void mt_cuda_batch_norm_grad(const mt_cuda_call *call)
@@ -313,11 +355,13 @@ void mt_cuda_batch_norm_grad(const mt_cuda_call *call)
     room.partial.mean = room.map.mean;
     const operands in =
         operands_of(call->op->out[0], call->in[MT_NORM_GRAD_X], call->in[MT_NORM_GRAD_DY]);
-    launch_slices(in, room.partial, call->stream);
+    const float leak = call->op->norm.leak;
+    const leaky_gate gate = {(const float *)call->in[MT_NORM_GRAD_GAMMA],
+                             leak != 0 ? (const float *)call->in[MT_NORM_GRAD_BETA] : nullptr,
+                             (const float *)call->in[MT_NORM_GRAD_INVERSE_SPREAD], leak};
+    launch_slices(in, gate, room.partial, call->stream);
     MT_LAUNCH(total_gradients, blocks_across(in.channels), THREADS, call->stream, in, room.partial,
-              room.map, (const float *)call->in[MT_NORM_GRAD_GAMMA],
-              (const float *)call->in[MT_NORM_GRAD_INVERSE_SPREAD],
-              (float *)call->out[MT_NORM_GRAD_OUT_GAMMA],
+              room.map, gate.gamma, gate.inverse_spread, (float *)call->out[MT_NORM_GRAD_OUT_GAMMA],
               (float *)call->out[MT_NORM_GRAD_OUT_BETA]);
-    launch_map(call, in, room, -INFINITY);
+    launch_map(call, in, room, gate, 1, -INFINITY);
 }

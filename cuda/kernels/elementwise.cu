@@ -4,6 +4,7 @@
 #include "kernels/lists.cuh"
 #include "kernels/places.cuh"
 #include "math/batch_layout.h"
+#include "math/dense.h"
 
 namespace
 {
@@ -103,6 +104,32 @@ __global__ void mask_gradient(Runs runs, unsigned count, const void *dy, const v
     for (int i = 0; i < Runs::LENGTH; i++)
         gradient.at[i] = result.at[i] > 0 ? gradient.at[i] : 0;
     runs.store(dx, index, gradient);
+}
+
+/* out = values * (the leaky ReLU's slope at x) + addend: either pass, as `values` may be x. */
+template <class Runs>
+__global__ void apply_slopes(Runs runs, unsigned count, float leak, const void *values,
+                             const void *x, const void *addend, void *out)
+{
+    const unsigned index = thread_index();
+    if (index >= count) return;
+    floats<Runs::LENGTH> result = runs.load(values, index);
+    const floats<Runs::LENGTH> inputs = x == values ? result : runs.load(x, index);
+    for (int i = 0; i < Runs::LENGTH; i++)
+        result.at[i] *= mt_leaky_slope(inputs.at[i], leak);
+    if (addend) add_run(result, runs.load(addend, index));
+    runs.store(out, index, result);
+}
+
+void launch_slopes(const mt_cuda_call *call, const void *x, const void *addend)
+{
+    const mt_tensor out = call->op->out[0];
+    const bool aligned = vector_aligned(call->in[0], x, addend, call->out[0]);
+    with_runs(out.dtype, mt_elements(out), aligned, [&](auto runs) {
+        const unsigned count = (unsigned)(mt_elements(out) / runs.LENGTH);
+        MT_LAUNCH_EACH(apply_slopes<decltype(runs)>, count, call->stream, runs, count,
+                       call->op->leaky.leak, call->in[0], x, addend, call->out[0]);
+    });
 }
 
 /* A run is one block of Philox, or a quarter of one. */
@@ -241,6 +268,16 @@ void mt_cuda_relu_grad(const mt_cuda_call *call)
         MT_LAUNCH_EACH(mask_gradient<decltype(runs)>, count, call->stream, runs, count, dy, y,
                        call->out[0]);
     });
+}
+
+void mt_cuda_leaky_relu(const mt_cuda_call *call)
+{
+    launch_slopes(call, call->in[MT_LEAKY_X], call->in[MT_LEAKY_ADDEND]);
+}
+
+void mt_cuda_leaky_relu_grad(const mt_cuda_call *call)
+{
+    launch_slopes(call, call->in[MT_GRAD_FORWARD], nullptr);
 }
 
 void mt_cuda_dropout(const mt_cuda_call *call)

@@ -29,6 +29,8 @@ typedef size_t mt_cuda_workspace_fn(const mt_op *op);
 mt_cuda_launch_fn mt_cuda_normalize, mt_cuda_fold, mt_cuda_add, mt_cuda_relu, mt_cuda_relu_grad;
 mt_cuda_launch_fn mt_cuda_max_pool, mt_cuda_max_pool_grad, mt_cuda_upsample, mt_cuda_upsample_grad;
 mt_cuda_launch_fn mt_cuda_batch_norm, mt_cuda_batch_norm_grad, mt_cuda_bias, mt_cuda_bias_grad;
+mt_cuda_launch_fn mt_cuda_leaky_relu, mt_cuda_leaky_relu_grad, mt_cuda_concat, mt_cuda_concat_grad;
+mt_cuda_launch_fn mt_cuda_bilinear; /* both passes */
 mt_cuda_launch_fn mt_cuda_dropout, mt_cuda_average_pool, mt_cuda_average_pool_grad;
 mt_cuda_launch_fn mt_cuda_patches, mt_cuda_patches_grad, mt_cuda_roi_align, mt_cuda_roi_align_grad;
 mt_cuda_launch_fn mt_cuda_roi_pool, mt_cuda_roi_pool_grad;

@@ -1,5 +1,6 @@
-/* Max and average pooling, and nearest upsampling. */
+/* Max and average pooling, and upsampling. */
 #include "kernels/maxima.cuh"
+#include "math/dense.h"
 
 namespace
 {
@@ -120,6 +121,25 @@ __global__ void sum_corners(Runs runs, nhwc_grid small, const void *dy, void *dx
     runs.store(dx, index, sum);
 }
 
+/* Either pass gathers, for a cell of its output, from the linked cells of `in`. */
+template <class Runs>
+__global__ void gather_links(Runs runs, nhwc_grid grid, bool coarse, mt_tensor shape,
+                             const void *in, const void *addend, void *out)
+{
+    const unsigned index = thread_index();
+    if (index >= grid.count) return;
+    const nhwc_place at = grid.place(index);
+    const mt_cell_range down = mt_bilinear_links(at.y, coarse, shape.h);
+    const mt_cell_range across = mt_bilinear_links(at.x, coarse, shape.w);
+    floats<Runs::LENGTH> sum = {};
+    if (addend) sum = runs.load(addend, index);
+    for (int y = down.begin; y < down.end; y++)
+        for (int x = across.begin; x < across.end; x++)
+            add_run(sum, mt_bilinear_share(at.y, y, coarse) * mt_bilinear_share(at.x, x, coarse),
+                    runs.load(in, run_at({at.n, y, x, at.run}, shape.h, shape.w, grid.runs.value)));
+    runs.store(out, index, sum);
+}
+
 pool_job pool_job_of(const mt_op *op, mt_tensor x, mt_tensor pooled, const void *input, int runs)
 {
     const mt_pool_attributes pool = op->pool;
@@ -191,6 +211,18 @@ void mt_cuda_upsample_grad(const mt_cuda_call *call)
     with_runs(dx.dtype, dx.c, vector_aligned(dy, call->out[0]), [&](auto runs) {
         const nhwc_grid small = grid_of(dx, dx.c / runs.LENGTH);
         MT_LAUNCH_EACH(sum_corners<decltype(runs)>, small.count, call->stream, runs, small, dy,
+                       call->out[0]);
+    });
+}
+
+void mt_cuda_bilinear(const mt_cuda_call *call)
+{
+    const mt_tensor out = call->op->out[0];
+    const void *in = call->in[0], *addend = call->in[MT_BILINEAR_ADDEND];
+    with_runs(out.dtype, out.c, vector_aligned(in, addend, call->out[0]), [&](auto runs) {
+        const nhwc_grid grid = grid_of(out, out.c / runs.LENGTH);
+        MT_LAUNCH_EACH(gather_links<decltype(runs)>, grid.count, call->stream, runs, grid,
+                       call->op->kind == MT_OP_BILINEAR_GRAD, call->op->in[0], in, addend,
                        call->out[0]);
     });
 }

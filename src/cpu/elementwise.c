@@ -2,6 +2,7 @@
 #include "cpu/kernels.h"
 #include "cpu/lanes.h"
 #include "math/batch_layout.h"
+#include "math/dense.h"
 
 MT_VECTORISED static void normalize_lines(const mt_cpu_call *call, size_t begin, size_t end,
                                           int thread)
@@ -161,6 +162,54 @@ MT_VECTORISED static void relu_grad_range(const mt_cpu_call *call, size_t begin,
 void mt_cpu_relu_grad(const mt_cpu_call *call)
 {
     mt_cpu_parallel(call, mt_elements(call->op->out[0]), relu_grad_range);
+}
+
+MT_INLINE void leaky_run(const mt_cpu_call *call, mt_dtype dtype, size_t at, int count)
+{
+    const float leak = call->op->leaky.leak;
+    float lanes[MT_LANES];
+    mt_load_lanes(lanes, call->in[MT_LEAKY_X], dtype, at, count);
+    for (int i = 0; i < count; i++)
+        lanes[i] *= mt_leaky_slope(lanes[i], leak);
+    if (call->in[MT_LEAKY_ADDEND])
+        mt_add_lanes(lanes, 1, call->in[MT_LEAKY_ADDEND], dtype, at, count);
+    mt_store_lanes(call->out[0], dtype, at, lanes, count);
+}
+
+MT_VECTORISED static void leaky_range(const mt_cpu_call *call, size_t begin, size_t end, int thread)
+{
+    (void)thread;
+    for (size_t at = begin; at < end; at += MT_LANES)
+        MT_ON_RUN(mt_run_length(at, end), leaky_run, call, call->op->out[0].dtype, at);
+}
+
+void mt_cpu_leaky_relu(const mt_cpu_call *call)
+{
+    mt_cpu_parallel(call, mt_elements(call->op->out[0]), leaky_range);
+}
+
+MT_INLINE void leaky_grad_run(const mt_cpu_call *call, mt_dtype dtype, size_t at, int count)
+{
+    const float leak = call->op->leaky.leak;
+    float lanes[MT_LANES], x[MT_LANES];
+    mt_load_lanes(lanes, call->in[MT_GRAD_DY], dtype, at, count);
+    mt_load_lanes(x, call->in[MT_GRAD_FORWARD], dtype, at, count);
+    for (int i = 0; i < count; i++)
+        lanes[i] *= mt_leaky_slope(x[i], leak);
+    mt_store_lanes(call->out[0], dtype, at, lanes, count);
+}
+
+MT_VECTORISED static void leaky_grad_range(const mt_cpu_call *call, size_t begin, size_t end,
+                                           int thread)
+{
+    (void)thread;
+    for (size_t at = begin; at < end; at += MT_LANES)
+        MT_ON_RUN(mt_run_length(at, end), leaky_grad_run, call, call->op->out[0].dtype, at);
+}
+
+void mt_cpu_leaky_relu_grad(const mt_cpu_call *call)
+{
+    mt_cpu_parallel(call, mt_elements(call->op->out[0]), leaky_grad_range);
 }
 
 /* `first` counts from the image's start, and is a multiple of four. */

@@ -34,7 +34,9 @@ typedef size_t mt_cpu_workspace_fn(const mt_op *op, int threads);
 
 mt_cpu_kernel_fn mt_cpu_normalize, mt_cpu_fold, mt_cpu_add, mt_cpu_relu, mt_cpu_relu_grad;
 mt_cpu_kernel_fn mt_cpu_max_pool, mt_cpu_max_pool_grad, mt_cpu_upsample, mt_cpu_upsample_grad;
-mt_cpu_kernel_fn mt_cpu_batch_norm, mt_cpu_dropout;
+mt_cpu_kernel_fn mt_cpu_batch_norm, mt_cpu_batch_norm_grad, mt_cpu_dropout;
+mt_cpu_kernel_fn mt_cpu_leaky_relu, mt_cpu_leaky_relu_grad, mt_cpu_concat, mt_cpu_concat_grad;
+mt_cpu_kernel_fn mt_cpu_bilinear; /* both passes */
 mt_cpu_kernel_fn mt_cpu_bias, mt_cpu_bias_grad, mt_cpu_average_pool, mt_cpu_average_pool_grad;
 mt_cpu_kernel_fn mt_cpu_anchors, mt_cpu_append_boxes, mt_cpu_match, mt_cpu_sample, mt_cpu_targets;
 mt_cpu_kernel_fn mt_cpu_proposals, mt_cpu_proposal_results, mt_cpu_detections;
@@ -44,6 +46,7 @@ mt_cpu_kernel_fn mt_cpu_head_loss, mt_cpu_mask_targets, mt_cpu_mask_loss, mt_cpu
 mt_cpu_kernel_fn mt_cpu_accumulate, mt_cpu_chunk_squares, mt_cpu_update;
 mt_cpu_kernel_fn mt_cpu_pack, mt_cpu_unpack;
 
+mt_cpu_workspace_fn mt_cpu_batch_norm_workspace; /* both passes */
 mt_cpu_workspace_fn mt_cpu_max_pool_grad_workspace, mt_cpu_match_workspace;
 mt_cpu_workspace_fn mt_cpu_sample_workspace, mt_cpu_proposals_workspace;
 mt_cpu_workspace_fn mt_cpu_detections_workspace, mt_cpu_patches_grad_workspace;

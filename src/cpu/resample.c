@@ -1,6 +1,7 @@
-/* Max pooling and nearest upsampling. */
+/* Max pooling and upsampling. */
 #include "cpu/kernels.h"
 #include "cpu/maxima.h"
+#include "math/dense.h"
 
 /* The maxima of one window, and the cells of the image that hold them. */
 MT_INLINE void window_maxima(const void *input, mt_tensor x, mt_pool_attributes pool, size_t image,
@@ -136,4 +137,41 @@ void mt_cpu_upsample_grad(const mt_cpu_call *call)
 {
     const mt_tensor dx = call->op->out[0];
     mt_cpu_parallel(call, (size_t)dx.n * (size_t)dx.h, upsample_grad_lines);
+}
+
+/* Either pass gathers, for a cell of its output, from the linked cells of its first input. */
+MT_INLINE void bilinear_run(const mt_cpu_call *call, size_t image, int y, int x, size_t channel,
+                            int count)
+{
+    const mt_tensor in = call->op->in[0], out = call->op->out[0];
+    const bool coarse = call->op->kind == MT_OP_BILINEAR_GRAD;
+    const mt_cell_range down = mt_bilinear_links(y, coarse, in.h);
+    const mt_cell_range across = mt_bilinear_links(x, coarse, in.w);
+    const size_t at = mt_position(out, image, y, x) + channel;
+    float sum[MT_LANES];
+    mt_load_lanes_or_zeros(sum, call->in[MT_BILINEAR_ADDEND], out.dtype, at, count);
+    for (int row = down.begin; row < down.end; row++)
+        for (int column = across.begin; column < across.end; column++)
+            mt_add_lanes(
+                sum, mt_bilinear_share(y, row, coarse) * mt_bilinear_share(x, column, coarse),
+                call->in[0], in.dtype, mt_position(in, image, row, column) + channel, count);
+    mt_store_lanes(call->out[0], out.dtype, at, sum, count);
+}
+
+MT_VECTORISED static void bilinear_lines(const mt_cpu_call *call, size_t begin, size_t end,
+                                         int thread)
+{
+    (void)thread;
+    const mt_tensor out = call->op->out[0];
+    for (size_t line = begin; line < end; line++)
+        for (int x = 0; x < out.w; x++)
+            for (size_t c = 0; c < (size_t)out.c; c += MT_LANES)
+                MT_ON_RUN(mt_run_length(c, (size_t)out.c), bilinear_run, call, line / (size_t)out.h,
+                          (int)(line % (size_t)out.h), x, c);
+}
+
+void mt_cpu_bilinear(const mt_cpu_call *call)
+{
+    const mt_tensor out = call->op->out[0];
+    mt_cpu_parallel(call, (size_t)out.n * (size_t)out.h, bilinear_lines);
 }

@@ -104,11 +104,13 @@ static void batch_norm_rule(backward_pass *b, const mt_node *node, mt_value dy)
         accumulate(b, node->out[o], node->out[o]);
     if (node->op.norm.relu) dy = through_relu(b, node, dy);
     contribute(b, node->in[MT_NORM_ADDEND], dy);
-    const mt_outputs out =
-        mt_graph_add(b->g, &(mt_node){.op = {.kind = MT_OP_BATCH_NORM_GRAD},
-                                      .in = {dy, node->in[MT_NORM_X], node->in[MT_NORM_GAMMA],
-                                             node->out[MT_NORM_OUT_MEAN],
-                                             node->out[MT_NORM_OUT_INVERSE_SPREAD]}});
+    const float leak = node->op.norm.leak;
+    const mt_node gradient = {.op = {.kind = MT_OP_BATCH_NORM_GRAD, .norm = {.leak = leak}},
+                              .in = {dy, node->in[MT_NORM_X], node->in[MT_NORM_GAMMA],
+                                     node->out[MT_NORM_OUT_MEAN],
+                                     node->out[MT_NORM_OUT_INVERSE_SPREAD],
+                                     leak != 0 ? node->in[MT_NORM_BETA] : MT_NO_VALUE}};
+    const mt_outputs out = mt_graph_add(b->g, &gradient);
     contribute(b, node->in[MT_NORM_X], out.at[MT_NORM_GRAD_OUT_X]);
     contribute(b, node->in[MT_NORM_GAMMA], out.at[MT_NORM_GRAD_OUT_GAMMA]);
     contribute(b, node->in[MT_NORM_BETA], out.at[MT_NORM_GRAD_OUT_BETA]);
@@ -123,6 +125,31 @@ static void add_rule(backward_pass *b, const mt_node *node, mt_value dy)
 static void relu_rule(backward_pass *b, const mt_node *node, mt_value dy)
 {
     contribute(b, node->in[0], through_relu(b, node, dy));
+}
+
+static void leaky_relu_rule(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    const mt_value x = node->in[MT_LEAKY_X];
+    const mt_op op = {.kind = MT_OP_LEAKY_RELU_GRAD, .leaky = node->op.leaky};
+    contribute(b, node->in[MT_LEAKY_ADDEND], dy);
+    if (wanted(b, x)) contribute(b, x, apply(b, op, dy, x));
+}
+
+static void concat_rule(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    mt_op op = {.kind = MT_OP_CONCAT_GRAD};
+    for (int i = 0; i < MT_MAX_CONCAT; i++) {
+        op.concat = (mt_concat_attributes){op.concat.first + op.concat.channels, node->op.in[i].c};
+        if (wanted(b, node->in[i])) contribute(b, node->in[i], apply(b, op, dy, MT_NO_VALUE));
+    }
+}
+
+static void bilinear_rule(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    const mt_value x = node->in[MT_BILINEAR_X];
+    const mt_op op = {.kind = MT_OP_BILINEAR_GRAD, .bilinear = {node->op.in[MT_BILINEAR_X]}};
+    if (wanted(b, x)) contribute(b, x, apply(b, op, dy, MT_NO_VALUE));
+    contribute(b, node->in[MT_BILINEAR_ADDEND], dy);
 }
 
 static void dropout_rule(backward_pass *b, const mt_node *node, mt_value dy)
@@ -190,10 +217,13 @@ static const gradient_rule rules[MT_OP_COUNT] = {
     [MT_OP_BIAS] = bias_rule,
     [MT_OP_ADD] = add_rule,
     [MT_OP_RELU] = relu_rule,
+    [MT_OP_LEAKY_RELU] = leaky_relu_rule,
     [MT_OP_DROPOUT] = dropout_rule,
+    [MT_OP_CONCAT] = concat_rule,
     [MT_OP_MAX_POOL] = max_pool_rule,
     [MT_OP_AVERAGE_POOL] = average_pool_rule,
     [MT_OP_UPSAMPLE] = upsample_rule,
+    [MT_OP_BILINEAR] = bilinear_rule,
     [MT_OP_PATCHES] = patches_rule,
     [MT_OP_ROI_ALIGN] = roi_align_rule,
     [MT_OP_ROI_POOL] = roi_pool_rule,

@@ -1,4 +1,4 @@
-/* Fusion: a convolution, norm or bias takes over the sum and the ReLU that follow it. */
+/* Fusion: an op takes over what it can of the leaky ReLU, the sum and the ReLU that follow it. */
 #include "graph/graph.h"
 
 #include "base/memory.h"
@@ -15,16 +15,20 @@ typedef struct {
     mt_value *addend;
     mt_tensor *addend_shape;
     bool *relu;
+    float *leak;
 } epilogue;
 
 static epilogue epilogue_of(mt_node *node)
 {
     if (node->op.kind == MT_OP_CONV)
         return (epilogue){&node->in[MT_CONV_ADDEND], &node->op.in[MT_CONV_ADDEND],
-                          &node->op.conv.relu};
+                          .relu = &node->op.conv.relu};
     if (node->op.kind == MT_OP_BATCH_NORM)
         return (epilogue){&node->in[MT_NORM_ADDEND], &node->op.in[MT_NORM_ADDEND],
-                          &node->op.norm.relu};
+                          &node->op.norm.relu, &node->op.norm.leak};
+    if (node->op.kind == MT_OP_LEAKY_RELU)
+        return (epilogue){&node->in[MT_LEAKY_ADDEND],
+                          .addend_shape = &node->op.in[MT_LEAKY_ADDEND]};
     if (node->op.kind == MT_OP_BIAS) return (epilogue){.relu = &node->op.bias.relu};
     return (epilogue){0};
 }
@@ -41,9 +45,13 @@ static bool merge(mt_graph *g, const value_use *uses, bool *removed, size_t at, 
 
     mt_node producer = g->nodes[uses[value].producer];
     const epilogue tail = epilogue_of(&producer);
-    if (!tail.relu || *tail.relu || producer.out[0] != value) return false;
+    if ((tail.relu && *tail.relu) || producer.out[0] != value) return false;
     if (node->op.kind == MT_OP_RELU) {
+        if (!tail.relu) return false;
         *tail.relu = true;
+    } else if (node->op.kind == MT_OP_LEAKY_RELU) {
+        if (!tail.leak || *tail.leak != 0 || *tail.addend) return false;
+        *tail.leak = node->op.leaky.leak;
     } else {
         if (!tail.addend || *tail.addend) return false;
         *tail.addend = node->in[1 - side];
@@ -66,8 +74,8 @@ void mt_graph_fuse(mt_graph *g)
                 uses[g->nodes[n].in[i]].readers++;
         for (size_t n = 0; n < g->node_count; n++) {
             const mt_op_kind kind = g->nodes[n].op.kind;
-            if ((kind == MT_OP_ADD || kind == MT_OP_RELU) && !merge(g, uses, removed, n, 0) &&
-                kind == MT_OP_ADD)
+            const bool merges = kind == MT_OP_ADD || kind == MT_OP_RELU || kind == MT_OP_LEAKY_RELU;
+            if (merges && !merge(g, uses, removed, n, 0) && kind == MT_OP_ADD)
                 merge(g, uses, removed, n, 1);
             for (int o = 0; o < MT_MAX_OUTPUTS; o++)
                 uses[g->nodes[n].out[o]].producer = n;

@@ -116,7 +116,7 @@ void mt_graph_name(mt_graph *g, mt_value value, const char *name);
 mt_value mt_graph_find(const mt_graph *g, const char *name);
 void mt_graph_name_loss(mt_graph *g, mt_value terms, int index, const char *name);
 
-/* Merges each sum and ReLU into the op before it, if that can do it and has no other reader. */
+/* Merges each sum and activation into the op before it, if that can and has no other reader. */
 void mt_graph_fuse(mt_graph *g);
 bool mt_gradient_flows_through(mt_op_kind kind);
 /* Appends the backward pass of all losses, ending in the sums of the trainable parameters. */

@@ -229,10 +229,32 @@ mt_value mt_relu(mt_graph *g, mt_value x)
     return mt_graph_add(g, &(mt_node){.op = {.kind = MT_OP_RELU}, .in = {x}}).at[0];
 }
 
+mt_value mt_leaky_relu(mt_graph *g, mt_value x, float leak)
+{
+    const mt_node node = {.op = {.kind = MT_OP_LEAKY_RELU, .leaky = {leak}}, .in = {x}};
+    return mt_graph_add(g, &node).at[0];
+}
+
+mt_value mt_concat(mt_graph *g, const mt_value *parts, int count)
+{
+    mt_node node = {.op = {.kind = MT_OP_CONCAT}};
+    for (int i = 0; i < count && i < MT_MAX_INPUTS; i++)
+        node.in[i] = parts[i];
+    return mt_graph_add(g, &node).at[0];
+}
+
 mt_value mt_max_pool(mt_graph *g, mt_value x, int size, int stride, int pad)
 {
-    const mt_node node = {.op = {.kind = MT_OP_MAX_POOL, .pool = {size, stride, pad}}, .in = {x}};
+    const mt_node node = {.op = {.kind = MT_OP_MAX_POOL, .pool = {size, stride, .pad = pad}},
+                          .in = {x}};
     return mt_graph_add(g, &node).at[0];
+}
+
+mt_value mt_max_pool_covering(mt_graph *g, mt_value x, int size, int stride)
+{
+    const mt_pool_attributes pool = {size, stride, (size - 1) / 2, (size - 1) % 2};
+    return mt_graph_add(g, &(mt_node){.op = {.kind = MT_OP_MAX_POOL, .pool = pool}, .in = {x}})
+        .at[0];
 }
 
 mt_value mt_average_pool(mt_graph *g, mt_value x)
@@ -243,6 +265,11 @@ mt_value mt_average_pool(mt_graph *g, mt_value x)
 mt_value mt_upsample(mt_graph *g, mt_value x)
 {
     return mt_graph_add(g, &(mt_node){.op = {.kind = MT_OP_UPSAMPLE}, .in = {x}}).at[0];
+}
+
+mt_value mt_add_upsampled(mt_graph *g, mt_value fine, mt_value coarse)
+{
+    return mt_graph_add(g, &(mt_node){.op = {.kind = MT_OP_BILINEAR}, .in = {coarse, fine}}).at[0];
 }
 
 mt_value mt_dropout(mt_graph *g, mt_value x, mt_value infos, mt_dropout_attributes dropout)

@@ -50,9 +50,17 @@ mt_value mt_transposed_conv(mt_graph *g, const mt_layer_part *part, int size, bo
                             mt_value x);
 mt_value mt_add(mt_graph *g, mt_value a, mt_value b);
 mt_value mt_relu(mt_graph *g, mt_value x);
+mt_value mt_leaky_relu(mt_graph *g, mt_value x, float leak);
+/* Of up to MT_MAX_CONCAT maps, none of which has padding among its channels. */
+mt_value mt_concat(mt_graph *g, const mt_value *parts, int count);
 mt_value mt_max_pool(mt_graph *g, mt_value x, int size, int stride, int pad);
+/* Pads by size - 1 in all, the odd cell to the right and below, so each side becomes side / stride,
+ * rounded up. That is Darknet's pooling, and at a size and stride of 2 also Caffe's. */
+mt_value mt_max_pool_covering(mt_graph *g, mt_value x, int size, int stride);
 mt_value mt_average_pool(mt_graph *g, mt_value x);
 mt_value mt_upsample(mt_graph *g, mt_value x);
+/* Doubles `coarse` bilinearly, crops it to `fine` and adds the two. */
+mt_value mt_add_upsampled(mt_graph *g, mt_value fine, mt_value coarse);
 /* Outside training, and at a rate of 0, it is x itself. */
 mt_value mt_dropout(mt_graph *g, mt_value x, mt_value infos, mt_dropout_attributes dropout);
 

@@ -97,11 +97,12 @@ static void add_filter(const mt_onnx_lowering *l, const mt_filter *filter, const
     free(rows);
 }
 
-static value window(mt_onnx_builder *b, mt_onnx_node node, int size, int stride, int pad)
+static value window(mt_onnx_builder *b, mt_onnx_node node, mt_pool_attributes steps)
 {
+    const int size = steps.size, stride = steps.stride, pad = steps.pad, end = pad + steps.overhang;
     node.attributes[0] = (mt_onnx_attribute){"kernel_shape", .count = 2, {size, size}};
     node.attributes[1] = (mt_onnx_attribute){"strides", .count = 2, {stride, stride}};
-    node.attributes[2] = (mt_onnx_attribute){"pads", .count = 4, {pad, pad, pad, pad}};
+    node.attributes[2] = (mt_onnx_attribute){"pads", .count = 4, {pad, pad, end, end}};
     return mt_onnx_add(b, &node);
 }
 
@@ -121,8 +122,8 @@ void mt_onnx_conv(const mt_onnx_lowering *l, const mt_node *node)
                                            {MT_ONNX(b, "Flatten", x), weights, biases},
                                            {{"transB", .integer = 1}}});
     else
-        x = window(b, (mt_onnx_node){"Conv", .in = {x, weights, biases}}, filter->tensor.h,
-                   conv->stride, conv->pad);
+        x = window(b, (mt_onnx_node){"Conv", .in = {x, weights, biases}},
+                   (mt_pool_attributes){filter->tensor.h, conv->stride, .pad = conv->pad});
     if (node->in[MT_CONV_ADDEND]) x = MT_ONNX(b, "Add", x, l->values[node->in[MT_CONV_ADDEND]]);
     l->values[node->out[0]] = conv->relu ? MT_ONNX(b, "Relu", x) : x;
 }
@@ -141,7 +142,8 @@ void mt_onnx_transposed_conv(const mt_onnx_lowering *l, const mt_node *node)
         mt_onnx_constant(b, "weight", MT_ONNX_F32, (mt_onnx_shape){{t.n, t.c, t.h, t.w}}, numbers);
     free(numbers);
     const mt_onnx_node spread = {"ConvTranspose", .in = {l->values[node->in[MT_CONV_X]], weights}};
-    l->values[node->out[0]] = window(b, spread, t.h, node->op.conv.stride, node->op.conv.pad);
+    l->values[node->out[0]] = window(
+        b, spread, (mt_pool_attributes){t.h, node->op.conv.stride, .pad = node->op.conv.pad});
 }
 
 void mt_onnx_bias(const mt_onnx_lowering *l, const mt_node *node)
@@ -169,12 +171,27 @@ void mt_onnx_relu(const mt_onnx_lowering *l, const mt_node *node)
     l->values[node->out[0]] = MT_ONNX(l->b, "Relu", l->values[node->in[0]]);
 }
 
+void mt_onnx_leaky_relu(const mt_onnx_lowering *l, const mt_node *node)
+{
+    const mt_value addend = node->in[MT_LEAKY_ADDEND];
+    const value x = mt_onnx_add(l->b, &(mt_onnx_node){"LeakyRelu",
+                                                      {l->values[node->in[MT_LEAKY_X]]},
+                                                      {{"alpha", .real = node->op.leaky.leak}}});
+    l->values[node->out[0]] = addend ? MT_ONNX(l->b, "Add", x, l->values[addend]) : x;
+}
+
+void mt_onnx_concat(const mt_onnx_lowering *l, const mt_node *node)
+{
+    mt_onnx_node concat = {"Concat", .attributes = {{"axis", .integer = 1}}};
+    for (int i = 0; i < MT_MAX_CONCAT && node->in[i]; i++)
+        concat.in[i] = l->values[node->in[i]];
+    l->values[node->out[0]] = mt_onnx_add(l->b, &concat);
+}
+
 void mt_onnx_max_pool(const mt_onnx_lowering *l, const mt_node *node)
 {
-    const mt_pool_attributes *pool = &node->op.pool;
     l->values[node->out[0]] =
-        window(l->b, (mt_onnx_node){"MaxPool", .in = {l->values[node->in[0]]}}, pool->size,
-               pool->stride, pool->pad);
+        window(l->b, (mt_onnx_node){"MaxPool", .in = {l->values[node->in[0]]}}, node->op.pool);
 }
 
 void mt_onnx_upsample(const mt_onnx_lowering *l, const mt_node *node)
@@ -187,4 +204,28 @@ void mt_onnx_upsample(const mt_onnx_lowering *l, const mt_node *node)
                                           {{"mode", .text = "nearest"},
                                            {"coordinate_transformation_mode", .text = "asymmetric"},
                                            {"nearest_mode", .text = "floor"}}});
+}
+
+/* A transposed convolution of each channel alone. Resize would repeat the border, not fade it. */
+void mt_onnx_bilinear(const mt_onnx_lowering *l, const mt_node *node)
+{
+    enum { SIZE = 4, TAPS = SIZE * SIZE };
+    static const float shares[SIZE] = {0.25F, 0.75F, 0.75F, 0.25F};
+    mt_onnx_builder *b = l->b;
+    const int channels = node->op.out[0].c;
+    float *taps = mt_alloc((size_t)channels, TAPS * sizeof *taps, &b->error);
+    if (!taps) return;
+    for (int i = 0; i < channels * TAPS; i++)
+        taps[i] = shares[i / SIZE % SIZE] * shares[i % SIZE];
+    const mt_onnx_shape shape = {{channels, 1, SIZE, SIZE}};
+    const mt_onnx_node spread = {
+        "ConvTranspose",
+        {l->values[node->in[MT_BILINEAR_X]], mt_onnx_constant(b, "taps", MT_ONNX_F32, shape, taps)},
+        {[3] = {"group", .integer = channels}}};
+    free(taps);
+    const value doubled = window(b, spread, (mt_pool_attributes){SIZE, 2, .pad = 1});
+    const value fine = l->values[node->in[MT_BILINEAR_ADDEND]];
+    const value begin = MT_ONNX_I64S(b, 0, 0), end = mt_onnx_sides(b, fine, 2, 4);
+    const value cropped = MT_ONNX(b, "Slice", doubled, begin, end, MT_ONNX_I64S(b, 2, 3));
+    l->values[node->out[0]] = MT_ONNX(b, "Add", cropped, fine);
 }

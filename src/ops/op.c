@@ -102,7 +102,53 @@ static bool norm_grad_shape(mt_op *op)
     const mt_tensor x = op->in[MT_NORM_GRAD_X];
     op->out[MT_NORM_GRAD_OUT_X] = x;
     op->out[MT_NORM_GRAD_OUT_GAMMA] = op->out[MT_NORM_GRAD_OUT_BETA] = mt_vector(MT_F32, x.c);
-    return mt_same_tensor(op->in[MT_NORM_GRAD_DY], x);
+    return mt_same_tensor(op->in[MT_NORM_GRAD_DY], x) &&
+           (op->norm.leak == 0 ||
+            mt_same_tensor(op->in[MT_NORM_GRAD_BETA], op->out[MT_NORM_GRAD_OUT_BETA]));
+}
+
+static bool leaky_shape(mt_op *op)
+{
+    op->out[0] = op->in[MT_LEAKY_X];
+    return op->leaky.leak > 0 && absent_or(op->in[MT_LEAKY_ADDEND], op->out[0]);
+}
+
+static bool concat_shape(mt_op *op)
+{
+    mt_tensor *all = &op->out[0];
+    *all = op->in[0];
+    for (int i = 1; i < MT_MAX_CONCAT && op->in[i].dtype != MT_ABSENT; i++) {
+        const mt_tensor part = op->in[i];
+        if (!mt_same_tensor(part, (mt_tensor){all->dtype, all->n, all->h, all->w, part.c}))
+            return false;
+        all->c += part.c;
+    }
+    return op->in[MT_MAX_CONCAT].dtype == MT_ABSENT;
+}
+
+static bool concat_grad_shape(mt_op *op)
+{
+    op->out[0] = op->in[MT_GRAD_DY];
+    op->out[0].c = op->concat.channels;
+    return op->concat.first >= 0 && op->concat.first + op->concat.channels <= op->in[MT_GRAD_DY].c;
+}
+
+static bool covers_when_doubled(mt_tensor coarse, mt_tensor fine)
+{
+    return coarse.dtype == fine.dtype && coarse.n == fine.n && coarse.c == fine.c &&
+           fine.h <= 2 * coarse.h && fine.w <= 2 * coarse.w;
+}
+
+static bool bilinear_shape(mt_op *op)
+{
+    op->out[0] = op->in[MT_BILINEAR_ADDEND];
+    return covers_when_doubled(op->in[MT_BILINEAR_X], op->out[0]);
+}
+
+static bool bilinear_grad_shape(mt_op *op)
+{
+    op->out[0] = op->bilinear.x;
+    return covers_when_doubled(op->out[0], op->in[MT_GRAD_DY]);
 }
 
 static bool elementwise_shape(mt_op *op)
@@ -150,15 +196,16 @@ static bool average_grad_shape(mt_op *op)
 
 static mt_tensor pooled(mt_tensor x, const mt_pool_attributes *pool)
 {
-    x.h = window_positions(x.h, pool->size, pool->stride, pool->pad);
-    x.w = window_positions(x.w, pool->size, pool->stride, pool->pad);
+    x.h = window_positions(x.h + pool->overhang, pool->size, pool->stride, pool->pad);
+    x.w = window_positions(x.w + pool->overhang, pool->size, pool->stride, pool->pad);
     return x;
 }
 
 static bool pool_shape(mt_op *op)
 {
     op->out[0] = pooled(op->in[0], &op->pool);
-    return 2 * op->pool.pad <= op->pool.size && mt_elements(op->out[0]) > 0;
+    return 2 * op->pool.pad <= op->pool.size && op->pool.pad + op->pool.overhang < op->pool.size &&
+           mt_elements(op->out[0]) > 0;
 }
 
 static bool pool_grad_shape(mt_op *op)
@@ -450,13 +497,19 @@ static const struct {
     [MT_OP_ADD] = {"add", elementwise_shape},
     [MT_OP_RELU] = {"relu", elementwise_shape},
     [MT_OP_RELU_GRAD] = {"relu_grad", elementwise_shape},
+    [MT_OP_LEAKY_RELU] = {"leaky_relu", leaky_shape},
+    [MT_OP_LEAKY_RELU_GRAD] = {"leaky_relu_grad", elementwise_shape},
     [MT_OP_DROPOUT] = {"dropout", dropout_shape},
+    [MT_OP_CONCAT] = {"concat", concat_shape},
+    [MT_OP_CONCAT_GRAD] = {"concat_grad", concat_grad_shape},
     [MT_OP_MAX_POOL] = {"max_pool", pool_shape},
     [MT_OP_MAX_POOL_GRAD] = {"max_pool_grad", pool_grad_shape},
     [MT_OP_AVERAGE_POOL] = {"average_pool", average_shape},
     [MT_OP_AVERAGE_POOL_GRAD] = {"average_pool_grad", average_grad_shape},
     [MT_OP_UPSAMPLE] = {"upsample", upsample_shape},
     [MT_OP_UPSAMPLE_GRAD] = {"upsample_grad", upsample_grad_shape},
+    [MT_OP_BILINEAR] = {"bilinear", bilinear_shape},
+    [MT_OP_BILINEAR_GRAD] = {"bilinear_grad", bilinear_grad_shape},
     [MT_OP_ANCHORS] = {"anchors", anchors_shape},
     [MT_OP_PROPOSALS] = {"proposals", proposals_shape},
     [MT_OP_PROPOSAL_RESULTS] = {"proposal_results", proposal_results_shape},
@@ -516,9 +569,12 @@ bool mt_op_may_overwrite(const mt_op *op, int output, int input)
     switch (op->kind) {
     case MT_OP_CONV: return input == MT_CONV_ADDEND;
     case MT_OP_CONV_DATA_GRAD: return input == MT_DATA_GRAD_ADDEND;
+    case MT_OP_BILINEAR: return input == MT_BILINEAR_ADDEND;
+    case MT_OP_LEAKY_RELU:
     case MT_OP_ADD: return true;
     case MT_OP_BIAS:
     case MT_OP_DROPOUT:
+    case MT_OP_LEAKY_RELU_GRAD:
     case MT_OP_RELU:
     case MT_OP_RELU_GRAD: return input == 0;
     case MT_OP_PATCHES_GRAD: return input == MT_PATCHES_LEVELS + output;

@@ -19,6 +19,7 @@ enum {
     MT_MAX_INPUTS = 8,
     MT_MAX_OUTPUTS = 5,
     MT_MAX_LEVELS = 5,
+    MT_MAX_CONCAT = 4,
     MT_MAX_ANCHORS = 32, /* per position */
     MT_MAX_POOL_SIZE = 16,
     MT_MAX_POOL_SAMPLES = 4, /* unless adaptive */
@@ -38,13 +39,19 @@ typedef enum {
     MT_OP_ADD,
     MT_OP_RELU,
     MT_OP_RELU_GRAD,
+    MT_OP_LEAKY_RELU,
+    MT_OP_LEAKY_RELU_GRAD,
     MT_OP_DROPOUT,
+    MT_OP_CONCAT,
+    MT_OP_CONCAT_GRAD,
     MT_OP_MAX_POOL,
     MT_OP_MAX_POOL_GRAD,
     MT_OP_AVERAGE_POOL,
     MT_OP_AVERAGE_POOL_GRAD,
     MT_OP_UPSAMPLE,
     MT_OP_UPSAMPLE_GRAD,
+    MT_OP_BILINEAR,
+    MT_OP_BILINEAR_GRAD,
     MT_OP_ANCHORS,
     MT_OP_PROPOSALS,
     MT_OP_PROPOSAL_RESULTS,
@@ -129,10 +136,11 @@ typedef struct {
     mt_tensor x, filter;
 } mt_conv_attributes;
 
-/* BATCH_NORM: x T, gamma f32 [c], beta, addend? -> relu?(norm(x) + addend) with the statistics of
- * x itself; and, f32 [c] each, the mean, the unbiased variance (0 for one value) and
- * 1 / sqrt(biased variance + eps).
- * BATCH_NORM_GRAD: dy T, x, gamma, mean, inverse spread -> dx T, dgamma f32, dbeta f32. */
+/* BATCH_NORM: x T, gamma f32 [c], beta, addend? -> relu?(leaky?(norm(x)) + addend) with the
+ * statistics of x itself; and, f32 [c] each, the mean, the unbiased variance (0 for one value) and
+ * 1 / sqrt(biased variance + eps). A `leak` other than 0 is that of a LEAKY_RELU.
+ * BATCH_NORM_GRAD: dy T, x, gamma, mean, inverse spread, beta (with a leak) -> dx T, dgamma f32,
+ * dbeta f32: the gradients of leaky?(norm(x)). */
 enum { MT_NORM_X, MT_NORM_GAMMA, MT_NORM_BETA, MT_NORM_ADDEND };
 enum { MT_NORM_OUT_Y, MT_NORM_OUT_MEAN, MT_NORM_OUT_VARIANCE, MT_NORM_OUT_INVERSE_SPREAD };
 enum {
@@ -140,13 +148,36 @@ enum {
     MT_NORM_GRAD_X,
     MT_NORM_GRAD_GAMMA,
     MT_NORM_GRAD_MEAN,
-    MT_NORM_GRAD_INVERSE_SPREAD
+    MT_NORM_GRAD_INVERSE_SPREAD,
+    MT_NORM_GRAD_BETA
 };
 enum { MT_NORM_GRAD_OUT_X, MT_NORM_GRAD_OUT_GAMMA, MT_NORM_GRAD_OUT_BETA };
 typedef struct {
     float eps;
     bool relu;
+    float leak;
 } mt_norm_attributes;
+
+/* LEAKY_RELU: x T, addend? -> (x where x > 0, else x * leak) + addend. The leak is above 0.
+ * LEAKY_RELU_GRAD: dy T, x -> dy where x > 0, else dy * leak. */
+enum { MT_LEAKY_X, MT_LEAKY_ADDEND };
+typedef struct {
+    float leak;
+} mt_leaky_attributes;
+
+/* CONCAT: up to MT_MAX_CONCAT maps T of one size -> their channels, one after the other.
+ * CONCAT_GRAD: dy T -> the gradient of one of them: `channels` of dy's, from `first`. */
+typedef struct {
+    int first, channels; /* gradient only */
+} mt_concat_attributes;
+
+/* BILINEAR: x T, addend T of at most twice its sides -> addend + the top left of x doubled. Along
+ * each axis, cell i gives 1/4, 3/4, 3/4 and 1/4 of itself to cells 2i - 1 to 2i + 2.
+ * BILINEAR_GRAD: dy T -> dx, shaped as `x`. */
+enum { MT_BILINEAR_X, MT_BILINEAR_ADDEND };
+typedef struct {
+    mt_tensor x; /* gradient only */
+} mt_bilinear_attributes;
 
 /* BIAS: x T, bias f32 [c] -> relu?(x + bias). BIAS_GRAD: dy T -> f32 [c], each channel's sum. */
 enum { MT_BIAS_X, MT_BIAS_BIAS };
@@ -179,6 +210,7 @@ typedef struct {
 enum { MT_GRAD_DY, MT_GRAD_FORWARD };
 typedef struct {
     int size, stride, pad;
+    int overhang; /* further padding, to the right and below */
 } mt_pool_attributes;
 
 /* ANCHORS: -> f32 [1,total,1,4], ordered by level, y, x, anchor: each of a level's base boxes
@@ -400,6 +432,9 @@ typedef struct {
         mt_fold_attributes fold;
         mt_conv_attributes conv;
         mt_norm_attributes norm;
+        mt_leaky_attributes leaky;
+        mt_concat_attributes concat;
+        mt_bilinear_attributes bilinear;
         mt_bias_attributes bias;
         mt_dropout_attributes dropout;
         mt_average_attributes average;

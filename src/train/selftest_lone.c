@@ -138,11 +138,18 @@ mt_status mt_selftest_lone_ops(mt_op_bench *bench, mt_dtype dtype, mt_error *err
 {
     const mt_tensor odd = {dtype, 3, 5, 7, 67};
     MT_TRY(check(bench, (lone_op){.op = {.kind = MT_OP_RELU, .in = {odd}}}, err));
-    const mt_op averages[] = {
+    const mt_tensor doubled = {dtype, odd.n, 2 * odd.h - 1, 2 * odd.w, odd.c};
+    const mt_op maps[] = {
+        {.kind = MT_OP_LEAKY_RELU, .leaky = {0.1F}, .in = {odd, odd}},
+        {.kind = MT_OP_LEAKY_RELU_GRAD, .leaky = {0.1F}, .in = {odd, odd}},
+        {.kind = MT_OP_CONCAT, .in = {odd, odd}},
+        {.kind = MT_OP_CONCAT_GRAD, .concat = {8, 24}, .in = {odd}},
+        {.kind = MT_OP_BILINEAR, .in = {odd, doubled}},
+        {.kind = MT_OP_BILINEAR_GRAD, .bilinear = {odd}, .in = {doubled}},
         {.kind = MT_OP_AVERAGE_POOL, .in = {odd}},
         {.kind = MT_OP_AVERAGE_POOL_GRAD, .average = {odd}, .in = {{dtype, odd.n, 1, 1, odd.c}}}};
-    for (size_t i = 0; i < MT_COUNT(averages); i++)
-        MT_TRY(check(bench, (lone_op){.op = averages[i]}, err));
+    for (size_t i = 0; i < MT_COUNT(maps); i++)
+        MT_TRY(check(bench, (lone_op){.op = maps[i]}, err));
     const mt_dtype addends[] = {dtype, MT_F32, MT_I64};
     for (size_t i = 0; i < MT_COUNT(addends); i++) {
         const mt_tensor term = mt_with_dtype(odd, addends[i]);

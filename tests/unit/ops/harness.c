@@ -270,6 +270,8 @@ static bool sums_freely(mt_op_kind kind)
     case MT_OP_MAX_POOL_GRAD:
     case MT_OP_AVERAGE_POOL:
     case MT_OP_UPSAMPLE_GRAD:
+    case MT_OP_BILINEAR:
+    case MT_OP_BILINEAR_GRAD:
     case MT_OP_PATCHES_GRAD:
     case MT_OP_ROI_ALIGN:
     case MT_OP_ROI_ALIGN_GRAD:

@@ -1,4 +1,4 @@
-/* ADD, biases, ReLU, dropout, pooling, upsampling and their gradients. */
+/* ADD, biases, ReLUs, dropout, concatenation, pooling, upsampling and their gradients. */
 #include "harness.h"
 
 static const mt_tensor shapes[] = {{.n = 1, .h = 1, .w = 1, .c = 1},
@@ -71,6 +71,49 @@ static void relu_grad_passes_only_where_the_result_is_positive(void **state)
         for (size_t i = 0; i < y->count; i++)
             dx->v[i] = y->v[i] > 0 ? dy->v[i] : 0;
         check_plain(b, MT_OP_RELU_GRAD, dy, y, dx);
+    }
+}
+
+static void leaky_relu_and_its_grad_scale_what_is_not_positive(void **state)
+{
+    bench *b = begin(state);
+    const mt_leaky_attributes leaky = {0.1F};
+    for (size_t s = 0; s < MT_COUNT(shapes); s++) {
+        array *x = wild_array(b, shapes[s]), *other = wild_array(b, shapes[s]);
+        array *y = zeros(&b->pool, x->shape), *sum = zeros(&b->pool, x->shape);
+        array *dx = zeros(&b->pool, x->shape);
+        for (size_t i = 0; i < x->count; i++) {
+            const double slope = x->v[i] > 0 ? 1 : leaky.leak;
+            y->v[i] = round_to(MT_F32, x->v[i] * slope);
+            sum->v[i] = round_to(MT_F32, y->v[i] + other->v[i]);
+            dx->v[i] = round_to(MT_F32, other->v[i] * slope);
+        }
+        const mt_op forward = {.kind = MT_OP_LEAKY_RELU, .leaky = leaky};
+        check_op(b, &(op_case){.op = forward, .in = {x}, .expected = {y}});
+        check_op(b, &(op_case){.op = forward, .in = {x, other}, .expected = {sum}});
+        check_op(b, &(op_case){.op = {.kind = MT_OP_LEAKY_RELU_GRAD, .leaky = leaky},
+                               .in = {other, x},
+                               .expected = {dx}});
+    }
+}
+
+static void concat_joins_channels_and_its_grad_parts_them(void **state)
+{
+    bench *b = begin(state);
+    const int widths[][MT_MAX_CONCAT] = {{5}, {16, 8}, {8, 3, 8}, {8, 72, 16, 24}, {3, 8, 5}};
+    for (size_t w = 0; w < MT_COUNT(widths); w++) {
+        const int *parts = widths[w], channels = parts[0] + parts[1] + parts[2] + parts[3];
+        array *all = random_array(&b->pool, (mt_tensor){b->dtype, 2, 5, 7, channels}, -4, 4);
+        op_case joined = {.op.kind = MT_OP_CONCAT, .expected = {all}};
+        for (int i = 0, first = 0; i < MT_MAX_CONCAT && parts[i]; first += parts[i++]) {
+            array *part = joined.in[i] = zeros(&b->pool, (mt_tensor){b->dtype, 2, 5, 7, parts[i]});
+            for (int at = 0; at < (int)part->count; at++)
+                part->v[at] = all->v[at / parts[i] * channels + first + at % parts[i]];
+            check_op(b, &(op_case){.op = {.kind = MT_OP_CONCAT_GRAD, .concat = {first, parts[i]}},
+                                   .in = {all},
+                                   .expected = {part}});
+        }
+        check_op(b, &joined);
     }
 }
 
@@ -157,10 +200,11 @@ static size_t first_maximum(const array *x, mt_pool_attributes window, place out
 
 static void check_pools(bench *b, array *x)
 {
-    const mt_pool_attributes windows[] = {{3, 2, 1}, {1, 2, 0}, {2, 2, 0}, {3, 1, 1}, {3, 2, 0}};
+    const mt_pool_attributes windows[] = {{3, 2, 1, 0}, {1, 2, 0, 0}, {2, 2, 0, 0}, {3, 1, 1, 0},
+                                          {3, 2, 0, 0}, {2, 1, 0, 1}, {2, 2, 0, 1}};
     for (size_t w = 0; w < MT_COUNT(windows); w++) {
         const mt_pool_attributes window = windows[w];
-        const int shrink = window.size - 2 * window.pad;
+        const int shrink = window.size - 2 * window.pad - window.overhang;
         if (x->shape.h < shrink || x->shape.w < shrink) continue;
         mt_tensor pooled = x->shape;
         pooled.h = (pooled.h - shrink) / window.stride + 1;
@@ -246,11 +290,43 @@ static void upsample_copies_and_its_grad_is_the_adjoint(void **state)
     }
 }
 
+/* As Caffe has it: a transposed convolution of size 4, stride 2 and padding 1, then a crop. */
+static void bilinear_spreads_and_its_grad_is_the_adjoint(void **state)
+{
+    bench *b = begin(state);
+    for (int s = 0; s < 4; s++) {
+        array *x = random_array(&b->pool, mt_with_dtype(shapes[s], b->dtype), -1, 1);
+        const mt_tensor fine = {b->dtype, x->shape.n, 2 * x->shape.h - s % 2,
+                                2 * x->shape.w - s / 2, x->shape.c};
+        array *addend = random_array(&b->pool, fine, -1, 1), *y = zeros(&b->pool, fine);
+        array *dy = random_array(&b->pool, fine, -1, 1), *dx = zeros(&b->pool, x->shape);
+        add_terms(y, addend);
+        for (size_t i = 0; i < x->count; i++)
+            for (int tap = 0; tap < 16; tap++) {
+                const place at = place_of(x, i);
+                const int r = tap / 4, c = tap % 4, row = 2 * at.y - 1 + r,
+                          column = 2 * at.x - 1 + c;
+                if (!on_map(y, row, column)) continue;
+                const double weight = (1 - fabs(r / 2.0 - 0.75)) * (1 - fabs(c / 2.0 - 0.75));
+                const size_t to = offset(y, at.n, row, column, at.c);
+                add_term(y, to, weight * x->v[i]);
+                add_term(dx, i, weight * dy->v[to]);
+            }
+        check_plain(b, MT_OP_BILINEAR, x, addend, y);
+        check_op(b, &(op_case){.op = {.kind = MT_OP_BILINEAR_GRAD, .bilinear = {x->shape}},
+                               .in = {dy},
+                               .expected = {dx}});
+    }
+}
+
 static const struct CMUnitTest tests[] = {
     typed_op_test(add_rounds_once),
     op_test(add_is_exact_for_integers),
     typed_op_test(relu_keeps_nan),
     typed_op_test(relu_grad_passes_only_where_the_result_is_positive),
+    typed_op_test(leaky_relu_and_its_grad_scale_what_is_not_positive),
+    typed_op_test(concat_joins_channels_and_its_grad_parts_them),
+    typed_op_test(bilinear_spreads_and_its_grad_is_the_adjoint),
     typed_op_test(bias_rounds_once_and_its_grad_sums_each_channel),
     typed_op_test(dropout_draws_by_each_samples_position),
     typed_op_test(max_pool_and_its_grad_take_the_first_maximum),

@@ -73,10 +73,10 @@ static void infer_refuses_maps_that_do_not_fit(void **state)
     assert_refuses(add, in[1].dtype, MT_I64);
     assert_refuses(add, in[1].w, 1);
     assert_refuses(relu_grad, in[MT_GRAD_FORWARD].c, 1);
-    const mt_op max_pool = {MT_OP_MAX_POOL, .pool = {3, 2, 1}, .in = {x}};
+    const mt_op max_pool = {MT_OP_MAX_POOL, .pool = {3, 2, 1, 0}, .in = {x}};
     assert_refuses(max_pool, pool.pad, 2);
     assert_refuses(max_pool, pool.size, 9);
-    const mt_op pool_grad = {MT_OP_MAX_POOL_GRAD, .pool = {3, 2, 1}, .in = {f32(2, 3, 4, 4), x}};
+    const mt_op pool_grad = {MT_OP_MAX_POOL_GRAD, .pool = {3, 2, 1, 0}, .in = {f32(2, 3, 4, 4), x}};
     assert_refuses(pool_grad, in[MT_GRAD_DY].h, 4);
     const mt_op upsample_grad = {MT_OP_UPSAMPLE_GRAD, .in = {x}};
     assert_refuses(upsample_grad, in[0].h, 5);

@@ -61,6 +61,11 @@ static double standardised(statistics s, double x)
     return (x - s.mean) * s.inverse_spread;
 }
 
+static double slope_at(double normed, float leak)
+{
+    return normed > 0 || leak == 0 ? 1 : leak;
+}
+
 /* The bounds are those of two passes in fp32. One pass in fp32, which takes the squared mean from
  * the mean square, misses them when the mean is large. */
 static void solve_channel(op_case *c, size_t k)
@@ -79,18 +84,20 @@ static void solve_channel(op_case *c, size_t k)
     array *y = c->expected[MT_NORM_OUT_Y];
     const double gamma = c->in[MT_NORM_GAMMA]->v[k], gain = fabs(gamma) * s.inverse_spread;
     for (size_t i = k; i < x->count; i += (size_t)x->shape.c) {
-        add_term(y, i, gamma * standardised(s, x->v[i]));
-        add_term(y, i, c->in[MT_NORM_BETA]->v[k]);
+        const double scaled = gamma * standardised(s, x->v[i]), beta = c->in[MT_NORM_BETA]->v[k];
+        const double slope = slope_at(scaled + beta, c->op.norm.leak);
+        add_term(y, i, slope * scaled);
+        add_term(y, i, slope * beta);
         y->error[i] = gain * (mean_error + spread_error * fabs(x->v[i] - s.mean) +
                               roundings(4, fabs(x->v[i]) + fabs(s.mean)));
     }
 }
 
-static void check_norm(bench *b, array *x, bool addend, bool relu)
+static void check_norm(bench *b, array *x, bool addend, bool relu, float leak)
 {
     pool *p = &b->pool;
     const mt_tensor channels = mt_vector(MT_F32, x->shape.c);
-    op_case c = {.op = {.kind = MT_OP_BATCH_NORM, .norm = {eps, relu}},
+    op_case c = {.op = {.kind = MT_OP_BATCH_NORM, .norm = {eps, relu, leak}},
                  .in = {[MT_NORM_X] = x},
                  .expected = {zeros(p, x->shape), zeros(p, channels), zeros(p, channels),
                               zeros(p, channels)}};
@@ -108,24 +115,26 @@ static void batch_norm_uses_the_statistics_of_the_batch(void **state)
 {
     bench *b = begin(state);
     for (size_t i = 0; i < MT_COUNT(shapes); i++)
-        for (int options = 0; options < 4; options++)
+        for (int options = 0; options < 6; options++)
             check_norm(b, random_array(&b->pool, mt_with_dtype(shapes[i], b->dtype), -1, 3),
-                       options & 1, options & 2);
+                       options & 1, options & 2, options & 4 ? 0.1F : 0);
 }
 
 static void batch_norm_sums_large_maps(void **state)
 {
     bench *b = begin(state);
-    check_norm(b, random_array(&b->pool, (mt_tensor){b->dtype, 2, 70, 65, 8}, -1, 3), true, true);
-    check_norm(b, random_array(&b->pool, (mt_tensor){b->dtype, 2, 19, 17, 72}, -1, 3), true, true);
+    check_norm(b, random_array(&b->pool, (mt_tensor){b->dtype, 2, 70, 65, 8}, -1, 3), true, true,
+               0);
+    check_norm(b, random_array(&b->pool, (mt_tensor){b->dtype, 2, 19, 17, 72}, -1, 3), true, true,
+               0.2F);
 }
 
 static void batch_norm_survives_a_large_mean_and_no_spread(void **state)
 {
     bench *b = begin(state);
     const mt_tensor shape = mt_with_dtype(shapes[0], b->dtype);
-    check_norm(b, random_array(&b->pool, shape, 98, 102), false, false);
-    check_norm(b, random_array(&b->pool, shape, 3.3, 3.3), false, false);
+    check_norm(b, random_array(&b->pool, shape, 98, 102), false, false, 0);
+    check_norm(b, random_array(&b->pool, shape, 3.3, 3.3), false, false, 0);
 }
 
 static void batch_norm_with_relu_keeps_nan_in_its_channel(void **state)
@@ -133,11 +142,11 @@ static void batch_norm_with_relu_keeps_nan_in_its_channel(void **state)
     bench *b = begin(state);
     array *x = random_array(&b->pool, mt_with_dtype(shapes[0], b->dtype), -1, 3);
     x->v[x->count / 3 + 1] = NAN;
-    check_norm(b, x, false, true);
+    check_norm(b, x, false, true, 0);
 }
 
 /* The sum of dy * standardised x over a channel. The layer's objective is gamma times this plus
- * beta times the sum of dy. */
+ * beta times the sum of dy, where dy has come back through any leaky ReLU. */
 static double projection(const array *x, const array *dy, size_t channel)
 {
     const statistics s = statistics_of(x, channel);
@@ -164,20 +173,24 @@ static double standardised_error(statistics s, double x)
     return roundings(4, (fabs(x) + fabs(s.mean)) * s.inverse_spread);
 }
 
-static void solve_channel_grad(op_case *c, size_t k)
+/* `dy` is a copy of the case's. */
+static void solve_channel_grad(op_case *c, array *dy, size_t k)
 {
-    array *x = c->in[MT_NORM_GRAD_X], *dy = c->in[MT_NORM_GRAD_DY];
+    array *x = c->in[MT_NORM_GRAD_X];
+    const array *beta = c->in[MT_NORM_GRAD_BETA];
+    const double gamma = c->in[MT_NORM_GRAD_GAMMA]->v[k];
     array *dgamma = c->expected[MT_NORM_GRAD_OUT_GAMMA];
     array *dbeta = c->expected[MT_NORM_GRAD_OUT_BETA];
     const statistics s = statistics_of(x, k);
     c->in[MT_NORM_GRAD_MEAN]->v[k] = round_to(MT_F32, s.mean);
     c->in[MT_NORM_GRAD_INVERSE_SPREAD]->v[k] = round_to(MT_F32, s.inverse_spread);
     for (size_t i = k; i < x->count; i += (size_t)x->shape.c) {
+        if (beta)
+            dy->v[i] *= slope_at(gamma * standardised(s, x->v[i]) + beta->v[k], c->op.norm.leak);
         add_term(dbeta, k, dy->v[i]);
         add_term(dgamma, k, dy->v[i] * standardised(s, x->v[i]));
         dgamma->error[k] += fabs(dy->v[i]) * standardised_error(s, x->v[i]);
     }
-    const double gamma = c->in[MT_NORM_GRAD_GAMMA]->v[k];
     for (size_t i = k; i < x->count; i += (size_t)x->shape.c) {
         const double size = fabs(standardised(s, x->v[i]));
         const double sums_error = error_bound(dbeta, k) + size * error_bound(dgamma, k) +
@@ -193,17 +206,20 @@ static void batch_norm_grad_matches_finite_differences(void **state)
 {
     bench *b = begin(state);
     pool *p = &b->pool;
-    for (size_t i = 0; i < MT_COUNT(shapes); i++) {
-        const mt_tensor x = mt_with_dtype(shapes[i], b->dtype), channels = mt_vector(MT_F32, x.c);
-        op_case c = {.op = {.kind = MT_OP_BATCH_NORM_GRAD, .norm = {.eps = eps}},
+    for (size_t i = 0; i < 2 * MT_COUNT(shapes); i++) {
+        const mt_tensor x = mt_with_dtype(shapes[i / 2], b->dtype),
+                        channels = mt_vector(MT_F32, x.c);
+        op_case c = {.op = {.kind = MT_OP_BATCH_NORM_GRAD, .norm = {.leak = i % 2 ? 0.1F : 0}},
                      .expected = {zeros(p, x), zeros(p, channels), zeros(p, channels)}};
         c.in[MT_NORM_GRAD_DY] = random_array(p, x, -1, 2);
         c.in[MT_NORM_GRAD_X] = random_array(p, x, -1, 3);
         c.in[MT_NORM_GRAD_GAMMA] = random_array(p, channels, -2, 2);
         c.in[MT_NORM_GRAD_MEAN] = zeros(p, channels);
         c.in[MT_NORM_GRAD_INVERSE_SPREAD] = zeros(p, channels);
+        if (i % 2) c.in[MT_NORM_GRAD_BETA] = random_array(p, channels, -1, 1);
+        array *dy = array_of(p, x, c.in[MT_NORM_GRAD_DY]->v);
         for (size_t k = 0; k < (size_t)x.c; k++)
-            solve_channel_grad(&c, k);
+            solve_channel_grad(&c, dy, k);
         check_op(b, &c);
     }
 }
