@@ -33,7 +33,8 @@ static mt_status open_bench(bench *b, char **arguments, mt_error *err)
                            err));
     MT_TRY(mt_loader_resolve(&b->config, b->store, err));
     const mt_store *store = b->store;
-    MT_TRY(mt_image_cache_create((size_t)(data->cache_mb * 1e6), &store, 1, &b->cache, err));
+    MT_TRY(mt_image_cache_create(data->cache, (size_t)(data->cache_mb * 1e6), &store, 1, &b->cache,
+                                 err));
 
     /* A loader without threads works in its caller, so exactly one thread is timed. */
     const mt_loader_options options = {.store = store,

@@ -10,8 +10,6 @@
 #include "data/sampler.h"
 #include "math/batch_layout.h"
 
-enum { MT_EVALUATION_PAD = 32 };
-
 /* Where pictures come from. */
 typedef struct {
     const mt_store *store;
@@ -25,7 +23,10 @@ typedef struct {
     mt_file_buffer file;
     mt_image image, spare;
     mt_resizer resizer;
+    uint16_t *wide;
+    size_t wide_capacity;
     mt_rle mask;
+    uint32_t last_image; /* that it took from the store: after MT_ERR_INPUT, the one at fault */
 } mt_workspace;
 
 /* The most objects that any image has to train on; at least 1. */
@@ -40,14 +41,17 @@ mt_size mt_size_padded(mt_size size, int multiple);
 /* Once for each micro-batch, before its images are filled. */
 void mt_batch_clear(mt_batch_shape shape, void *block);
 /* Fills image `index` of the block. It gets the parts that the shape has room for. MT_ERR_INPUT
- * means that the file cannot be read or decoded; any failure leaves the block untouched but for
+ * means that a file cannot be read or decoded; any failure leaves the block untouched but for
  * pixels and run ends. */
 mt_status mt_batch_fill(mt_workspace *workspace, const mt_picture_source *source,
                         const mt_sample *sample, mt_batch_shape shape, int index, void *block,
                         mt_error *err);
-/* That one part of it: the best of the sample's image, resized and flipped with it. */
+/* That one part of it: the best of the sample's images, moved with them. */
 void mt_batch_write_proposals(const mt_proposals *proposals, const mt_sample *sample,
                               mt_batch_shape shape, int index, void *block);
+/* The only image of a block, for evaluation, from the one that is decoded in the workspace. */
+mt_status mt_batch_fill_decoded(mt_workspace *workspace, mt_size original, const mt_sample *sample,
+                                mt_batch_shape shape, void *block, mt_error *err);
 /* In place of an image: the sample's size, black and without boxes. */
 void mt_batch_fill_blank(const mt_store *store, const mt_sample *sample, mt_batch_shape shape,
                          int index, void *block);

@@ -219,7 +219,7 @@ static void turn(const mt_image *from, int orientation, mt_image *to)
             memcpy(out, corner + y * step_y + x * step_x, 3);
 }
 
-static int largest_shrink(mt_size size, mt_size at_least)
+int mt_image_largest_shrink(mt_size size, mt_size at_least)
 {
     int shrink = 8;
     while (shrink > 1 &&
@@ -231,7 +231,8 @@ static int largest_shrink(mt_size size, mt_size at_least)
 mt_status mt_image_load(const char *path, mt_encoded file, mt_size annotated, mt_size at_least,
                         mt_image *image, mt_image *spare, mt_error *err)
 {
-    const mt_image_source source = {.file = file, .shrink = largest_shrink(annotated, at_least)};
+    const mt_image_source source = {.file = file,
+                                    .shrink = mt_image_largest_shrink(annotated, at_least)};
     mt_image_header header;
     MT_TRY(parse_named(path, source, &header, NULL, err));
     const int orientation = mt_image_orientation_for(&header, annotated.width, annotated.height);

@@ -64,6 +64,8 @@ mt_status mt_image_read(const char *path, mt_file_buffer *buffer, mt_encoded *fi
  * `path` is for messages and `spare` is scratch. */
 mt_status mt_image_load(const char *path, mt_encoded file, mt_size annotated, mt_size at_least,
                         mt_image *image, mt_image *spare, mt_error *err);
+/* Of 1, 2, 4 and 8, the one that mt_image_load divides a JPEG's sides by. */
+int mt_image_largest_shrink(mt_size annotated, mt_size at_least);
 
 /* Sets the size; the pixels are then unspecified. A spare byte follows the last. */
 mt_status mt_image_reshape(mt_image *image, int width, int height, mt_error *err);

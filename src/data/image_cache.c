@@ -1,4 +1,4 @@
-/* Files lie end to end in one block, whose pages the system provides as they are first written. */
+/* Images lie end to end in one block, whose pages the system provides as they are first written. */
 #include "data/image_cache.h"
 
 #include "base/memory.h"
@@ -14,7 +14,14 @@ typedef struct {
     size_t first_entry;
 } shelf;
 
+/* Comes before a decoded image's pixels, at any alignment. */
+typedef struct {
+    int shrink;
+    mt_image picture;
+} label;
+
 struct mt_image_cache {
+    mt_cache_kind kind;
     size_t budget, image_count;
     /* Starts with an entry for each image. One with a size but no bytes is being copied in. */
     mt_encoded *block;
@@ -26,8 +33,9 @@ struct mt_image_cache {
     shelf shelves[];
 };
 
-mt_status mt_image_cache_create(size_t budget_bytes, const mt_store *const *stores, size_t count,
-                                mt_image_cache **out, mt_error *err)
+mt_status mt_image_cache_create(mt_cache_kind kind, size_t budget_bytes,
+                                const mt_store *const *stores, size_t count, mt_image_cache **out,
+                                mt_error *err)
 {
     *out = NULL;
     mt_image_cache *cache = mt_alloc(1, sizeof *cache + count * sizeof(shelf), err);
@@ -38,6 +46,7 @@ mt_status mt_image_cache_create(size_t budget_bytes, const mt_store *const *stor
         cache->shelves[cache->shelf_count++] = (shelf){stores[i], cache->image_count};
         cache->image_count += stores[i]->image_count;
     }
+    cache->kind = kind;
     cache->budget = budget_bytes;
     cache->used = cache->image_count * sizeof *cache->block;
 
@@ -60,9 +69,10 @@ void mt_image_cache_free(mt_image_cache *cache)
     free(cache);
 }
 
-static mt_encoded *entry_of(const mt_image_cache *cache, const mt_store *store, size_t image)
+static mt_encoded *entry_of(const mt_image_cache *cache, mt_cache_kind kind, const mt_store *store,
+                            size_t image)
 {
-    for (size_t i = 0; cache && i < cache->shelf_count; i++)
+    for (size_t i = 0; cache && cache->kind == kind && i < cache->shelf_count; i++)
         if (cache->shelves[i].store == store)
             return &cache->block[cache->shelves[i].first_entry + image];
     return NULL;
@@ -71,7 +81,7 @@ static mt_encoded *entry_of(const mt_image_cache *cache, const mt_store *store, 
 bool mt_image_cache_find(mt_image_cache *cache, const mt_store *store, size_t image,
                          mt_encoded *file)
 {
-    const mt_encoded *entry = entry_of(cache, store, image);
+    const mt_encoded *entry = entry_of(cache, MT_CACHE_FILES, store, image);
     if (!entry) return false;
     pthread_mutex_lock(&cache->lock);
     const bool found = entry->bytes != NULL;
@@ -95,17 +105,50 @@ static uint8_t *claim(mt_image_cache *cache, mt_encoded *entry, size_t size)
     return room;
 }
 
-void mt_image_cache_offer(mt_image_cache *cache, const mt_store *store, size_t image,
-                          mt_encoded file)
+static void publish(mt_image_cache *cache, mt_encoded *entry, const uint8_t *room)
 {
-    mt_encoded *entry = entry_of(cache, store, image);
-    uint8_t *room = entry && file.size > 0 ? claim(cache, entry, file.size) : NULL;
-    if (!room) return;
-    memcpy(room, file.bytes, file.size);
     pthread_mutex_lock(&cache->lock);
     entry->bytes = room;
     cache->held++;
     pthread_mutex_unlock(&cache->lock);
+}
+
+void mt_image_cache_offer(mt_image_cache *cache, const mt_store *store, size_t image,
+                          mt_encoded file)
+{
+    mt_encoded *entry = entry_of(cache, MT_CACHE_FILES, store, image);
+    uint8_t *room = entry && file.size > 0 ? claim(cache, entry, file.size) : NULL;
+    if (!room) return;
+    memcpy(room, file.bytes, file.size);
+    publish(cache, entry, room);
+}
+
+bool mt_image_cache_find_pixels(mt_image_cache *cache, const mt_store *store, size_t image,
+                                int shrink, mt_image *picture)
+{
+    const mt_encoded *entry = entry_of(cache, MT_CACHE_PIXELS, store, image);
+    if (!entry) return false;
+    label kept = {0};
+    pthread_mutex_lock(&cache->lock);
+    if (entry->bytes) memcpy(&kept, entry->bytes, sizeof kept);
+    const bool found = kept.shrink == shrink;
+    ++*(found ? &cache->hits : &cache->misses);
+    pthread_mutex_unlock(&cache->lock);
+    if (found) *picture = kept.picture;
+    return found;
+}
+
+void mt_image_cache_offer_pixels(mt_image_cache *cache, const mt_store *store, size_t image,
+                                 int shrink, const mt_image *picture)
+{
+    mt_encoded *entry = entry_of(cache, MT_CACHE_PIXELS, store, image);
+    const size_t bytes = (size_t)picture->width * (size_t)picture->height * 3, spare = 1;
+    uint8_t *room = entry ? claim(cache, entry, sizeof(label) + bytes + spare) : NULL;
+    if (!room) return;
+    label kept = {shrink, *picture};
+    kept.picture.pixels = memcpy(room + sizeof kept, picture->pixels, bytes);
+    memcpy(room, &kept, sizeof kept);
+    publish(cache, entry, room);
 }
 
 mt_image_cache_line mt_image_cache_summary(mt_image_cache *cache)

@@ -13,6 +13,8 @@
 #include <stdlib.h>
 
 enum { NOBODY = -1 };
+/* The most unreadable images that one sample can meet. */
+enum { MOST_FAULTS = MT_LOADER_TRIES + MT_MOSAIC_IMAGES - 1 };
 static const double poll_seconds = 0.05;
 
 typedef struct {
@@ -21,8 +23,7 @@ typedef struct {
     mt_sample *samples;
     uint32_t *images; /* the one being tried, then the one used */
     int *fillers;     /* the thread at work on each image, or NOBODY */
-    /* MT_LOADER_TRIES places for each image, closed up when the batch is whole. Owns the messages.
-     */
+    /* MOST_FAULTS places for each image, closed up when the batch is whole. Owns the messages. */
     mt_unreadable *unreadable;
     int finished;   /* images */
     int failed;     /* the first image that failed, or the number of images */
@@ -88,7 +89,7 @@ static int64_t batch_in_hand(const mt_loader *loader, const ring *queue)
 
 static void forget_unreadable(const mt_loader *loader, slot *of)
 {
-    for (int i = 0; of->batch.unreadable_count > 0 && i < loader->largest.images * MT_LOADER_TRIES;
+    for (int i = 0; of->batch.unreadable_count > 0 && i < loader->largest.images * MOST_FAULTS;
          i++) {
         free((char *)of->unreadable[i].message);
         of->unreadable[i].message = NULL;
@@ -117,7 +118,7 @@ static void plan_batch(const mt_loader *loader, int64_t number, slot *into)
                 ? mt_training_sample(&loader->sampler, (uint64_t)(number * count + i))
                 : mt_evaluation_sample(options->store, options->config, (uint32_t)number);
         into->images[i] = into->samples[i].image;
-        size = mt_size_union(size, into->samples[i].transform.size);
+        size = mt_size_union(size, mt_sample_frame(&into->samples[i]));
     }
     size =
         mt_size_padded(size, options->training ? options->config->data.pad_to : MT_EVALUATION_PAD);
@@ -140,19 +141,22 @@ static int tries_allowed(const mt_loader *loader)
     return images < MT_LOADER_TRIES ? (int)images : MT_LOADER_TRIES;
 }
 
+static void drop_partner(mt_mosaic *mosaic, uint32_t image)
+{
+    for (int k = 0; k < MT_MOSAIC_IMAGES - 1; k++)
+        if (mosaic->partners[k] == image) mosaic->partners[k] = MT_OWN_IMAGE;
+}
+
 /* Fills in the sample, or else the first replacement that can be read, or else a blank. A
- * replacement is fitted to the planned shape, so the batch's other images need not wait for it. */
+ * replacement is fitted to the planned shape, so the batch's other images need not wait for it.
+ * The sample's own image stands in for a partner that cannot be read. */
 static mt_status fill_image(mt_loader *loader, slot *into, int index, mt_workspace *workspace,
                             mt_error *err)
 {
     const mt_batch_shape shape = into->batch.shape;
     const mt_sample *planned = &into->samples[index];
-    for (int tried = 0; tried < tries_allowed(loader); tried++) {
-        const mt_sample sample =
-            tried == 0
-                ? *planned
-                : mt_replacement_sample(&loader->sampler, planned->position, (uint32_t)tried - 1,
-                                        (mt_size){shape.width, shape.height});
+    mt_sample sample = *planned;
+    for (int tried = 0, faults = 0;; faults++) {
         into->images[index] = sample.image;
         pthread_mutex_unlock(&loader->lock);
         const mt_status status =
@@ -163,8 +167,17 @@ static mt_status fill_image(mt_loader *loader, slot *into, int index, mt_workspa
 
         const char *message = mt_strdup(err->message, err);
         if (!message) return MT_ERR_MEMORY;
-        into->unreadable[index * MT_LOADER_TRIES + tried] = (mt_unreadable){sample.image, message};
+        const uint32_t lost = workspace->last_image;
+        into->unreadable[index * MOST_FAULTS + faults] = (mt_unreadable){lost, message};
         into->batch.unreadable_count++;
+        drop_partner(&sample.mosaic, lost);
+        if (lost != sample.image) continue;
+
+        if (++tried == tries_allowed(loader)) break;
+        const mt_mosaic mosaic = sample.mosaic;
+        sample = mt_replacement_sample(&loader->sampler, planned->position, (uint32_t)tried - 1,
+                                       (mt_size){shape.width, shape.height});
+        sample.mosaic = mosaic;
     }
 
     into->images[index] = planned->image;
@@ -333,7 +346,7 @@ static mt_status open_ring(mt_loader *loader, int consumer, mt_error *err)
         if (!(each->samples = mt_alloc(images, sizeof *each->samples, err)) ||
             !(each->images = mt_alloc(images, sizeof *each->images, err)) ||
             !(each->fillers = mt_alloc(images, sizeof *each->fillers, err)) ||
-            !(each->unreadable = mt_alloc(images * MT_LOADER_TRIES, sizeof *each->unreadable, err)))
+            !(each->unreadable = mt_alloc(images * MOST_FAULTS, sizeof *each->unreadable, err)))
             return MT_ERR_MEMORY;
         void *block;
         MT_TRY(options->allocator.allocate(options->allocator.context,

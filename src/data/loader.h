@@ -25,7 +25,7 @@ typedef struct {
 typedef struct {
     mt_batch_shape shape;
     const void *block;      /* laid out by mt_batch_layout_of(shape) */
-    const uint32_t *images; /* index in the store of each image that is in the block */
+    const uint32_t *images; /* index in the store of each sample's own image */
     /* By place in the batch, then by try; an image may come more than once. In training each was
      * replaced by another, unless the batch is empty. */
     const mt_unreadable *unreadable;

@@ -1,6 +1,7 @@
 /* What can be known about a run's batches before any is loaded. */
 #include "data/loader.h"
 
+#include "base/memory.h"
 #include "data/batch.h"
 
 enum { AUTO_SIZE_LOW = 320, AUTO_SIZE_HIGH = 800 };
@@ -12,12 +13,12 @@ static int clamp(int value, int low, int high)
 }
 
 /* Clamping keeps the order, so a histogram of the clamped sides has the same median. */
-static int clamped_median_short_side(const mt_store *store)
+static int clamped_median_side(const mt_store *store, bool longer)
 {
     size_t histogram[AUTO_SIZE_HIGH + 1] = {0};
     for (size_t i = 0; i < store->image_count; i++) {
         const mt_image_record *image = &store->images[i];
-        const int side = image->width < image->height ? image->width : image->height;
+        const int side = (image->width < image->height) != longer ? image->width : image->height;
         histogram[clamp(side, AUTO_SIZE_LOW, AUTO_SIZE_HIGH)]++;
     }
     int side = AUTO_SIZE_LOW;
@@ -41,17 +42,23 @@ static bool add_size(size_set *set, mt_size size)
     return true;
 }
 
+static mt_size padded_frame(const mt_config *config, const mt_store *store, size_t image,
+                            int min_size, bool training, int pad_to)
+{
+    const mt_sample sample = mt_plain_sample(store, config, (uint32_t)image, min_size, training);
+    return mt_size_padded(mt_sample_frame(&sample), pad_to);
+}
+
 static bool gives_few_shapes(const mt_config *config, const mt_store *store, int pad_to)
 {
-    const mt_number_list *scales = &config->data.min_size;
+    const mt_size_list scales = mt_training_sizes(config);
     size_set alone[MT_GROUP_COUNT] = {0}, batched = {0};
     for (size_t i = 0; i < store->image_count; i++) {
         const mt_image_record *image = &store->images[i];
-        for (int k = 0; k < scales->count; k++) {
-            const mt_size size = mt_scaled_size(config, image, (int)scales->values[k]);
-            if (!add_size(&alone[mt_group_of(config, image)], mt_size_padded(size, pad_to)))
+        for (int k = 0; k < scales.count; k++)
+            if (!add_size(&alone[mt_group_of(config, image)],
+                          padded_frame(config, store, i, scales.values[k], true, pad_to)))
                 return false;
-        }
     }
     if (config->train.micro_batch == 1) return true;
 
@@ -71,8 +78,10 @@ mt_status mt_loader_resolve(mt_config *config, const mt_store *store, mt_error *
             return mt_fail(err, MT_ERR_INPUT,
                            "data.min_size is auto, but the split \"%s\" has no images",
                            store->split);
-        const int side = store ? clamped_median_short_side(store) : AUTO_SIZE_HIGH;
-        data->min_size = (mt_number_list){1, {clamp(side, 1, data->max_size)}};
+        const int side = store ? clamped_median_side(store, data->letterbox) : AUTO_SIZE_HIGH;
+        const int size = data->letterbox ? (int)mt_round_up((size_t)side, AUTO_PAD_LOW)
+                                         : clamp(side, 1, data->max_size);
+        data->min_size = (mt_number_list){1, {size}};
     }
     if (store && data->pad_to == MT_AUTO) {
         data->pad_to = AUTO_PAD_LOW;
@@ -91,11 +100,18 @@ double mt_loader_steps_per_epoch(const mt_config *config, const mt_store *store)
     return (double)store->image_count / config->train.batch;
 }
 
+/* A mosaic may draw the fullest image four times. */
+static int for_sample(const mt_config *config, int per_image)
+{
+    const int images = config->augment.mosaic > 0 ? MT_MOSAIC_IMAGES : 1;
+    return per_image < INT32_MAX / images ? per_image * images : INT32_MAX;
+}
+
 mt_batch_shape mt_loader_largest_shape(const mt_config *config, const mt_store *store,
                                        mt_model_needs needs, bool training)
 {
-    const mt_number_list scales =
-        training ? config->data.min_size : (mt_number_list){1, {config->eval.min_size}};
+    const mt_size_list scales =
+        training ? mt_training_sizes(config) : (mt_size_list){1, {config->eval.min_size}};
     const int pad_to = training ? config->data.pad_to : MT_EVALUATION_PAD;
     const int images = training ? config->train.micro_batch : 1;
 
@@ -104,16 +120,15 @@ mt_batch_shape mt_loader_largest_shape(const mt_config *config, const mt_store *
         const mt_image_record *image = &store->images[i];
         mt_size *hull = &hulls[mt_group_of(config, image)];
         for (int k = 0; k < scales.count; k++) {
-            mt_size size =
-                mt_size_padded(mt_scaled_size(config, image, (int)scales.values[k]), pad_to);
+            mt_size size = padded_frame(config, store, i, scales.values[k], training, pad_to);
             if (images > 1) size = *hull = mt_size_union(*hull, size);
             if ((int64_t)size.width * size.height > (int64_t)largest.width * largest.height)
                 largest = size;
         }
     }
     mt_batch_shape shape = {.images = images, .height = largest.height, .width = largest.width};
-    if (training) shape.truth_capacity = mt_truth_capacity(store);
-    if (training && needs.masks) shape.mask_capacity = mt_mask_capacity(store);
+    if (training) shape.truth_capacity = for_sample(config, mt_truth_capacity(store));
+    if (training && needs.masks) shape.mask_capacity = for_sample(config, mt_mask_capacity(store));
     if (mt_needs_proposals(needs, training))
         shape.proposal_capacity =
             training ? config->data.proposals_train : config->data.proposals_test;
@@ -122,7 +137,7 @@ mt_batch_shape mt_loader_largest_shape(const mt_config *config, const mt_store *
 
 mt_batch_shape mt_loader_bounding_shape(const mt_config *config)
 {
-    const int longest = config->data.max_size;
+    const int longest = config->data.letterbox ? config->eval.min_size : config->data.max_size;
     const mt_size size = mt_size_padded(
         (mt_size){longest, clamp(config->eval.min_size, 1, longest)}, MT_EVALUATION_PAD);
     return (mt_batch_shape){1, size.height, .width = size.width};

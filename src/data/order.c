@@ -19,7 +19,8 @@ typedef struct {
 
 mt_group mt_group_of(const mt_config *config, const mt_image_record *image)
 {
-    const bool grouped = config->data.aspect_grouping && config->train.micro_batch > 1;
+    const bool grouped =
+        config->data.aspect_grouping && !config->data.letterbox && config->train.micro_batch > 1;
     return grouped && image->height > image->width ? MT_GROUP_PORTRAIT : MT_GROUP_LANDSCAPE;
 }
 

@@ -6,22 +6,13 @@
 #define MT_DATA_SAMPLER_H
 
 #include "data/order.h"
-#include "data/resize.h"
-
-typedef struct {
-    uint32_t image; /* index in the store */
-    uint64_t position;
-    mt_transform transform;
-} mt_sample;
+#include "data/sample.h"
 
 typedef struct {
     const mt_store *store;
     const mt_config *config;
     mt_order order;
 } mt_sampler;
-
-/* The image's size after resizing to `min_size` under data.max_size. */
-mt_size mt_scaled_size(const mt_config *config, const mt_image_record *image, int min_size);
 
 /* The store needs at least one image. */
 mt_status mt_sampler_init(mt_sampler *sampler, const mt_store *store, const mt_config *config,
@@ -33,6 +24,5 @@ mt_sample mt_training_sample(const mt_sampler *sampler, uint64_t position);
  * Attempts from 0 to the number of images less 2 give each of the other images once. */
 mt_sample mt_replacement_sample(const mt_sampler *sampler, uint64_t position, uint32_t attempt,
                                 mt_size room);
-mt_sample mt_evaluation_sample(const mt_store *store, const mt_config *config, uint32_t image);
 
 #endif

@@ -46,6 +46,19 @@ static value clipped(mt_onnx_builder *b, value boxes, value size)
     return MT_ONNX(b, "Min", positive, as_corners(b, size));
 }
 
+value mt_onnx_clip_to_picture(mt_onnx_builder *b, const mt_onnx_image *image, value boxes)
+{
+    if (!image->corner) return clipped(b, boxes, image->size);
+    boxes = MT_ONNX(b, "Max", boxes, as_corners(b, image->corner));
+    return clipped(b, boxes, MT_ONNX(b, "Add", image->corner, image->picture_size));
+}
+
+value mt_onnx_original_boxes(mt_onnx_builder *b, const mt_onnx_image *image, value boxes)
+{
+    if (image->corner) boxes = MT_ONNX(b, "Sub", boxes, as_corners(b, image->corner));
+    return rescaled(b, boxes, image->picture_size, image->original_size);
+}
+
 /* The indices at which a vector is true. */
 static value where_true(mt_onnx_builder *b, value flags)
 {
@@ -67,7 +80,8 @@ value mt_onnx_load_proposals(const mt_onnx_lowering *l, value boxes, int limit)
     const value least_sides = over_sides(b, "ReduceMin", boxes, 2);
     const value kept = where_true(b, MT_ONNX(b, "Greater", least_sides, mt_onnx_f32(b, 0)));
     boxes = MT_ONNX(b, "Gather", boxes, mt_onnx_slice(b, kept, 0, 0, limit));
-    return rescaled(b, boxes, l->image.original_size, l->image.size);
+    boxes = rescaled(b, boxes, l->image.original_size, l->image.picture_size);
+    return l->image.corner ? MT_ONNX(b, "Add", boxes, as_corners(b, l->image.corner)) : boxes;
 }
 
 static value decode_and_clip(const mt_onnx_lowering *l, value from, value deltas,
@@ -85,7 +99,7 @@ static value decode_and_clip(const mt_onnx_lowering *l, value from, value deltas
     const value reach = MT_ONNX(b, "Mul", half, MT_ONNX(b, "Mul", growth, sides));
     const value boxes = MT_ONNX_ALONG(b, "Concat", -1, MT_ONNX(b, "Sub", centre, reach),
                                       MT_ONNX(b, "Add", centre, reach));
-    return clipped(b, boxes, l->image.size);
+    return mt_onnx_clip_to_picture(b, &l->image, boxes);
 }
 
 /* The values and indices of a vector's `limit` largest items, or of all: TopK refuses a greater k.
@@ -209,8 +223,7 @@ void mt_onnx_proposal_results(const mt_onnx_lowering *l, const mt_node *node)
 {
     mt_onnx_builder *b = l->b;
     const value boxes = l->values[node->in[MT_PROPOSED_BOXES]];
-    l->values[node->out[MT_DETECT_OUT_BOXES]] =
-        rescaled(b, boxes, l->image.size, l->image.original_size);
+    l->values[node->out[MT_DETECT_OUT_BOXES]] = mt_onnx_original_boxes(b, &l->image, boxes);
     l->values[node->out[MT_DETECT_OUT_SCORES]] =
         MT_ONNX(b, "Sigmoid", l->values[node->in[MT_PROPOSED_LOGITS]]);
     l->values[node->out[MT_DETECT_OUT_LABELS]] = for_each(b, boxes, mt_onnx_i64(b, 0));
@@ -304,8 +317,7 @@ void mt_onnx_detections(const mt_onnx_lowering *l, const mt_node *node)
 
     const value found = MT_ONNX(b, "GatherND", boxes, kept);
     if (rule->resized_boxes) l->values[node->out[MT_DETECT_OUT_RESIZED]] = found;
-    l->values[node->out[MT_DETECT_OUT_BOXES]] =
-        rescaled(b, found, l->image.size, l->image.original_size);
+    l->values[node->out[MT_DETECT_OUT_BOXES]] = mt_onnx_original_boxes(b, &l->image, found);
     l->values[node->out[MT_DETECT_OUT_SCORES]] = best.first;
     l->values[node->out[MT_DETECT_OUT_LABELS]] = mt_onnx_item(b, kept, 1, 0);
 }

@@ -26,7 +26,10 @@ static value resized_size(mt_onnx_builder *b, const mt_config *config, value ori
     const value max_size = mt_onnx_f64(b, config->data.max_size);
     const value scale = MT_ONNX(b, "Div", min_size, short_side);
     value size;
-    if (config->data.resize == MT_RESIZE_BILINEAR) {
+    if (config->data.letterbox) {
+        size = MT_ONNX(b, "Mul", sides, MT_ONNX(b, "Div", min_size, long_side));
+        size = MT_ONNX(b, "Round", size);
+    } else if (config->data.resize == MT_RESIZE_BILINEAR) {
         const value largest_scale = MT_ONNX(b, "Div", max_size, long_side);
         size = MT_ONNX(b, "Mul", sides, MT_ONNX(b, "Min", scale, largest_scale));
     } else {
@@ -127,14 +130,30 @@ static value antialias(mt_onnx_builder *b, value rgb, axis down, axis across)
     return MT_ONNX(b, "Mul", mt_onnx_cast(b, x, MT_ONNX_F32), mt_onnx_f32(b, MT_PIXEL_ONE));
 }
 
+static value padded(mt_onnx_builder *b, value size)
+{
+    const value multiple = mt_onnx_i64(b, MT_EVALUATION_PAD);
+    const value beyond = MT_ONNX(b, "Add", size, mt_onnx_i64(b, MT_EVALUATION_PAD - 1));
+    return MT_ONNX(b, "Mul", MT_ONNX(b, "Div", beyond, multiple), multiple);
+}
+
+static void add_bars(mt_onnx_builder *b, const mt_config *config, mt_onnx_image *image)
+{
+    image->size = MT_ONNX_I64S(b, config->eval.min_size, config->eval.min_size);
+    if (!config->eval.square)
+        image->size = MT_ONNX(b, "Min", padded(b, image->picture_size), image->size);
+    const value both = MT_ONNX(b, "Sub", image->size, image->picture_size);
+    image->corner = MT_ONNX(b, "Div", both, mt_onnx_i64(b, 2));
+    const value none = MT_ONNX_I64S(b, 0, 0), after = MT_ONNX(b, "Sub", both, image->corner);
+    const value pads = MT_ONNX_ALONG(b, "Concat", 0, none, image->corner, none, after);
+    image->pixels = MT_ONNX(b, "Pad", image->pixels, pads, mt_onnx_f32(b, mt_fill_value(config)));
+}
+
 mt_onnx_image mt_onnx_load_image(mt_onnx_builder *b, const mt_config *config, value rgb)
 {
     mt_onnx_scope(b, "resize");
     mt_onnx_image image = {.original_size = mt_onnx_sides(b, rgb, 0, 2)};
-    image.size = resized_size(b, config, image.original_size);
-    const value multiple = mt_onnx_i64(b, MT_EVALUATION_PAD);
-    const value beyond = MT_ONNX(b, "Add", image.size, mt_onnx_i64(b, MT_EVALUATION_PAD - 1));
-    image.padded_size = MT_ONNX(b, "Mul", MT_ONNX(b, "Div", beyond, multiple), multiple);
+    image.size = image.picture_size = resized_size(b, config, image.original_size);
 
     axis axes[2];
     for (int i = 0; i < 2; i++)
@@ -144,5 +163,7 @@ mt_onnx_image mt_onnx_load_image(mt_onnx_builder *b, const mt_config *config, va
                              ? bilinear(b, rgb, axes[0], axes[1])
                              : antialias(b, rgb, axes[0], axes[1]);
     image.pixels = mt_onnx_unsqueeze(b, planes, 0);
+    if (config->data.letterbox) add_bars(b, config, &image);
+    image.padded_size = padded(b, image.size);
     return image;
 }

@@ -15,11 +15,18 @@
 /* What the loader makes of an image. Sizes are i64 [2]: height, width. */
 typedef struct {
     mt_onnx_value pixels; /* f32 [1,3,height,width] on the scale of MT_PIXEL_WHITE, not padded */
-    mt_onnx_value original_size, size, padded_size;
+    mt_onnx_value original_size, size, padded_size; /* `size` includes a letterbox's bars */
+    mt_onnx_value picture_size, corner;             /* within those bars; no corner without any */
 } mt_onnx_image;
 
 /* From u8 [height, width, 3], with the very bits that evaluation gives the graph. */
 mt_onnx_image mt_onnx_load_image(mt_onnx_builder *b, const mt_config *config, mt_onnx_value rgb);
+
+/* As mt_clip_to_picture and mt_original_box, of f32 [..., 4]. */
+mt_onnx_value mt_onnx_clip_to_picture(mt_onnx_builder *b, const mt_onnx_image *image,
+                                      mt_onnx_value boxes);
+mt_onnx_value mt_onnx_original_boxes(mt_onnx_builder *b, const mt_onnx_image *image,
+                                     mt_onnx_value boxes);
 
 typedef struct {
     mt_onnx_builder *b;

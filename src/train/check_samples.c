@@ -6,6 +6,7 @@
 #include "data/image_write.h"
 #include "io/draw.h"
 #include "io/file_set.h"
+#include "math/mask_targets.h"
 
 #include <stdlib.h>
 
@@ -71,7 +72,20 @@ static mt_status trace_column(mt_rle *mask, int x, const mt_image_info *info, mt
     return MT_OK;
 }
 
-/* The masks of the first `count` boxes, flipped and resized as the targets are. */
+/* The same, pixel by pixel. */
+static mt_status trace_warped_column(mt_rle *traced, int x, const mt_run_mask *mask, mt_error *err)
+{
+    const uint32_t column = (uint32_t)x * (uint32_t)traced->height;
+    for (int y = 0, first = 0, run = 0; y <= mask->image.height; y++) {
+        if (y < mask->image.height && mt_warped_mask_at(mask, x, y, &run) > 0) continue;
+        if (first < y)
+            MT_TRY(mt_rle_add(traced, column + (uint32_t)first, column + (uint32_t)y, err));
+        first = y + 1;
+    }
+    return MT_OK;
+}
+
+/* The masks of the first `count` boxes, moved as the targets are. */
 static mt_status paint_masks(painter *p, const mt_batch *batch, size_t index, size_t count,
                              mt_error *err)
 {
@@ -85,8 +99,10 @@ static mt_status paint_masks(painter *p, const mt_batch *batch, size_t index, si
         (const uint32_t *)(block + at.mask_ends) + index * (size_t)shape.mask_capacity;
     for (size_t k = 0; k < count; k++) {
         MT_TRY(mt_rle_begin(&p->mask, shape.width, shape.height, err));
-        for (int x = 0; x < info->width; x++)
-            MT_TRY(trace_column(&p->mask, x, info, spans[k], ends, err));
+        const mt_run_mask mask = mt_run_mask_of(ends, spans[k], *info);
+        for (int x = 0; mask.runs > 0 && x < info->width; x++)
+            MT_TRY(mask.warp.height ? trace_warped_column(&p->mask, x, &mask, err)
+                                    : trace_column(&p->mask, x, info, spans[k], ends, err));
         MT_TRY(mt_rle_end(&p->mask, err));
         MT_TRY(mt_draw_mask(&p->picture, &p->mask, p->boxes[k].colour, err));
     }

@@ -274,16 +274,17 @@ void mt_predictor_leave_lane(mt_predictor *p, mt_lane *lane)
 }
 
 /* As in evaluation. */
-static mt_transform transform_for(const mt_predictor *p, mt_size size)
+static mt_sample sample_for(const mt_predictor *p, mt_size size)
 {
     mt_image_record image = {.width = size.width, .height = size.height};
     const mt_store alone = {.images = &image, .image_count = 1};
-    return mt_evaluation_sample(&alone, &p->session->config, 0).transform;
+    return mt_evaluation_sample(&alone, &p->session->config, 0);
 }
 
 mt_batch_shape mt_predictor_shape(const mt_predictor *p, mt_size size)
 {
-    const mt_size padded = mt_size_padded(transform_for(p, size).size, MT_EVALUATION_PAD);
+    const mt_sample sample = sample_for(p, size);
+    const mt_size padded = mt_size_padded(mt_sample_frame(&sample), MT_EVALUATION_PAD);
     return (mt_batch_shape){.images = 1,
                             .height = padded.height,
                             .width = padded.width,
@@ -298,25 +299,22 @@ mt_status mt_predictor_load(const mt_predictor *p, mt_lane *lane, const char *pa
     mt_activity_item(path);
     MT_TRY(mt_image_read(path, &workspace->file, &lane->file, err));
     const mt_size at_least =
-        p->session->config.data.scaled_jpeg ? transform_for(p, size).size : size;
+        p->session->config.data.scaled_jpeg ? sample_for(p, size).transform.size : size;
     return mt_image_load(path, lane->file, size, at_least, &workspace->image, &workspace->spare,
                          err);
 }
 
 static mt_status fill_batch(const mt_predictor *p, mt_lane *lane, mt_size size, mt_error *err)
 {
-    const mt_transform transform = transform_for(p, size);
+    const mt_sample sample = sample_for(p, size);
     const mt_batch_shape shape = mt_predictor_shape(p, size);
     const mt_batch_layout at = mt_batch_layout_of(shape);
     if (at.bytes > mt_batch_layout_of(p->largest).bytes)
         return mt_fail(err, MT_ERR_INTERNAL, "there is no room for an image of %dx%d", size.width,
                        size.height);
-    char *block = memset(lane->block, 0, at.bytes);
-    *(mt_image_info *)(block + at.infos) = (mt_image_info){
-        transform.size.height, transform.size.width, size.height, size.width, 0, {0}};
-    lane->batch = (mt_batch){.shape = shape, .block = block};
-    return mt_resize(&lane->workspace.resizer, &lane->workspace.image, &transform,
-                     (uint16_t *)(block + at.pixels), (size_t)shape.width * 3, err);
+    mt_batch_clear(shape, lane->block);
+    lane->batch = (mt_batch){.shape = shape, .block = lane->block};
+    return mt_batch_fill_decoded(&lane->workspace, size, &sample, shape, lane->block, err);
 }
 
 /* They are rounded and clipped as in evaluation. */
@@ -327,7 +325,7 @@ static mt_status add_proposals(const mt_predictor *p, mt_lane *lane, mt_size siz
     if (!shape.proposal_capacity) return MT_OK;
     mt_image_record image = {.width = size.width, .height = size.height};
     const mt_store alone = {.images = &image, .image_count = 1};
-    const mt_sample sample = {.transform = transform_for(p, size)};
+    const mt_sample sample = sample_for(p, size);
     mt_proposals *proposals;
     MT_TRY(mt_proposals_create(&alone, shape.proposal_capacity, &proposals, err));
     mt_proposals_set(proposals, 0, given.boxes, given.count);

@@ -160,7 +160,8 @@ mt_status mt_session_cache_images(mt_session *session, const mt_store *store, co
                                   mt_error *err)
 {
     const mt_store *const stores[] = {store, other};
-    return mt_image_cache_create((size_t)(session->config.data.cache_mb * 1e6), stores,
+    return mt_image_cache_create(session->config.data.cache,
+                                 (size_t)(session->config.data.cache_mb * 1e6), stores,
                                  MT_COUNT(stores), &session->cache, err);
 }
 

@@ -316,7 +316,8 @@ static void make_cache(fixture *f, size_t budget)
     mt_loader_close(f->loader);
     f->loader = NULL;
     mt_image_cache_free(f->options.cache);
-    assert_ok(mt_image_cache_create(budget, stores, MT_COUNT(stores), &f->options.cache, &err));
+    assert_ok(mt_image_cache_create(MT_CACHE_FILES, budget, stores, MT_COUNT(stores),
+                                    &f->options.cache, &err));
 }
 
 static int reads_of_an_evaluation(fixture *f)
@@ -366,8 +367,8 @@ static void the_cache_keeps_the_first_files_that_fit(void **state)
     mt_store *other = store_of_sizes(&(mt_size){1, 1}, 1);
     const mt_store *stores[] = {f->store, other};
     const uint8_t bytes[] = "0123456789";
-    assert_ok(mt_image_cache_create((IMAGES + 1) * sizeof(mt_encoded) + 10, stores, 2,
-                                    &f->options.cache, &err));
+    assert_ok(mt_image_cache_create(MT_CACHE_FILES, (IMAGES + 1) * sizeof(mt_encoded) + 10, stores,
+                                    2, &f->options.cache, &err));
     mt_image_cache *cache = f->options.cache;
     mt_image_cache_offer(cache, f->store, 0, (mt_encoded){bytes, 6});
     mt_image_cache_offer(cache, f->store, 0, (mt_encoded){bytes, 1});
