@@ -91,7 +91,7 @@ __global__ void square_chunks(const pack<Sum, QUAD> *sums, const uint8_t *groups
 template <class Sum>
 __global__ void update_weights(const pack<Sum, QUAD> *all_sums, const uint8_t *groups,
                                const mt_update_rule *step, floats<QUAD> *all_weights,
-                               floats<QUAD> *firsts, floats<QUAD> *seconds)
+                               floats<QUAD> *firsts, floats<QUAD> *seconds, floats<QUAD> *averages)
 {
     static_assert(MT_CHUNK % (PLACE_THREADS * QUAD) == 0, "a chunk must be whole blocks");
     const unsigned index = thread_index();
@@ -118,6 +118,12 @@ __global__ void update_weights(const pack<Sum, QUAD> *all_sums, const uint8_t *g
     all_weights[index] = weights;
     firsts[index] = first;
     if (seconds) seconds[index] = second;
+    if (!averages) return;
+    floats<QUAD> average = averages[index];
+#pragma unroll
+    for (int i = 0; i < QUAD; i++)
+        average.at[i] = mt_update_average(&rule, average.at[i], weights.at[i]);
+    averages[index] = average;
 }
 
 } // namespace
@@ -167,6 +173,7 @@ void mt_cuda_update(const mt_cuda_call *call)
 {
     const size_t quads = mt_elements(call->op->in[MT_UPDATE_SUMS]) / QUAD;
     void *seconds = call->op->update.adamw ? call->out[MT_UPDATE_OUT_SECOND] : nullptr;
+    void *averages = call->op->update.average ? call->out[MT_UPDATE_OUT_AVERAGE] : nullptr;
     if (quads == 0) return;
     with_sum_type(call->op->in[MT_UPDATE_SUMS].dtype, [&](auto sum) {
         using quad = pack<decltype(sum), QUAD>;
@@ -175,6 +182,7 @@ void mt_cuda_update(const mt_cuda_call *call)
                        (const uint8_t *)call->in[MT_UPDATE_GROUPS],
                        (const mt_update_rule *)call->in[MT_UPDATE_RULE],
                        (floats<QUAD> *)call->out[MT_UPDATE_OUT_WEIGHTS],
-                       (floats<QUAD> *)call->out[MT_UPDATE_OUT_FIRST], (floats<QUAD> *)seconds);
+                       (floats<QUAD> *)call->out[MT_UPDATE_OUT_FIRST], (floats<QUAD> *)seconds,
+                       (floats<QUAD> *)averages);
     });
 }

@@ -143,6 +143,11 @@ MT_VECTORISED static void update_granules(const mt_cpu_call *call, size_t begin,
                 weights[i] =
                     mt_update_sgd(&rule, rate, decay, weights[i], sums[i] * scale, &first[i]);
         }
+        if (!call->op->update.average) continue;
+        float *average = (float *)call->out[MT_UPDATE_OUT_AVERAGE] + at;
+#pragma omp simd
+        for (int i = 0; i < MT_GRANULE; i++)
+            average[i] = mt_update_average(&rule, average[i], weights[i]);
     }
 }
 

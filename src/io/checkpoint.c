@@ -16,11 +16,18 @@ mt_status mt_snapshot_allocate(mt_snapshot *snapshot, const mt_params *params, i
     return snapshot->weights ? MT_OK : MT_ERR_MEMORY;
 }
 
+mt_status mt_snapshot_add_average(mt_snapshot *snapshot, const mt_params *params, mt_error *err)
+{
+    snapshot->average = mt_alloc(params->trainable_length, sizeof(float), err);
+    return snapshot->average ? MT_OK : MT_ERR_MEMORY;
+}
+
 void mt_snapshot_free(mt_snapshot *snapshot)
 {
     free(snapshot->weights);
     for (int m = 0; m < MT_MAX_MOMENTS; m++)
         free(snapshot->moments[m]);
+    free(snapshot->average);
     free(snapshot->residuals);
     *snapshot = (mt_snapshot){0};
 }
@@ -35,20 +42,28 @@ typedef struct {
 static entry *list_entries(const mt_params *params, const mt_snapshot *snapshot, size_t *count,
                            mt_error *err)
 {
-    static const char *const prefixes[] = {"", "optimizer.first_moment.",
-                                           "optimizer.second_moment."};
-    entry *entries = mt_alloc(MT_COUNT(prefixes) * params->param_count, sizeof *entries, err);
+    float *const model = snapshot->average ? snapshot->average : snapshot->weights;
+    const struct {
+        const char *prefix;
+        float *learned, *statistics, *frozen; /* NULL where it has no such tensors */
+    } arrays[] = {{"", model, model, snapshot->weights},
+                  {"optimizer.first_moment.", snapshot->moments[0], NULL, NULL},
+                  {"optimizer.second_moment.", snapshot->moments[1], NULL, NULL},
+                  {"optimizer.weights.", snapshot->weights, snapshot->weights, NULL}};
+    const size_t array_count = MT_COUNT(arrays) - !snapshot->average;
+    entry *entries = mt_alloc(array_count * params->param_count, sizeof *entries, err);
     *count = 0;
-    for (size_t array = 0; entries && array < MT_COUNT(prefixes); array++) {
-        float *flat = array ? snapshot->moments[array - 1] : snapshot->weights;
-        for (size_t i = 0; flat && i < params->param_count; i++) {
+    for (size_t a = 0; entries && a < array_count; a++)
+        for (size_t i = 0; i < params->param_count; i++) {
             const mt_param *param = &params->params[i];
-            if (array && (!param->trainable || param->role == MT_ROLE_STATISTIC)) continue;
+            float *flat = !param->trainable                  ? arrays[a].frozen
+                          : param->role == MT_ROLE_STATISTIC ? arrays[a].statistics
+                                                             : arrays[a].learned;
+            if (!flat) continue;
             entry *next = &entries[(*count)++];
             *next = (entry){.param = param, .flat = flat};
-            snprintf(next->name, sizeof next->name, "%s%s", prefixes[array], param->name);
+            snprintf(next->name, sizeof next->name, "%s%s", arrays[a].prefix, param->name);
         }
-    }
     return entries;
 }
 

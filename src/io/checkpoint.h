@@ -15,6 +15,7 @@ enum { MT_CHECKPOINT_VERSION = 1, MT_MAX_MOMENTS = 2 };
 typedef struct {
     float *weights;
     float *moments[MT_MAX_MOMENTS]; /* NULL for those not kept */
+    float *average;                 /* of the trainable weights, or NULL */
     /* The 1-bit wire's, from malloc, or NULL. They go to a file of their own: see residuals.h. */
     float *residuals;
     size_t residual_count;
@@ -24,6 +25,7 @@ typedef struct {
 /* Zeroed. Free the snapshot also after a failure. */
 mt_status mt_snapshot_allocate(mt_snapshot *snapshot, const mt_params *params, int moments,
                                mt_error *err);
+mt_status mt_snapshot_add_average(mt_snapshot *snapshot, const mt_params *params, mt_error *err);
 void mt_snapshot_free(mt_snapshot *snapshot);
 
 typedef struct {
@@ -56,6 +58,7 @@ typedef struct {
     int64_t nonfinite_steps;
     uint32_t *skipped_images; /* indices into the training split */
     size_t skipped_image_count;
+    double *class_ap;   /* behind the image weights: one per class, negative for none */
     uint64_t proposals; /* the fingerprint of those from files that it was trained on */
 
     /* NULL, NULL and 0 unless the run has stages. `config` is then that of this stage. */
@@ -66,7 +69,8 @@ typedef struct {
 
 /* Turns `info` into a file's metadata: keys and values in turn, each ended by a NUL. */
 mt_status mt_checkpoint_describe(const mt_checkpoint_info *info, mt_text *metadata, mt_error *err);
-/* Refuses to write a number that is not finite. */
+/* Refuses to write a number that is not finite. An average takes the parameters' own names, so that
+ * it is the model to every reader, and the weights go with the optimiser's state. */
 mt_status mt_checkpoint_write(mt_writer *writer, const mt_text *metadata, const mt_params *params,
                               const mt_snapshot *snapshot, mt_error *err);
 

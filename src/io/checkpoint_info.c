@@ -72,6 +72,12 @@ mt_status mt_checkpoint_describe(const mt_checkpoint_info *info, mt_text *metada
         add_string(metadata, info->stages);
         add_count(metadata, "mtrain.steps_before", (uint64_t)info->steps_before);
     }
+    if (info->class_ap) {
+        add_string(metadata, "mtrain.class_ap");
+        for (size_t i = 0; i < info->class_count; i++)
+            mt_text_printf(metadata, "%c%.17g", i ? ',' : '[', info->class_ap[i]);
+        add_string(metadata, "]");
+    }
     if (info->skipped_image_count) {
         add_string(metadata, "mtrain.skipped_images");
         for (size_t i = 0; i < info->skipped_image_count; i++)
@@ -128,7 +134,7 @@ static mt_status read_optional_number(const mt_safetensors *file, const char *ke
 
 typedef struct {
     mt_checkpoint_info *info;
-    size_t capacity;
+    size_t capacity, count;
     bool in_name;
 } list_reader;
 
@@ -149,6 +155,21 @@ static mt_status on_image_event(void *context, mt_json_event *event, mt_error *e
     MT_TRY(mt_reserve(&info->skipped_images, &reader->capacity, info->skipped_image_count + 1,
                       sizeof *info->skipped_images, err));
     info->skipped_images[info->skipped_image_count++] = (uint32_t)image;
+    return MT_OK;
+}
+
+static mt_status on_ap_event(void *context, mt_json_event *event, mt_error *err)
+{
+    list_reader *reader = context;
+    mt_checkpoint_info *info = reader->info;
+    const bool whole = reader->count == info->class_count;
+    if (is_list_bracket(event) && (event->kind == MT_JSON_ARRAY_BEGIN || whole)) return MT_OK;
+    double ap;
+    if (whole || event->depth != 1 || !mt_json_double(event, &ap) || !(ap >= -1 && ap <= 1))
+        return mt_fail(err, MT_ERR_INPUT,
+                       "expected a list of %zu numbers from -1 to 1, one per class",
+                       info->class_count);
+    info->class_ap[reader->count++] = ap;
     return MT_OK;
 }
 
@@ -232,6 +253,14 @@ static mt_status read_stage(const mt_safetensors *file, mt_checkpoint_info *info
     return MT_OK;
 }
 
+static mt_status read_class_ap(const mt_safetensors *file, mt_checkpoint_info *info, mt_error *err)
+{
+    if (!mt_safetensors_metadata(file, "mtrain.class_ap")) return MT_OK;
+    if (!(info->class_ap = mt_alloc(info->class_count, sizeof *info->class_ap, err)))
+        return MT_ERR_MEMORY;
+    return read_list(file, "mtrain.class_ap", on_ap_event, info, err);
+}
+
 static mt_status read_optional(const mt_safetensors *file, mt_checkpoint_info *info, mt_error *err)
 {
     uint64_t images = 0, objects = 0, evaluations = 0, without_gain = 0, nonfinite_steps = 0;
@@ -246,6 +275,7 @@ static mt_status read_optional(const mt_safetensors *file, mt_checkpoint_info *i
     MT_TRY(read_fingerprint(file, "mtrain.validation", &info->validation, err));
     MT_TRY(read_fingerprint(file, "mtrain.proposals", &info->proposals, err));
     MT_TRY(read_stage(file, info, err));
+    MT_TRY(read_class_ap(file, info, err));
     info->image_count = images;
     info->object_count = objects;
     info->patience.evaluations = (int64_t)evaluations;
@@ -289,5 +319,6 @@ void mt_checkpoint_free_info(mt_checkpoint_info *info)
         free(info->classes[i].name);
     free(info->classes);
     free(info->skipped_images);
+    free(info->class_ap);
     *info = (mt_checkpoint_info){0};
 }

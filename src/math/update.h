@@ -38,7 +38,7 @@ enum {
     MT_GRANULE = 64,        /* parameters start at multiples of this; each granule has one group */
     MT_CHUNK = 4096,        /* whole-model sums go by chunks, and slices are whole chunks */
     MT_GROUP_STATISTIC = 0, /* running statistics: their "gradient" is the step's value */
-    MT_MAX_GROUPS = 8
+    MT_MAX_GROUPS = 9
 };
 
 /* Everything about one step's update. */
@@ -48,6 +48,8 @@ typedef struct {
     float momentum, beta2, eps;
     float one_minus_momentum, one_minus_beta2;
     float first_correction, second_correction; /* 1 / (1 - beta1^t) and 1 / sqrt(1 - beta2^t) */
+    float average_rate;                        /* 1 - the moving average's decay */
+    int32_t nesterov;
     struct {
         float rate, decay;
     } groups[MT_MAX_GROUPS];
@@ -62,8 +64,9 @@ MT_INLINE float mt_update_statistic(float value, float observed, float rate)
 MT_INLINE float mt_update_sgd(const mt_update_rule *rule, float rate, float decay, float weight,
                               float gradient, float *velocity)
 {
-    *velocity = rule->momentum * *velocity + (gradient + decay * weight);
-    return weight - rate * *velocity;
+    const float pull = gradient + decay * weight;
+    *velocity = rule->momentum * *velocity + pull;
+    return weight - rate * (rule->nesterov ? pull + rule->momentum * *velocity : *velocity);
 }
 
 MT_INLINE float mt_update_adamw(const mt_update_rule *rule, float rate, float decay, float weight,
@@ -73,6 +76,12 @@ MT_INLINE float mt_update_adamw(const mt_update_rule *rule, float rate, float de
     *second = rule->beta2 * *second + rule->one_minus_beta2 * gradient * gradient;
     const float spread = sqrtf(*second) * rule->second_correction + rule->eps;
     return weight * (1 - rate * decay) - rate * rule->first_correction * (*first / spread);
+}
+
+/* In this form the average of a weight that stays as it is does so too. */
+MT_INLINE float mt_update_average(const mt_update_rule *rule, float average, float weight)
+{
+    return average + rule->average_rate * (weight - average);
 }
 
 #endif

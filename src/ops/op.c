@@ -441,6 +441,7 @@ static bool update_shape(mt_op *op)
     const mt_tensor floats = mt_with_dtype(op->in[MT_UPDATE_SUMS], MT_F32);
     op->out[MT_UPDATE_OUT_WEIGHTS] = op->out[MT_UPDATE_OUT_FIRST] = floats;
     if (op->update.adamw) op->out[MT_UPDATE_OUT_SECOND] = floats;
+    if (op->update.average) op->out[MT_UPDATE_OUT_AVERAGE] = floats;
     return whole_chunks(op);
 }
 

@@ -400,13 +400,14 @@ typedef struct {
 
 /* Both take sums (i64 or f32; whole chunks) and groups u8, one per granule (math/update.h).
  * CHUNK_SQUARES: -> f64 per chunk: the sum of squares of the stored numbers, statistics left out.
- * UPDATE: also a rule (mt_update_rule, as u8) -> weights f32, first moments, and with `adamw`
- * second moments; all are also read. The gradient is sum * mean_scale * clip_scale. A statistic
- * moves to sum * mean_scale at its group's rate, and keeps its moments. */
+ * UPDATE: also a rule (mt_update_rule, as u8) -> weights f32, first moments, with `adamw`
+ * second moments, and with `average` the moving average of the new weights, statistics included;
+ * all are also read. The gradient is sum * mean_scale * clip_scale. A statistic moves to sum *
+ * mean_scale at its group's rate, and keeps its moments. */
 enum { MT_UPDATE_SUMS, MT_UPDATE_GROUPS, MT_UPDATE_RULE };
-enum { MT_UPDATE_OUT_WEIGHTS, MT_UPDATE_OUT_FIRST, MT_UPDATE_OUT_SECOND };
+enum { MT_UPDATE_OUT_WEIGHTS, MT_UPDATE_OUT_FIRST, MT_UPDATE_OUT_SECOND, MT_UPDATE_OUT_AVERAGE };
 typedef struct {
-    bool adamw;
+    bool adamw, average;
 } mt_update_attributes;
 
 /* The cheaper wires between ranks. All back ends give the same bits.

@@ -212,8 +212,10 @@ static void announce_figures(const mt_trainer *t, const mt_figure *figures, size
 static mt_status log_validation(mt_trainer *t, mt_error *err)
 {
     const mt_metrics *metrics = &t->validation.metrics;
-    mt_figure figures[MT_MAX_FIGURES];
-    const size_t count = mt_metrics_figures(metrics, figures);
+    mt_figure figures[MT_MAX_FIGURES + 1];
+    size_t count = mt_metrics_figures(metrics, figures);
+    if (t->session->config.eval.metric == MT_METRIC_FITNESS)
+        figures[count++] = (mt_figure){"fitness", "fitness", mt_validation_metric(t)};
     t->logged_evaluation_step = t->state.step;
     announce_figures(t, figures, count);
     if (t->run->options->on_validation)

@@ -173,6 +173,8 @@ static mt_status run_step(replay *r, mt_team *team, mt_error *err)
     mt_session_describe_devices(session);
     mt_loader_options loading = mt_session_loader(session, r->run.train_store, true, 1);
     loading.proposals = r->proposals.train;
+    if (r->run.resume.info.class_count == r->run.train_store->class_count)
+        loading.class_ap = r->run.resume.info.class_ap;
     loading.first_step = r->run.resume.info.step - r->run.resume.info.steps_before;
     MT_TRY(mt_loader_open(&loading, &r->loader, err));
     r->controls = mt_step_controls_for(

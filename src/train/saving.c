@@ -53,6 +53,8 @@ static mt_status make_room(void *trainer, mt_error *err)
         MT_TRY(mt_saver_take(t->saver, t->saving,
                              whole ? mt_moment_count(&session->config.train) : 0, &t->snapshot,
                              err));
+    if (session->leader && whole && mt_keeps_average(&session->config.train))
+        MT_TRY(mt_snapshot_add_average(t->snapshot, &session->model.params, err));
     if (!whole || !mt_has_residuals(t)) return MT_OK;
     return mt_residuals_allocate(t, err);
 }
@@ -95,6 +97,7 @@ static mt_status submit(const mt_trainer *t, mt_error *err)
                                .steps_before = t->schedule.before};
     if (t->saving == MT_SAVE_LAST) {
         info.patience = t->state.patience;
+        info.class_ap = t->class_ap;
         info.nonfinite_steps = t->state.nonfinite_steps;
         info.skipped_images = t->run->skips.images;
         info.skipped_image_count = t->run->skips.count;
@@ -103,6 +106,7 @@ static mt_status submit(const mt_trainer *t, mt_error *err)
         info.threshold = t->validation.metrics.threshold;
     if (t->saving == MT_SAVE_BEST || info.patience.evaluations)
         info.validation = t->run->val_fingerprint;
+    if (t->saving == MT_SAVE_FAILED) info.class_ap = t->next_class_ap;
     /* A step that was skipped has been counted. */
     if (t->saving == MT_SAVE_FAILED && t->ending.status != MT_ERR_NUMERIC) info.step--;
     mt_status status = mt_text_check(&config, err);

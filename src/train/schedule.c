@@ -35,14 +35,12 @@ mt_schedule mt_schedule_of(const mt_train_config *config, double steps_per_epoch
     return (mt_schedule){config, steps_per_epoch, (int64_t)fmax(whole_steps(steps), 1), 0};
 }
 
-double mt_schedule_rate(const mt_schedule *schedule, int64_t done)
+/* Lowers `rate` as the schedule does by `at` steps into the stage. */
+static double decayed(const mt_schedule *schedule, double rate, double at)
 {
     const mt_train_config *config = schedule->config;
-    const double at = (double)(done - schedule->before);
-    const double warmup = whole_steps(in_steps(schedule, config->warmup));
-    double rate = config->lr;
-    if (at < warmup && isfinite(warmup))
-        rate *= config->warmup_factor + (1 - config->warmup_factor) * at / warmup;
+    if (config->schedule == MT_SCHEDULE_LINEAR)
+        rate *= 1 - (1 - config->final_factor) * at / (double)schedule->steps;
     if (config->schedule == MT_SCHEDULE_COSINE)
         rate *= config->final_factor +
                 (1 - config->final_factor) * (1 + cos(M_PI * at / (double)schedule->steps)) / 2;
@@ -50,6 +48,31 @@ double mt_schedule_rate(const mt_schedule *schedule, int64_t done)
         if (at >= whole_steps(in_steps(schedule, config->drops.values[i])))
             rate *= config->drop_factor;
     return rate;
+}
+
+mt_rates mt_schedule_rates(const mt_schedule *schedule, int64_t done, int64_t update)
+{
+    const mt_train_config *config = schedule->config;
+    const double at = (double)(done - schedule->before);
+    const double warmup =
+        fmax(whole_steps(in_steps(schedule, config->warmup)), config->warmup_min_steps);
+    const double ramp = in_steps(schedule, config->ema_ramp);
+    const double full_rate = decayed(schedule, config->lr, at);
+    mt_rates rates = {.rate = full_rate,
+                      .bias_rate = full_rate,
+                      .momentum = config->momentum,
+                      .average_decay =
+                          config->ema * (ramp > 0 ? -expm1(-(double)update / ramp) : 1)};
+    if (at >= warmup || !isfinite(warmup)) return rates;
+
+    const double left = 1 - at / warmup;
+    const double share = config->warmup_factor + (1 - config->warmup_factor) * at / warmup;
+    rates.rate = rates.bias_rate = decayed(schedule, config->lr * share, at);
+    if (config->warmup_bias_lr != MT_AUTO)
+        rates.bias_rate = full_rate + left * (config->warmup_bias_lr - full_rate);
+    if (config->warmup_momentum != MT_AUTO && config->optimizer == MT_OPTIMIZER_SGD)
+        rates.momentum += left * (config->warmup_momentum - config->momentum);
+    return rates;
 }
 
 bool mt_schedule_due(const mt_schedule *schedule, mt_span every, int64_t step)

@@ -20,8 +20,15 @@ static inline int64_t mt_schedule_end(const mt_schedule *schedule)
 
 mt_schedule mt_schedule_of(const mt_train_config *config, double steps_per_epoch);
 
-/* The rate of the step that follows `done` steps. */
-double mt_schedule_rate(const mt_schedule *schedule, int64_t done);
+/* What changes from step to step. */
+typedef struct {
+    double rate, momentum;
+    double bias_rate;     /* of biases, those of norms included, before any factor */
+    double average_decay; /* 0 without a moving average */
+} mt_rates;
+
+/* Those of the step that follows `done` steps, and is update number `update` of its stage. */
+mt_rates mt_schedule_rates(const mt_schedule *schedule, int64_t done, int64_t update);
 
 /* Whether a period ends with step `step`, counted from 1. The last step ends any but `never`. */
 bool mt_schedule_due(const mt_schedule *schedule, mt_span every, int64_t step);

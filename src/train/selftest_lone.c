@@ -94,7 +94,8 @@ static mt_status check_optimizer(mt_op_bench *bench, mt_dtype sums, mt_error *er
                            .one_minus_momentum = 0.1F,
                            .one_minus_beta2 = 0.2F,
                            .first_correction = 1.5F,
-                           .second_correction = 1.2F};
+                           .second_correction = 1.2F,
+                           .average_rate = 0.3F};
     for (int group = 0; group < MT_MAX_GROUPS; group++) {
         rule.groups[group].rate = 0.1F / (float)(group + 1);
         rule.groups[group].decay = 0.05F * (float)group;
@@ -104,6 +105,9 @@ static mt_status check_optimizer(mt_op_bench *bench, mt_dtype sums, mt_error *er
     MT_TRY(check(bench, (lone_op){.op = op}, err));
     op.kind = MT_OP_UPDATE;
     op.in[MT_UPDATE_RULE] = mt_vector(MT_U8, sizeof rule);
+    MT_TRY(check(bench, (lone_op){op, &rule, MT_UPDATE_RULE}, err));
+    op.update.average = true;
+    rule.nesterov = true;
     MT_TRY(check(bench, (lone_op){op, &rule, MT_UPDATE_RULE}, err));
     op.update.adamw = true;
     return check(bench, (lone_op){op, &rule, MT_UPDATE_RULE}, err);

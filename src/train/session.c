@@ -152,6 +152,9 @@ mt_status mt_session_share_start(mt_session *session, mt_error *err)
     for (int m = 0; m < MT_MAX_MOMENTS && start->moments[m]; m++)
         MT_TRY(mt_ranks_copy(session->ranks, 0, MT_ALL_RANKS, start->moments[m],
                              params->trainable_length * sizeof(float), err));
+    if (start->average)
+        MT_TRY(mt_ranks_copy(session->ranks, 0, MT_ALL_RANKS, start->average,
+                             params->trainable_length * sizeof(float), err));
     return mt_ranks_copy(session->ranks, 0, MT_ALL_RANKS, start->weights,
                          params->length * sizeof(float), err);
 }

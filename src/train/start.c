@@ -68,6 +68,8 @@ static mt_status read_checkpoint(mt_trainer *t, mt_error *err)
     if (session->config.eval.patience &&
         is_comparable(t, info->validation, "eval.patience counts from the next evaluation"))
         t->state.patience = info->patience;
+    if (t->class_ap && info->class_ap && info->class_count == t->run->train_store->class_count)
+        memcpy(t->next_class_ap, info->class_ap, info->class_count * sizeof *info->class_ap);
     mt_best_score best = {NAN, 0, 0};
     if (mt_is_last_stage(t)) MT_TRY(mt_resume_best(&t->run->folder, session->log, &best, err));
     take_best(t, best);
@@ -122,10 +124,14 @@ mt_status mt_start_stage(mt_trainer *t, mt_error *err)
     const int moments = t->resuming ? mt_moment_count(&t->stage->config->train) : 0;
     MT_TRY(mt_supply_for_stage(t->run, t->number, &t->proposals, err));
     MT_TRY(mt_run_enter_stage(t->run, t->number, moments, err));
+    if (t->resuming && mt_keeps_average(&session->config.train))
+        MT_TRY(mt_snapshot_add_average(&session->start, &session->model.params, err));
+    MT_TRY(mt_feed_create(t, err));
     if (t->val_store) MT_TRY(create_validation(t, err));
     if (session->leader) MT_TRY(read_state(t, err));
     MT_TRY(mt_ranks_copy(session->ranks, 0, MT_ALL_RANKS, &t->state, sizeof t->state, err));
     MT_TRY(mt_session_share_start(session, err));
+    MT_TRY(mt_feed_share(t, err));
     t->next_patience = t->state.patience;
     t->first_step = t->saved_step = t->state.step;
     t->finished = t->state.step == mt_schedule_end(&t->schedule);

@@ -47,6 +47,9 @@ static void describe_plan(const mt_trainer *t)
             config->train.batch, config->train.micro_batch, t->run->folder.path);
     if (config->eval.patience && !t->val_store)
         mt_warn(session->log, "eval.patience has no effect, as nothing is evaluated");
+    if (t->class_ap && !(t->val_store && session->model.gives.detections))
+        mt_warn(session->log, "no class's AP is measured, so the image weights only even out the "
+                              "classes (data.sampler)");
 }
 
 static mt_status write_profile(const mt_trainer *t, mt_error *err)
@@ -110,6 +113,8 @@ static void close_stage(mt_trainer *t)
     mt_loader_close(t->loader);
     mt_validation_free(&t->validation);
     mt_crew_free(t);
+    mt_snapshot_free(&t->swapped);
+    free(t->class_ap);
     free(t->residuals);
 }
 

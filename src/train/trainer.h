@@ -1,10 +1,10 @@
 /* trainer.h: the state of one rank's part of a stage, shared by the files that carry it out.
- * train.c, start.c and crew.c set it up. worker.c is each device's thread, and saving.c and
- * replica_check.c its part in checkpoints. While the workers meet, verdict.c decides for all of
- * them and journal.c tells the user.
- * Ownership: the trainer owns what it points to, unless that is the run's (run.h).
- * Threads: a worker writes its own `workers` entry and its own entries of `report`. All else
- * changes only while the workers meet. */
+ * train.c, start.c and crew.c set it up. worker.c is each device's thread, and saving.c,
+ * averaging.c and replica_check.c its part in checkpoints. feed.c brings the images. While the
+ * workers meet, verdict.c decides for all of them and journal.c tells the user. Ownership: the
+ * trainer owns what it points to, unless that is the run's (run.h). Threads: a worker writes its
+ * own `workers` entry and its own entries of `report`. All else changes only while the workers
+ * meet. */
 #ifndef MT_TRAIN_TRAINER_H
 #define MT_TRAIN_TRAINER_H
 
@@ -58,8 +58,8 @@ typedef struct {
     size_t shared_words;
 } mt_step_report;
 
-/* With the weights, the moments and the skipped images, all that a run carries from step to step.
- */
+/* With the weights, the optimiser's state, the class APs and the skipped images, all that a run
+ * carries from step to step. */
 typedef struct {
     int64_t step; /* steps done in the whole run */
     mt_loss_scale loss_scale;
@@ -90,6 +90,8 @@ struct mt_trainer {
 
     mt_run_state state;
     mt_patience next_patience; /* after this step's evaluation */
+    /* Behind the image weights, like `patience` and `next_patience`; NULL with other samplers. */
+    double *class_ap, *next_class_ap;
     int64_t saved_step, checked_step, logged_evaluation_step;
     bool resuming;     /* from a checkpoint */
     bool skipping;     /* this step's update */
@@ -104,7 +106,9 @@ struct mt_trainer {
     /* While a checkpoint is being taken or resumed. */
     mt_save_kind saving;
     mt_snapshot *snapshot;
-    float *residuals;        /* this rank's */
+    mt_snapshot
+        swapped;      /* trainable weights and their average, while the devices have the latter */
+    float *residuals; /* this rank's */
     uint64_t *weight_hashes; /* per worker of the job */
 
     _Atomic double stop_noticed; /* by any worker that waits for images; or 0 */
@@ -128,6 +132,18 @@ mt_status mt_start_stage(mt_trainer *t, mt_error *err);
 mt_status mt_crew_create(mt_trainer *t, mt_error *err);
 void mt_crew_free(mt_trainer *t);
 
+/* feed.c */
+
+/* Makes the class APs, with none known, if the sampler needs them. */
+mt_status mt_feed_create(mt_trainer *t, mt_error *err);
+/* For all ranks: starts from the leader's `next_class_ap`. */
+mt_status mt_feed_share(mt_trainer *t, mt_error *err);
+/* These three run while the workers meet, and hold no batch. */
+mt_status mt_feed_open(mt_trainer *t, mt_error *err);
+void mt_feed_step(mt_trainer *t);
+/* Takes the APs of the validation just run, for all steps after it. */
+mt_status mt_feed_renew(mt_trainer *t, mt_error *err);
+
 /* worker.c */
 mt_status mt_worker_main(mt_team *team, int member, void *trainer, mt_error *err);
 
@@ -135,6 +151,11 @@ mt_status mt_worker_main(mt_team *team, int member, void *trainer, mt_error *err
 mt_status mt_worker_save(mt_worker *w, mt_save_kind kind, mt_error *err);
 /* Fails unless all devices hold the same weights. It looks once a step at most. */
 mt_status mt_worker_check_replicas(mt_worker *w, mt_error *err);
+
+/* averaging.c. Likewise. The first gives the devices the moving average for weights, until the
+ * second. Both do nothing in a run that keeps none. */
+mt_status mt_worker_use_average(mt_worker *w, mt_error *err);
+mt_status mt_worker_use_own_weights(mt_worker *w, mt_error *err);
 
 /* saving.c. The residuals of the 1-bit wire are kept only for the same deal of micro-batches. */
 bool mt_has_residuals(const mt_trainer *t);

@@ -105,12 +105,13 @@ static mt_status take_step(mt_trainer *t, mt_error *err)
 {
     mt_run_state *state = &t->state;
     const mt_model *model = &t->session->model;
-    const double rate = mt_schedule_rate(&t->schedule, state->step++);
+    const int64_t done = state->step++;
     const double gradient_norm = mt_gradient_norm(model, t->report.squares);
     const int64_t updates =
         state->step - t->schedule.before - state->loss_scale.skipped_steps - state->nonfinite_steps;
-    *t->report.rule = mt_update_rule_for(model, updates, rate, gradient_norm);
-    MT_TRY(mt_journal_step(t, rate, gradient_norm, err));
+    const mt_rates rates = mt_schedule_rates(&t->schedule, done, updates);
+    *t->report.rule = mt_update_rule_for(model, updates, rates, gradient_norm);
+    MT_TRY(mt_journal_step(t, rates.rate, gradient_norm, err));
 
     if (!t->skipping) mt_relay_accept(&t->relay);
     if (!t->skipping || t->overflowed)
@@ -118,6 +119,7 @@ static mt_status take_step(mt_trainer *t, mt_error *err)
     *t->report.controls = mt_step_controls_for((float)state->loss_scale.scale);
     t->relay.exact = state->step < model->config->ranks.exact_steps;
     state->patience = t->next_patience;
+    mt_feed_step(t);
     t->finished = state->step == mt_schedule_end(&t->schedule);
     t->save_asked = t->report.requests->save;
     if (t->report.requests->stop) mt_error_set(&t->ending, MT_STOPPED, "stopped");
@@ -143,8 +145,10 @@ mt_status mt_judge_step(void *trainer, mt_error *err)
 
 double mt_validation_metric(const mt_trainer *t)
 {
-    return mt_metrics_figure(&t->validation.metrics,
-                             mt_metric_name(t->session->config.eval.metric));
+    const mt_metrics *metrics = &t->validation.metrics;
+    const mt_metric_kind metric = t->session->config.eval.metric;
+    if (metric != MT_METRIC_FITNESS) return mt_metrics_figure(metrics, mt_metric_name(metric));
+    return 0.9 * metrics->stats[MT_STAT_AP] + 0.1 * metrics->stats[MT_STAT_AP50];
 }
 
 static void spend_patience(mt_trainer *t)
@@ -172,5 +176,5 @@ mt_status mt_judge_validation(void *trainer, mt_error *err)
     if (t->ending.status != MT_OK) return MT_OK;
     MT_TRY(mt_journal_validation(t, err));
     if (t->session->config.eval.patience) spend_patience(t);
-    return MT_OK;
+    return mt_feed_renew(t, err);
 }

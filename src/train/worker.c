@@ -69,17 +69,6 @@ static mt_status open_worker(mt_worker *w, mt_error *err)
     return has_lane(w) ? join_relay(w, err) : MT_OK;
 }
 
-/* A request to stop lets the step finish, but not wait long for a read that may never end. */
-static mt_status check_wait_for_images(void *trainer, mt_error *err)
-{
-    const double patience = 5;
-    mt_trainer *t = trainer;
-    MT_TRY(mt_session_check(t->session, err));
-    if (!mt_stop_asked(t->session->stop)) return MT_OK;
-    if (t->stop_noticed == 0) t->stop_noticed = mt_seconds();
-    return mt_seconds() < t->stop_noticed + patience ? MT_OK : mt_fail(err, MT_STOPPED, "stopped");
-}
-
 static mt_status begin(void *trainer, mt_error *err)
 {
     mt_trainer *t = trainer;
@@ -92,17 +81,7 @@ static mt_status begin(void *trainer, mt_error *err)
     if (mt_stop_asked(session->stop))
         return mt_fail(err, MT_STOPPED, "stopped before training began");
     MT_TRY(mt_session_meet_ranks(session, err));
-
-    /* A step's batches are held to its end, sparing waits for uploads; as many are prefetched. */
-    const int workers = session->devices.total;
-    t->most_held = mt_min_int((session->model.options.passes + workers - 1) / workers, 8);
-    mt_loader_options loading =
-        mt_session_loader(session, t->run->train_store, true, 2 * t->most_held);
-    loading.proposals = t->proposals.train;
-    loading.first_step = t->state.step - t->schedule.before;
-    loading.check = check_wait_for_images;
-    loading.check_context = t;
-    MT_TRY(mt_loader_open(&loading, &t->loader, err));
+    MT_TRY(mt_feed_open(t, err));
     *t->report.controls = mt_step_controls_for((float)t->state.loss_scale.scale);
     return mt_journal_begin(t, err);
 }
@@ -251,13 +230,21 @@ static mt_status save_last(mt_worker *w, mt_error *err)
 static mt_status validate(mt_worker *w, mt_error *err)
 {
     mt_trainer *t = w->trainer;
+    MT_TRY(mt_worker_use_average(w, err));
     MT_TRY(mt_validation_run(&t->validation, w->team, w->member, &w->replica, err));
     if (t->validation.ending.status == MT_OK && mt_is_last_stage(t) &&
         !(mt_validation_metric(t) <= t->state.best)) {
         MT_TRY(mt_worker_check_replicas(w, err));
         MT_TRY(mt_worker_save(w, MT_SAVE_BEST, err));
     }
+    MT_TRY(mt_worker_use_own_weights(w, err));
     return meet(w, mt_judge_validation, err);
+}
+
+static mt_status save_for_later_stages(mt_worker *w, mt_error *err)
+{
+    MT_TRY(mt_worker_use_average(w, err));
+    return mt_worker_save(w, MT_SAVE_STAGE, err);
 }
 
 /* What is due after a step. A resumed run starts here, and evaluates again: the best weights and
@@ -290,7 +277,7 @@ static mt_status train(mt_worker *w, mt_error *err)
     for (;;) {
         MT_TRY(between_steps(w, err));
         if (t->ending.status != MT_OK) return MT_OK;
-        if (t->finished) return mt_is_last_stage(t) ? MT_OK : mt_worker_save(w, MT_SAVE_STAGE, err);
+        if (t->finished) return mt_is_last_stage(t) ? MT_OK : save_for_later_stages(w, err);
         const long long step = t->state.step + 1;
         mt_profile_begin_step(w->replica.device);
         const mt_status status = run_step(w, err);
