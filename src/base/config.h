@@ -71,8 +71,19 @@ typedef enum { MT_CHANNELS_RGB, MT_CHANNELS_BGR } mt_channel_order;
 typedef enum { MT_ANCHORS_ROUNDED, MT_ANCHORS_EXACT } mt_anchor_kind;
 typedef enum { MT_BACKGROUND_FIRST, MT_BACKGROUND_LAST } mt_background_place;
 typedef enum { MT_RESIZE_BILINEAR, MT_RESIZE_ANTIALIAS } mt_resize_kind;
+typedef enum { MT_CACHE_FILES, MT_CACHE_PIXELS } mt_cache_kind;
 typedef enum { MT_OPTIMIZER_SGD, MT_OPTIMIZER_ADAMW } mt_optimizer_kind;
-typedef enum { MT_SCHEDULE_CONSTANT, MT_SCHEDULE_STEP, MT_SCHEDULE_COSINE } mt_schedule_kind;
+typedef enum {
+    MT_SCHEDULE_CONSTANT,
+    MT_SCHEDULE_STEP,
+    MT_SCHEDULE_COSINE,
+    MT_SCHEDULE_LINEAR
+} mt_schedule_kind;
+typedef enum {
+    MT_SAMPLER_SHUFFLE,
+    MT_SAMPLER_IMAGE_WEIGHTS,
+    MT_SAMPLER_REPEAT_FACTOR
+} mt_sampler_kind;
 typedef enum { MT_ACCUMULATE_EXACT, MT_ACCUMULATE_FP32 } mt_accumulate_kind;
 typedef enum { MT_WIRE_EXACT, MT_WIRE_16BIT, MT_WIRE_1BIT } mt_wire_kind;
 typedef enum {
@@ -81,6 +92,7 @@ typedef enum {
     MT_METRIC_AP50,
     MT_METRIC_AP75,
     MT_METRIC_AR,
+    MT_METRIC_FITNESS,
     MT_METRIC_MASK_AP,
     MT_METRIC_MASK_AP50,
     MT_METRIC_MASK_AP75,
@@ -159,13 +171,18 @@ typedef struct {
     int max_size;
     double val_fraction; /* held out of a data set that has no validation split */
     uint64_t split_seed;
+    mt_sampler_kind sampler;
+    double repeat_threshold;
     mt_resize_kind resize;
+    bool letterbox; /* min_size is then the side of a square, and max_size has no effect */
+    double fill;    /* the grey around and between images, from 0 to 255 */
     double flip, flip_vertical; /* probabilities */
     bool aspect_grouping;
     int pad_to;  /* training images are padded to a multiple of this; or MT_AUTO */
     int loaders; /* threads; or MT_AUTO */
     bool scaled_jpeg;
     double cache_mb;
+    mt_cache_kind cache;
     int skip_unreadable;                   /* distinct images */
     mt_path_list proposals, val_proposals; /* without the second, the first serves validation too */
     int proposals_train, proposals_test;   /* the best that are kept per image */
@@ -173,6 +190,15 @@ typedef struct {
     int builtin_train, builtin_val, builtin_size;
     bool masks; /* not a key: set from the model, and makes the readers keep masks */
 } mt_data_config;
+
+/* But for the probability, each is how far a draw may go either way. All zero: none. */
+typedef struct {
+    double mosaic; /* a probability */
+    double scale, shift;
+    double rotate, shear; /* degrees */
+    double hue, saturation, value;
+    double multi_scale;
+} mt_augment_config;
 
 typedef struct {
     int steps;     /* 0 when the length is given in epochs */
@@ -194,10 +220,15 @@ typedef struct {
     double lr, momentum, beta2, eps, weight_decay;
     double bias_lr_factor, bias_decay_factor, norm_decay_factor, backbone_lr_factor;
     double clip_norm; /* 0: off */
+    bool nesterov;
+    double ema; /* the moving average's decay; 0: none is kept */
+    mt_span ema_ramp;
 
     mt_schedule_kind schedule;
     mt_span warmup;
+    int warmup_min_steps;
     double warmup_factor;
+    double warmup_momentum, warmup_bias_lr; /* or MT_AUTO: no warm-up of their own */
     mt_span_list drops;
     double drop_factor, final_factor;
 } mt_train_config;
@@ -205,6 +236,7 @@ typedef struct {
 typedef struct {
     mt_span every;
     int min_size; /* or MT_AUTO: the largest of data.min_size */
+    bool square;  /* false: a letterbox is cut down to the next multiple of 32 */
     mt_protocol_kind protocol;
     mt_metric_kind metric;
     int max_detections; /* per image and class */
@@ -256,6 +288,7 @@ typedef struct {
     mt_roi_config roi;
     mt_mask_config mask;
     mt_data_config data;
+    mt_augment_config augment;
     mt_train_config train;
     mt_eval_config eval;
     mt_checkpoint_config checkpoint;

@@ -28,9 +28,9 @@
 #define NINTH "0.11111111" /* the same float as 1/9 */
 #define LOCAL INCIDENTAL, .local = true
 
-static const char *const metric_names[] = {"auto",    "ap",        "ap50",      "ap75",    "ar",
-                                           "mask_ap", "mask_ap50", "mask_ap75", "mask_ar", "voc_ap",
-                                           "ar100",   "ar1000",    NULL};
+static const char *const metric_names[] = {
+    "auto",      "ap",        "ap50",    "ap75",   "ar",    "fitness", "mask_ap",
+    "mask_ap50", "mask_ap75", "mask_ar", "voc_ap", "ar100", "ar1000",  NULL};
 
 const mt_config_key mt_config_keys[] = {
     {KEY(model.type, CHOICE, "faster_rcnn"),
@@ -102,10 +102,15 @@ const mt_config_key mt_config_keys[] = {
     {KEY(data.val_split, NAME, ""), INCIDENTAL},
     {KEY(data.val_fraction, REAL, "0.2"), FRACTION, .below = true},
     {KEY(data.split_seed, SEED, "0")},
+    {KEY(data.sampler, CHOICE, "shuffle"), CHOICES("shuffle", "image_weights", "repeat_factor"),
+     QUIET},
+    {KEY(data.repeat_threshold, REAL, "0.001"), FRACTION, QUIET},
     {KEY(data.min_size, NUMBERS, "800"), PIXELS, .multiple = 1, COUNT(1, MT_LIST_MAX),
      .word = "auto"},
     {KEY(data.max_size, INT, "1333"), PIXELS},
     {KEY(data.resize, CHOICE, "bilinear"), CHOICES("bilinear", "antialias"), INHERITED},
+    {KEY(data.letterbox, BOOL, "false"), INHERITED, QUIET},
+    {KEY(data.fill, REAL, "114"), RANGE(0, 255), INHERITED, QUIET},
     {KEY(data.flip, REAL, "0.5"), FRACTION},
     {KEY(data.flip_vertical, REAL, "0"), FRACTION},
     {KEY(data.aspect_grouping, BOOL, "true")},
@@ -113,6 +118,7 @@ const mt_config_key mt_config_keys[] = {
     {KEY(data.loaders, INT, "auto"), RANGE(0, 256), .word = "auto", LOCAL},
     {KEY(data.scaled_jpeg, BOOL, "false")},
     {KEY(data.cache_mb, REAL, "0"), RANGE(0, 1e8), LOCAL},
+    {KEY(data.cache, CHOICE, "files"), CHOICES("files", "pixels"), LOCAL},
     {KEY(data.skip_unreadable, INT, "0"), RANGE(0, 100000), INCIDENTAL},
     {KEY(data.proposals, PATHS, ""), LOCAL},
     {KEY(data.val_proposals, PATHS, ""), LOCAL},
@@ -122,6 +128,16 @@ const mt_config_key mt_config_keys[] = {
     {KEY(data.builtin_train, INT, "2000"), RANGE(1, 1e6)},
     {KEY(data.builtin_val, INT, "200"), RANGE(1, 1e6), INCIDENTAL},
     {KEY(data.builtin_size, INT, "128"), RANGE(32, 4096)},
+
+    {KEY(augment.mosaic, REAL, "0"), FRACTION, QUIET},
+    {KEY(augment.scale, REAL, "0"), RANGE(0, 0.95), QUIET},
+    {KEY(augment.shift, REAL, "0"), FRACTION, QUIET},
+    {KEY(augment.rotate, REAL, "0"), RANGE(0, 180), QUIET},
+    {KEY(augment.shear, REAL, "0"), RANGE(0, 40), QUIET},
+    {KEY(augment.hue, REAL, "0"), FRACTION, QUIET},
+    {KEY(augment.saturation, REAL, "0"), FRACTION, QUIET},
+    {KEY(augment.value, REAL, "0"), FRACTION, QUIET},
+    {KEY(augment.multi_scale, REAL, "0"), RANGE(0, 0.9), QUIET},
 
     {KEY(train.steps, INT, NULL), RANGE(1, 1e9), .replaces = "train.epochs"},
     {KEY(train.epochs, REAL, "12"), RANGE(0, 1e6), .above = true, .word = "auto",
@@ -144,6 +160,7 @@ const mt_config_key mt_config_keys[] = {
     {KEY(train.optimizer, CHOICE, "sgd"), CHOICES("sgd", "adamw")},
     {KEY(train.lr, REAL, "0.01"), NOT_NEGATIVE},
     {KEY(train.momentum, REAL, "0.9"), FRACTION, .below = true},
+    {KEY(train.nesterov, BOOL, "false"), QUIET},
     {KEY(train.beta2, REAL, "0.999"), FRACTION, .below = true},
     {KEY(train.eps, REAL, "1e-8"), FRACTION, .above = true},
     {KEY(train.weight_decay, REAL, "1e-4"), NOT_NEGATIVE},
@@ -152,15 +169,21 @@ const mt_config_key mt_config_keys[] = {
     {KEY(train.norm_decay_factor, REAL, "1"), NOT_NEGATIVE},
     {KEY(train.backbone_lr_factor, REAL, "1"), NOT_NEGATIVE},
     {KEY(train.clip_norm, REAL, "0"), NOT_NEGATIVE},
-    {KEY(train.schedule, CHOICE, "step"), CHOICES("constant", "step", "cosine")},
+    {KEY(train.ema, REAL, "0"), FRACTION, .below = true, QUIET},
+    {KEY(train.ema_ramp, SPAN, "2000"), NOT_NEGATIVE, QUIET},
+    {KEY(train.schedule, CHOICE, "step"), CHOICES("constant", "step", "cosine", "linear")},
     {KEY(train.warmup, SPAN, "0"), NOT_NEGATIVE},
+    {KEY(train.warmup_min_steps, INT, "0"), RANGE(0, 1e9), QUIET},
     {KEY(train.warmup_factor, REAL, "0.001"), FRACTION},
+    {KEY(train.warmup_momentum, REAL, "auto"), FRACTION, .below = true, .word = "auto", QUIET},
+    {KEY(train.warmup_bias_lr, REAL, "auto"), NOT_NEGATIVE, .word = "auto", QUIET},
     {KEY(train.drops, SPANS, "none"), POSITIVE, COUNT(0, MT_LIST_MAX), .word = "none"},
     {KEY(train.drop_factor, REAL, "0.1"), FRACTION},
     {KEY(train.final_factor, REAL, "0"), FRACTION},
 
     {KEY(eval.every, SPAN, "1 epoch"), POSITIVE, .word = "never", INCIDENTAL},
     {KEY(eval.min_size, INT, "auto"), PIXELS, .word = "auto"},
+    {KEY(eval.square, BOOL, "true"), QUIET},
     {KEY(eval.protocol, CHOICE, "coco"), CHOICES("coco", "voc07", "voc"), QUIET},
     {KEY(eval.metric, CHOICE, "auto"), .choices = metric_names},
     {KEY(eval.max_detections, INT, "100"), RANGE(1, 1e6)},
