@@ -92,7 +92,7 @@ MT_INLINE void sum_run(const mt_cpu_call *call, const norm_plan *p, mt_dtype dty
         (totals + p->width + column)[i] += products[i];
 }
 
-MT_INLINE void sum_slice(const mt_cpu_call *call, const norm_plan *p, mt_dtype dtype, bool backward,
+MT_INLINE void sum_slice(mt_dtype dtype, bool backward, const mt_cpu_call *call, const norm_plan *p,
                          size_t slice)
 {
     double *totals = p->sums + 2 * slice * p->width;
@@ -107,22 +107,13 @@ MT_INLINE void sum_slice(const mt_cpu_call *call, const norm_plan *p, mt_dtype d
                 (int)(p->elements % p->width));
 }
 
-/* Each type and pass gets its own loops. */
 MT_VECTORISED static void sum_slices(const mt_cpu_call *call, size_t begin, size_t end, int thread)
 {
     (void)thread;
     const norm_plan p = plan_of(call);
-    const bool halves = call->op->out[0].dtype == MT_BF16,
-               backward = call->op->kind != MT_OP_BATCH_NORM;
+    const bool backward = call->op->kind != MT_OP_BATCH_NORM;
     for (size_t slice = begin; slice < end; slice++)
-        if (halves && backward)
-            sum_slice(call, &p, MT_BF16, true, slice);
-        else if (halves)
-            sum_slice(call, &p, MT_BF16, false, slice);
-        else if (backward)
-            sum_slice(call, &p, MT_F32, true, slice);
-        else
-            sum_slice(call, &p, MT_F32, false, slice);
+        MT_ON_TYPE_AND_PASS(call->op->out[0].dtype, backward, sum_slice, call, &p, slice);
 }
 
 /* Leaves each channel's two sums at the start of the first slice's. */
@@ -163,8 +154,8 @@ MT_INLINE void write_run(const mt_cpu_call *call, const norm_plan *p, mt_dtype d
     mt_store_lanes(call->out[0], dtype, at, lanes, count);
 }
 
-MT_INLINE void write_range(const mt_cpu_call *call, const norm_plan *p, mt_dtype dtype,
-                           bool backward, size_t begin, size_t end)
+MT_INLINE void write_range(mt_dtype dtype, bool backward, const mt_cpu_call *call,
+                           const norm_plan *p, size_t begin, size_t end)
 {
     for (size_t line = begin; line < end; line++) {
         const size_t first = line * p->width, left = p->elements - first;
@@ -179,16 +170,8 @@ MT_VECTORISED static void write_lines(const mt_cpu_call *call, size_t begin, siz
 {
     (void)thread;
     const norm_plan p = plan_of(call);
-    const bool halves = call->op->out[0].dtype == MT_BF16,
-               backward = call->op->kind != MT_OP_BATCH_NORM;
-    if (halves && backward)
-        write_range(call, &p, MT_BF16, true, begin, end);
-    else if (halves)
-        write_range(call, &p, MT_BF16, false, begin, end);
-    else if (backward)
-        write_range(call, &p, MT_F32, true, begin, end);
-    else
-        write_range(call, &p, MT_F32, false, begin, end);
+    const bool backward = call->op->kind != MT_OP_BATCH_NORM;
+    MT_ON_TYPE_AND_PASS(call->op->out[0].dtype, backward, write_range, call, &p, begin, end);
 }
 
 /* The mean of a few rows from all over the map. Measuring from there keeps the variance from

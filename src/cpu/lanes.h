@@ -24,6 +24,13 @@ MT_INLINE size_t mt_run_count(size_t length)
 #define MT_ON_RUN(length, function, ...)                                                           \
     ((length) == MT_LANES ? function(__VA_ARGS__, MT_LANES) : function(__VA_ARGS__, (length)))
 
+/* Calls `function` with a type and a flag first, as constants, so each case gets its own loops. */
+#define MT_ON_TYPE_AND_PASS(dtype, backward, function, ...)                                        \
+    ((dtype) == MT_BF16 ? ((backward) ? function(MT_BF16, true, __VA_ARGS__)                       \
+                                      : function(MT_BF16, false, __VA_ARGS__))                     \
+                        : ((backward) ? function(MT_F32, true, __VA_ARGS__)                        \
+                                      : function(MT_F32, false, __VA_ARGS__)))
+
 MT_INLINE void mt_fill_lanes(float *lanes, float value, int count)
 {
     for (int i = 0; i < count; i++)

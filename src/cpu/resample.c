@@ -1,5 +1,5 @@
 /* Max pooling and upsampling. */
-#include "cpu/kernels.h"
+#include "cpu/halving.h"
 #include "cpu/maxima.h"
 #include "math/dense.h"
 
@@ -38,12 +38,16 @@ MT_VECTORISED static void pool_lines(const mt_cpu_call *call, size_t begin, size
 void mt_cpu_max_pool(const mt_cpu_call *call)
 {
     const mt_tensor out = call->op->out[0];
-    mt_cpu_parallel(call, (size_t)out.n * (size_t)out.h, pool_lines);
+    if (mt_cpu_pool_halves(&call->op->pool, call->op->in[0]))
+        mt_cpu_halve(call);
+    else
+        mt_cpu_parallel(call, (size_t)out.n * (size_t)out.h, pool_lines);
 }
 
 /* Windows overlap, so each thread sums one run of channels of one image in floats. */
 size_t mt_cpu_max_pool_grad_workspace(const mt_op *op, int threads)
 {
+    if (mt_cpu_pool_halves(&op->pool, op->out[0])) return 0;
     return (size_t)threads * (size_t)op->out[0].h * (size_t)op->out[0].w * MT_LANES * sizeof(float);
 }
 
@@ -84,7 +88,10 @@ MT_VECTORISED static void pool_grad_runs(const mt_cpu_call *call, size_t begin, 
 void mt_cpu_max_pool_grad(const mt_cpu_call *call)
 {
     const mt_tensor x = call->op->out[0];
-    mt_cpu_parallel(call, (size_t)x.n * mt_run_count((size_t)x.c), pool_grad_runs);
+    if (mt_cpu_pool_halves(&call->op->pool, x))
+        mt_cpu_halve(call);
+    else
+        mt_cpu_parallel(call, (size_t)x.n * mt_run_count((size_t)x.c), pool_grad_runs);
 }
 
 static void upsample_lines(const mt_cpu_call *call, size_t begin, size_t end, int thread)

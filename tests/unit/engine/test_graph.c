@@ -34,16 +34,34 @@ static mt_conv_layer toy_layer(const char *name, int outputs, int stride)
                            .pad = 1};
 }
 
+static mt_conv_layer normed_layer(const char *name, int stride)
+{
+    mt_conv_layer layer = toy_layer(name, CHANNELS, stride);
+    layer.norm = (mt_layer_norm){mt_name_of("%s.norm", name), true, 1e-5F, 1};
+    return layer;
+}
+
+static void add_toy_loss(mt_graph *g, mt_value x)
+{
+    mt_conv_layer last = toy_layer("logits", CLASSES, 1);
+    last.parts[1] = toy_layer("deltas", 4 * CLASSES, 1).parts[0];
+    last.linear = true;
+    last.pad = 0;
+    const mt_node loss = {.op = {.kind = MT_OP_BOX_LOSS, .loss = {MT_F32, CLASSES, 1, false}},
+                          .in = {mt_conv(g, &last, x), TOY_INPUT(g, labels, MT_I32, 1, ROWS, 1, 1),
+                                 TOY_INPUT(g, deltas, MT_F32, 1, ROWS, 1, 4), MT_NO_VALUE,
+                                 mt_graph_controls(g)}};
+    const mt_value terms = mt_graph_add(g, &loss).at[MT_LOSS_OUT_TERMS];
+    mt_graph_name_loss(g, terms, 0, "classes");
+    mt_graph_name_loss(g, terms, 1, "boxes");
+}
+
 /* Uses one layer twice, reads values several times, and has sums and ReLUs that can be fused and
  * some that cannot. */
 static void toy_network(mt_graph *g)
 {
     const mt_conv_layer shared = toy_layer("shared", CHANNELS, 1);
-    mt_conv_layer normed = toy_layer("normed", CHANNELS, 2), last = toy_layer("logits", CLASSES, 1);
-    normed.norm = (mt_layer_norm){mt_name_of("norm"), true, 1e-5F, 1};
-    last.parts[1] = toy_layer("deltas", 4 * CLASSES, 1).parts[0];
-    last.linear = true;
-    last.pad = 0;
+    const mt_conv_layer normed = normed_layer("normed", 2);
 
     const mt_value x = TOY_INPUT(g, x, MT_F32, ROWS, SIDE, SIDE, CHANNELS);
     const mt_value first = mt_conv(g, &shared, x);
@@ -51,15 +69,23 @@ static void toy_network(mt_graph *g)
     const mt_value small =
         mt_relu(g, mt_add(g, mt_conv(g, &normed, second), mt_max_pool(g, second, 3, 2, 1)));
     const mt_value merged = mt_add(g, mt_upsample(g, small), mt_add(g, second, second));
+    add_toy_loss(g, mt_max_pool(g, merged, 1, 4, 0));
+}
 
-    const mt_node loss = {.op = {.kind = MT_OP_BOX_LOSS, .loss = {MT_F32, CLASSES, 1, false}},
-                          .in = {mt_conv(g, &last, mt_max_pool(g, merged, 1, 4, 0)),
-                                 TOY_INPUT(g, labels, MT_I32, 1, ROWS, 1, 1),
-                                 TOY_INPUT(g, deltas, MT_F32, 1, ROWS, 1, 4), MT_NO_VALUE,
-                                 mt_graph_controls(g)}};
-    const mt_value terms = mt_graph_add(g, &loss).at[MT_LOSS_OUT_TERMS];
-    mt_graph_name_loss(g, terms, 0, "classes");
-    mt_graph_name_loss(g, terms, 1, "boxes");
+/* Leaky ReLUs with shortcuts after and before them, joined maps, and sides that become odd. */
+static void toy_routes(mt_graph *g)
+{
+    const mt_conv_layer stem = normed_layer("stem", 1), block = normed_layer("block", 1);
+    const mt_conv_layer late = normed_layer("late", 1), plain = toy_layer("plain", CHANNELS, 1);
+    const float leak = 0.4F;
+    mt_value x =
+        mt_leaky_relu(g, mt_conv(g, &stem, TOY_INPUT(g, x, MT_F32, ROWS, 5, 3, CHANNELS)), leak);
+    x = mt_add(g, mt_leaky_relu(g, mt_conv(g, &block, x), leak), x);
+    x = mt_leaky_relu(g, mt_add(g, mt_conv(g, &late, x), x), leak);
+    mt_value small = mt_max_pool_covering(g, x, 2, 2);
+    small = mt_add(g, small, mt_leaky_relu(g, mt_conv(g, &plain, small), leak));
+    const mt_value parts[] = {mt_add_upsampled(g, x, small), x, mt_max_pool_covering(g, x, 2, 1)};
+    add_toy_loss(g, mt_max_pool(g, mt_concat(g, parts, MT_COUNT(parts)), 1, 2, 0));
 }
 
 /* A box head with RoI pooling, dropout and an average, beside a mask head that skips its padding.
@@ -188,7 +214,8 @@ static void check_toy_gradients(void (*network)(mt_graph *), bool fuse, size_t r
     mt_fold_filters(folding, false);
     network(stepping);
     if (fuse) mt_graph_fuse(stepping);
-    assert_int_equal(count_ops(stepping, MT_OP_RELU), relus);
+    assert_int_equal(count_ops(stepping, MT_OP_RELU) + count_ops(stepping, MT_OP_LEAKY_RELU),
+                     relus);
     assert_int_equal(count_ops(stepping, MT_OP_ADD), sums);
     mt_graph_derive_backward(stepping);
 
@@ -222,6 +249,8 @@ static void derived_gradients_match_finite_differences(void **state)
     (void)state;
     check_toy_gradients(toy_network, false, 3, 4);
     check_toy_gradients(toy_network, true, 1, 2);
+    check_toy_gradients(toy_routes, false, 4, 3);
+    check_toy_gradients(toy_routes, true, 2, 0);
     check_toy_gradients(toy_heads, false, 2, 0);
     check_toy_gradients(toy_heads, true, 0, 0);
 }

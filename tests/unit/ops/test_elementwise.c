@@ -243,6 +243,19 @@ static void max_pool_and_its_grad_let_nan_win(void **state)
     check_pools(b, wild_array(b, shapes[1]));
 }
 
+/* The CPU has a kernel for windows that tile the map, with forms for 16 and 32 channels. */
+static void max_pool_and_its_grad_halve_even_maps(void **state)
+{
+    bench *b = begin(state);
+    const int channels[] = {3, 16, 32, 75};
+    for (size_t i = 0; i < MT_COUNT(channels); i++) {
+        array *x = wild_array(b, (mt_tensor){.n = 2, .h = 4, .w = 6, .c = channels[i]});
+        for (size_t at = 0; at < x->count; at++)
+            x->v[at] = rint(x->v[at]);
+        check_pools(b, x);
+    }
+}
+
 static void max_pool_and_its_grad_accept_minus_infinity(void **state)
 {
     bench *b = begin(state);
@@ -331,6 +344,7 @@ static const struct CMUnitTest tests[] = {
     typed_op_test(dropout_draws_by_each_samples_position),
     typed_op_test(max_pool_and_its_grad_take_the_first_maximum),
     typed_op_test(max_pool_and_its_grad_let_nan_win),
+    typed_op_test(max_pool_and_its_grad_halve_even_maps),
     typed_op_test(max_pool_and_its_grad_accept_minus_infinity),
     typed_op_test(average_pool_takes_means_and_its_grad_is_the_adjoint),
     typed_op_test(upsample_copies_and_its_grad_is_the_adjoint),
