@@ -84,10 +84,6 @@ static mt_status create_relay(mt_trainer *t, mt_error *err)
 {
     const mt_session *session = t->session;
     const mt_ranks_config *config = &session->config.ranks;
-    t->relay = (mt_relay){.ranks = session->ranks,
-                          .buckets = &t->exchange.buckets,
-                          .wire = config->wire,
-                          .idle = session->devices.first >= session->model.options.passes};
     mt_text route = {0};
     const mt_status status = choose_collectives(session, &t->relay.collectives, &route, err);
     if (status == MT_OK)
@@ -97,11 +93,10 @@ static mt_status create_relay(mt_trainer *t, mt_error *err)
     mt_text_free(&route);
     MT_TRY(status);
     t->relay.exact = t->state.step < config->exact_steps;
-    t->exchange.relay = &t->relay;
     return mt_relay_create(&t->relay, err);
 }
 
-static mt_status create_routes(mt_trainer *t, mt_error *err)
+void mt_crew_lay_out(mt_trainer *t)
 {
     const mt_session *session = t->session;
     const mt_model *model = &session->model;
@@ -111,6 +106,19 @@ static mt_status create_routes(mt_trainer *t, mt_error *err)
         (size_t)(session->config.train.bucket_mb * 1e6), count_owners(session));
     t->exchange.contributors =
         contributors_of(devices->first, devices->count, model->options.passes);
+    if (!session->ranks) return;
+    t->relay = (mt_relay){.ranks = session->ranks,
+                          .buckets = &t->exchange.buckets,
+                          .wire = session->config.ranks.wire,
+                          .idle = devices->first >= model->options.passes};
+    t->exchange.relay = &t->relay;
+}
+
+static mt_status create_routes(mt_trainer *t, mt_error *err)
+{
+    const mt_session *session = t->session;
+    const mt_devices *devices = &session->devices;
+    mt_crew_lay_out(t);
     if (session->ranks) MT_TRY(create_relay(t, err));
     MT_TRY(mt_exchange_create(&t->exchange, devices->count, err));
     t->links.members = devices->count;

@@ -195,7 +195,6 @@ mt_status mt_run_enter_stage(const mt_run *run, int stage, int moments, mt_error
     return mt_session_build_model(session, run->train_store->class_count, moments, err);
 }
 
-/* A stage whose model cannot be built is refused now, and not when its turn comes. */
 static mt_status settle_plan(mt_run *run, mt_error *err)
 {
     mt_session *session = run->session;
@@ -207,9 +206,6 @@ static mt_status settle_plan(mt_run *run, mt_error *err)
     MT_TRY(mt_plan_fit(&run->plan, run->train_store, err));
     if (run->resume.whole)
         MT_TRY(mt_resume_check_stages(&run->resume, run->config, session->log, err));
-    for (int stage = run->first_stage + 1; stage < run->plan.count; stage++)
-        MT_TRY(
-            mt_stage_blame(&run->plan.stages[stage], mt_run_enter_stage(run, stage, 0, err), err));
     return MT_OK;
 }
 

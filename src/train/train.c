@@ -92,13 +92,40 @@ static mt_status run_workers(mt_trainer *t, mt_error *err)
     return mt_session_meet_ranks(t->session, err);
 }
 
+static const mt_store *val_store_of(const mt_run *run, const mt_stage *stage)
+{
+    return mt_stage_evaluates(stage) ? run->val_store : NULL;
+}
+
+static mt_status rehearse_stage(mt_run *run, int number, mt_error *err)
+{
+    mt_trainer t = {.run = run,
+                    .session = run->session,
+                    .val_store = val_store_of(run, &run->plan.stages[number])};
+    t.validation = (mt_validation){.session = t.session, .store = t.val_store};
+    MT_TRY(mt_run_enter_stage(run, number, 0, err));
+    mt_crew_lay_out(&t);
+    mt_activity_phase(NULL);
+    const mt_status status = mt_team_run(t.session->devices.count, mt_worker_rehearse, &t, err);
+    mt_session_drop_model(t.session);
+    return status;
+}
+
+/* A stage that cannot be built, or does not fit, is refused now and not when its turn comes. */
+static mt_status rehearse_later_stages(mt_run *run, mt_error *err)
+{
+    for (int number = run->first_stage + 1; number < run->plan.count; number++)
+        MT_TRY(mt_stage_blame(&run->plan.stages[number], rehearse_stage(run, number, err), err));
+    return MT_OK;
+}
+
 static mt_status run_stage(mt_trainer *t, mt_error *err)
 {
     mt_run *run = t->run;
     t->schedule = t->stage->schedule;
     t->schedule.before = run->steps_before;
     t->planned_steps = run->steps_before + mt_plan_steps(&run->plan, t->number);
-    t->val_store = mt_stage_evaluates(t->stage) ? run->val_store : NULL;
+    t->val_store = val_store_of(run, t->stage);
     t->resuming = run->resuming && t->number == run->first_stage;
     if (t->stage->name) describe_stage(t);
     MT_TRY(mt_start_stage(t, err));
@@ -177,6 +204,7 @@ mt_status mt_train(const mt_train_options *options, mt_metrics *metrics, mt_erro
     mt_run run;
     mt_trainer t = {.run = &run};
     mt_status status = mt_run_prepare(&run, options, err);
+    if (status == MT_OK) status = rehearse_later_stages(&run, err);
     if (status == MT_OK) status = run_stages(&t, err);
     if (options->outcome) tell_outcome(&t, options->outcome);
     if (status == MT_OK)

@@ -131,6 +131,8 @@ mt_status mt_start_stage(mt_trainer *t, mt_error *err);
 /* crew.c. For all ranks: makes what the workers share. Free it also after a failure. */
 mt_status mt_crew_create(mt_trainer *t, mt_error *err);
 void mt_crew_free(mt_trainer *t);
+/* The part of making it that only cuts up the work, and leaves nothing to free. */
+void mt_crew_lay_out(mt_trainer *t);
 
 /* feed.c */
 
@@ -146,6 +148,8 @@ mt_status mt_feed_renew(mt_trainer *t, mt_error *err);
 
 /* worker.c */
 mt_status mt_worker_main(mt_team *team, int member, void *trainer, mt_error *err);
+/* Only finds out whether the stage fits in memory, once its crew is laid out. */
+mt_status mt_worker_rehearse(mt_team *team, int member, void *trainer, mt_error *err);
 
 /* saving.c and replica_check.c. For every worker of the job at once. */
 mt_status mt_worker_save(mt_worker *w, mt_save_kind kind, mt_error *err);

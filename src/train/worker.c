@@ -43,22 +43,32 @@ static mt_status join_relay(mt_worker *w, mt_error *err)
     return synchronize(w, MT_STREAM_COMPUTE, err);
 }
 
+/* Fails unless all that the stage needs fits in the devices' memory, and takes none of it yet. */
+static mt_status plan_worker(mt_worker *w, mt_error *err)
+{
+    mt_trainer *t = w->trainer;
+    mt_session *session = t->session;
+    const mt_config *config = &session->config;
+    mt_replica_uses uses = {0};
+    if (w->member < t->exchange.contributors)
+        uses.training =
+            mt_loader_largest_shape(config, t->run->train_store, session->model.needs, true);
+    if (t->val_store) uses.evaluation = mt_validation_largest_shape(&t->validation);
+    const size_t beside = mt_optimizer_bytes(&config->train, &t->exchange.buckets, w->member) +
+                          mt_exchange_staging_bytes(&t->exchange, session->devices.backend) +
+                          (has_lane(w) ? mt_relay_device_bytes(&t->relay, w->member) : 0);
+    return mt_session_plan_replica(session, w->team, w->member, uses, beside, &w->replica, err);
+}
+
 static mt_status open_worker(mt_worker *w, mt_error *err)
 {
     mt_trainer *t = w->trainer;
     mt_session *session = t->session;
     mt_replica *replica = &w->replica;
     const mt_buckets *buckets = &t->exchange.buckets;
-    mt_replica_uses uses = {0};
-    if (w->member < t->exchange.contributors)
-        uses.training = mt_loader_largest_shape(&session->config, t->run->train_store,
-                                                session->model.needs, true);
-    if (t->val_store) uses.evaluation = mt_validation_largest_shape(&t->validation);
-    const size_t beside = mt_optimizer_bytes(&session->config.train, buckets, w->member) +
-                          mt_exchange_staging_bytes(&t->exchange, session->devices.backend) +
-                          (has_lane(w) ? mt_relay_device_bytes(&t->relay, w->member) : 0);
-
-    MT_TRY(mt_session_start_replica(session, w->team, w->member, uses, beside, replica, err));
+    MT_TRY(plan_worker(w, err));
+    mt_activity_phase("load");
+    MT_TRY(mt_replica_load(replica, session->start.weights, err));
     MT_TRY(mt_profile_attach(t->profile, replica->device, err));
     MT_TRY(mt_optimizer_open(&w->optimizer, replica, buckets, w->member, &session->start, err));
     MT_TRY(mt_exchange_join(&t->exchange, w->team, w->member, replica->device,
@@ -307,5 +317,14 @@ mt_status mt_worker_main(mt_team *team, int member, void *trainer, mt_error *err
     mt_optimizer_close(&w->optimizer);
     mt_profile_detach(w->replica.device);
     mt_replica_close(&w->replica);
+    return status;
+}
+
+mt_status mt_worker_rehearse(mt_team *team, int member, void *trainer, mt_error *err)
+{
+    mt_worker w = {.trainer = trainer, .team = team, .member = member};
+    const mt_status status = plan_worker(&w, err);
+    if (status != MT_OK) mt_job_fail(w.trainer->session->job, team, err);
+    mt_replica_close(&w.replica);
     return status;
 }

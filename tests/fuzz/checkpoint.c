@@ -39,7 +39,7 @@ static void read_metadata(const mt_safetensors *file, const char *path)
     if (fuzz_accepted(mt_checkpoint_read_info(file, &info, &err), &err, path)) {
         expect(info.step >= 0 && info.loss_scale.scale > 0);
         for (size_t i = 0; i < info.class_count; i++)
-            expect(info.classes[i].name);
+            expect(info.classes[i].name && (!info.class_ap || info.class_ap[i] <= 1));
         mt_config config = {0};
         fuzz_accepted(mt_checkpoint_read_config(file, &info, &config, &err), &err, path);
     }

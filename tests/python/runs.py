@@ -49,6 +49,13 @@ def write_photos(folder, counts=(("train", 8), ("val", 3))):
     return folder
 
 
+def spoil(path):
+    """Cuts a JPEG short behind a sound header and end, so that only decoding finds it."""
+    whole = path.read_bytes()
+    path.write_bytes(whole[: len(whole) // 2] + b"\xff\xd9")
+    return whole
+
+
 def wait_for_step(process, out, step):
     deadline = time.monotonic() + 300
     while not (out / "metrics.jsonl").exists() or len(steps(out)) < step:

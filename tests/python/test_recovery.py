@@ -11,7 +11,7 @@ import subprocess
 import numpy as np
 import pytest
 import runs
-from runs import digest, train
+from runs import digest, spoil, train
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
@@ -95,13 +95,6 @@ def test_a_replay_says_when_the_step_is_finite(mtrain, tmp_path):
 
 
 # ---- Unreadable images ----
-
-
-def spoil(path):
-    """Cuts a JPEG short behind a sound header and end, so that only decoding finds it."""
-    whole = path.read_bytes()
-    path.write_bytes(whole[: len(whole) // 2] + b"\xff\xd9")
-    return whole
 
 
 SMALL_STEPS = ("train.batch=2", "train.micro_batch=1", "train.steps=12")

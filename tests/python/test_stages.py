@@ -292,6 +292,15 @@ def test_the_watchdog_outlives_the_first_stage(tmp_path, trouble):
     assert f"cpu 0 is stuck in {'propose' if trouble == 'propose' else 'forward'}" in log
 
 
+@pytest.mark.parametrize("ranks", [(), pytest.param(("--ranks", 2), marks=pytest.mark.long)])
+def test_a_later_stage_that_cannot_fit_is_refused_before_the_first_step(mtrain, tmp_path, ranks):
+    huge = ("train.batch=1024", "train.micro_batch=16", "data.min_size=4096", "data.max_size=4096")
+    settings = ("train.precision=fp32", *(f"stage.rpn2.{setting}" for setting in huge))
+    log = train(mtrain, tmp_path, *settings, cpus=32, flags=ranks, status=2).stderr
+    assert re.search("stage rpn2: .*not enough memory", log)
+    assert not (tmp_path / "metrics.jsonl").exists()
+
+
 # ---- Resuming ----
 
 

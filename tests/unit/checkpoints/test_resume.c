@@ -123,6 +123,24 @@ static void a_checkpoint_may_name_its_stage(void **state)
     mt_resume_close(&resume);
 }
 
+static void a_checkpoint_may_hold_an_average_and_class_aps(void **state)
+{
+    (void)state;
+    mt_error err;
+    mt_resume resume = {0};
+    mt_param param = {"weight", mt_vector(MT_F32, 2), .file_rank = 1, .trainable = true};
+    const mt_params params = {.params = &param, .param_count = 1};
+    float weights[2], average[2];
+    assert_ok(mt_resume_open(&resume, SAMPLE("checkpoint-v1-average"), &err));
+    assert_true(resume.info.class_ap[0] == 0.25 && resume.info.class_ap[1] == -1);
+    assert_ok(mt_checkpoint_read(resume.file, &params, &(mt_snapshot){.weights = weights}, &err));
+    assert_true(weights[1] == 2);
+    const mt_snapshot both = {.weights = weights, .average = average};
+    assert_ok(mt_checkpoint_read(resume.file, &params, &both, &err));
+    assert_true(weights[1] == 4 && average[1] == 2);
+    mt_resume_close(&resume);
+}
+
 static void no_flipped_bit_goes_unseen(void **state)
 {
     (void)state;
@@ -339,6 +357,7 @@ int main(void)
         scratch_test(every_field_is_read_back_also_from_the_stored_sample),
         cmocka_unit_test(the_threshold_is_optional),
         cmocka_unit_test(a_checkpoint_may_name_its_stage),
+        cmocka_unit_test(a_checkpoint_may_hold_an_average_and_class_aps),
         scratch_test(no_flipped_bit_goes_unseen),
         scratch_test(damaged_checkpoints_are_set_aside_and_later_files_dropped),
         scratch_test(a_missing_last_falls_back_and_nothing_but_damage_fails),

@@ -220,6 +220,8 @@ typedef struct {
     bool adamw;
     double beta1, beta2, eps, clip;
     int step; /* from 1 */
+    bool nesterov;
+    double average_rate; /* 0: no average */
 } optimiser;
 
 enum { MICRO_BATCHES = 3 };
@@ -244,7 +246,9 @@ static array *rule_array(pool *p, optimiser o, mt_dtype sums)
                            .one_minus_momentum = (float)(1 - o.beta1),
                            .one_minus_beta2 = (float)(1 - o.beta2),
                            .first_correction = (float)(1 / (1 - pow(o.beta1, o.step))),
-                           .second_correction = (float)(1 / sqrt(1 - pow(o.beta2, o.step)))};
+                           .second_correction = (float)(1 / sqrt(1 - pow(o.beta2, o.step))),
+                           .average_rate = (float)o.average_rate,
+                           .nesterov = o.nesterov};
     for (int g = 0; g < MT_MAX_GROUPS; g++) {
         rule.groups[g].rate = (float)rate_of(g);
         rule.groups[g].decay = (float)decay_of(g);
@@ -269,8 +273,11 @@ static void update_weight(op_case *c, optimiser o, size_t i)
         const double error =
             roundings(8, fabs(first->v[i]) + fabs(gradient) + decay * fabs(weight));
         expect(first, i, o.beta1 * first->v[i] + gradient + decay * weight, error);
-        expect(weights, i, weight - rate * first->v[i],
-               rate * error + roundings(3, rate * first->v[i]) + roundings(1, weight));
+        const double ahead = gradient + decay * weight + o.beta1 * first->v[i];
+        const double move = rate * (o.nesterov ? ahead : first->v[i]);
+        /* Nesterov's move has the errors of both the velocity and the gradient. */
+        expect(weights, i, weight - move,
+               rate * error * (1 + o.nesterov) + roundings(3, move) + roundings(1, weight));
     } else {
         array *second = c->expected[MT_UPDATE_OUT_SECOND];
         const double error = roundings(8, fabs(first->v[i]) + (1 - o.beta1) * fabs(gradient));
@@ -284,24 +291,35 @@ static void update_weight(op_case *c, optimiser o, size_t i)
     }
 }
 
+static void update_average(op_case *c, optimiser o, size_t i)
+{
+    const array *weights = c->expected[MT_UPDATE_OUT_WEIGHTS];
+    array *average = c->expected[MT_UPDATE_OUT_AVERAGE];
+    const double old = average->v[i], rate = o.average_rate;
+    expect(average, i, (1 - rate) * old + rate * weights->v[i],
+           rate * weights->error[i] + roundings(4, fabs(old) + rate * fabs(weights->v[i])));
+}
+
 /* Four steps from rest, each starting from what the back end left. */
 static void check_steps(bench *b, optimiser o, mt_dtype sum_type)
 {
     pool *p = &b->pool;
     const mt_tensor floats = mt_vector(MT_F32, 2 * MT_CHUNK);
-    op_case c = {.op = {.kind = MT_OP_UPDATE, .update = {o.adamw}},
+    op_case c = {.op = {.kind = MT_OP_UPDATE, .update = {o.adamw, o.average_rate > 0}},
                  .before = {random_array(p, floats, -1, 1), zeros(p, floats),
-                            o.adamw ? zeros(p, floats) : NULL}};
+                            o.adamw ? zeros(p, floats) : NULL,
+                            o.average_rate > 0 ? random_array(p, floats, -1, 1) : NULL}};
     for (o.step = 1; o.step <= 4; o.step++) {
         /* Groups change too, so that statistics have moments to keep. */
         c.in[MT_UPDATE_GROUPS] = random_groups(p, floats.c);
         c.in[MT_UPDATE_RULE] = rule_array(p, o, sum_type);
         array *sums = c.in[MT_UPDATE_SUMS] = random_sums(p, mt_with_dtype(floats, sum_type), 8);
-        for (int out = 0; out < (o.adamw ? 3 : 2); out++)
-            c.expected[out] = array_of(p, floats, c.before[out]->v);
+        for (int out = 0; out <= MT_UPDATE_OUT_AVERAGE; out++)
+            if (c.before[out]) c.expected[out] = array_of(p, floats, c.before[out]->v);
         for (size_t i = 0; i < sums->count; i++) { /* some are so small that eps matters */
             sums->v[i] = i % 7 ? round_to(sum_type, ldexp(sums->v[i], -8 * (int)(i % 5))) : 0;
             update_weight(&c, o, i);
+            if (o.average_rate > 0) update_average(&c, o, i);
         }
         check_op(b, &c);
         memcpy(c.before, c.actual, sizeof c.before);
@@ -314,6 +332,8 @@ static void update_is_pytorchs_sgd(void **state)
     for (size_t t = 0; t < MT_COUNT(sum_types); t++) {
         check_steps(b, (optimiser){.beta1 = 0.9, .clip = 0.37}, sum_types[t]);
         check_steps(b, (optimiser){.beta1 = 0, .clip = 1}, sum_types[t]);
+        check_steps(b, (optimiser){.beta1 = 0.8, .clip = 1, .nesterov = true, .average_rate = 0.3},
+                    sum_types[t]);
     }
 }
 
@@ -321,8 +341,8 @@ static void update_is_pytorchs_adamw(void **state)
 {
     bench *b = begin(state);
     for (size_t t = 0; t < MT_COUNT(sum_types); t++) {
-        check_steps(b, (optimiser){true, 0.9, 0.999, 1e-8, 0.37, 1}, sum_types[t]);
-        check_steps(b, (optimiser){true, 0.5, 0.95, 1e-3, 1, 1}, sum_types[t]);
+        check_steps(b, (optimiser){true, 0.9, 0.999, 1e-8, 0.37, .average_rate = 0}, sum_types[t]);
+        check_steps(b, (optimiser){true, 0.5, 0.95, 1e-3, 1, .average_rate = 1e-4}, sum_types[t]);
     }
 }
 
