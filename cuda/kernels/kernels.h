@@ -43,9 +43,10 @@ mt_cuda_workspace_fn mt_cuda_patches_grad_workspace, mt_cuda_roi_align_grad_work
 /* Ops on boxes. */
 mt_cuda_launch_fn mt_cuda_anchors, mt_cuda_append_boxes, mt_cuda_match, mt_cuda_sample;
 mt_cuda_launch_fn mt_cuda_targets, mt_cuda_proposals, mt_cuda_proposal_results, mt_cuda_detections;
+mt_cuda_launch_fn mt_cuda_mine, mt_cuda_suppress_proposals;
 mt_cuda_launch_fn mt_cuda_head_loss; /* of the RPN and of the box head */
 mt_cuda_launch_fn mt_cuda_mask_targets, mt_cuda_mask_loss, mt_cuda_masks;
-mt_cuda_workspace_fn mt_cuda_match_workspace, mt_cuda_sample_workspace;
+mt_cuda_workspace_fn mt_cuda_match_workspace, mt_cuda_sample_workspace, mt_cuda_suppress_workspace;
 mt_cuda_workspace_fn mt_cuda_proposals_workspace, mt_cuda_detections_workspace;
 mt_cuda_workspace_fn mt_cuda_loss_workspace, mt_cuda_mask_targets_workspace;
 

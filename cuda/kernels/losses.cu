@@ -2,6 +2,7 @@
  * each row, or a block each mask; one block then adds up their terms in a fixed order. */
 #include "kernels/elements.cuh"
 #include "kernels/softmax.cuh"
+#include "math/anchor_scores.h"
 
 namespace
 {
@@ -36,20 +37,22 @@ struct example {
     int label, slot;    /* the slot is the anchor or class whose deltas count */
     mt_softmax softmax; /* box head only */
 
-    __device__ __forceinline__ mt_loss_term objectness() const
+    __device__ __forceinline__ mt_loss_term objectness(mt_loss_attributes rule) const
     {
-        return mt_binary_cross_entropy(scores[slot], label > 0 ? 1.0F : 0.0F);
+        return mt_binary_cross_entropy(mt_anchor_logit(scores, slot, rule.logits, rule.paired),
+                                       label > 0 ? 1.0F : 0.0F);
     }
 
     __device__ __forceinline__ mt_loss_term delta(mt_loss_attributes rule, int i) const
     {
-        return mt_smooth_l1(scores[rule.logits + 4 * slot + i] - targets[i], rule.beta);
+        const int first = mt_score_columns(rule.logits, rule.paired);
+        return mt_smooth_l1(scores[first + 4 * slot + i] - targets[i], rule.beta);
     }
 };
 
 __device__ __forceinline__ float2 terms_of(const loss_operands &in, const example &e)
 {
-    float2 terms = {in.picks ? e.objectness().value
+    float2 terms = {in.picks ? e.objectness(in.rule).value
                              : logf(e.softmax.sum) - (e.scores[e.slot] - e.softmax.top),
                     0};
     for (int i = 0; i < 4 && e.label > 0; i++)
@@ -59,11 +62,14 @@ __device__ __forceinline__ float2 terms_of(const loss_operands &in, const exampl
 
 __device__ __forceinline__ float slope_at(const loss_operands &in, const example &e, int column)
 {
-    if (column >= in.rule.logits) {
-        const int i = column - in.rule.logits - 4 * e.slot;
+    const int first_delta = mt_score_columns(in.rule.logits, in.rule.paired);
+    if (column >= first_delta) {
+        const int i = column - first_delta - 4 * e.slot;
         return e.label > 0 && i >= 0 && i < 4 ? e.delta(in.rule, i).slope : 0;
     }
-    if (in.picks) return column == e.slot ? e.objectness().slope : 0;
+    if (in.picks && column == mt_object_column(e.slot, in.rule.logits, in.rule.paired))
+        return e.objectness(in.rule).slope;
+    if (in.picks) return column == e.slot ? -e.objectness(in.rule).slope : 0;
     return mt_softmax_probability(e.softmax, e.scores[column]) - (float)(column == e.slot);
 }
 

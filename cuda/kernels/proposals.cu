@@ -1,5 +1,6 @@
 /* The RPN's proposals. Each level of each image is a list of its own until the last kernel. */
 #include "kernels/nms.cuh"
+#include "math/anchor_scores.h"
 #include "math/batch_layout.h"
 #include "math/losses.h"
 
@@ -33,10 +34,12 @@ struct head_scores {
     mt_cuda_key_lists lists;
     const float *maps[MT_MAX_LEVELS];
     int channels[MT_MAX_LEVELS], anchors;
+    bool paired;
 };
 
 struct anchor_scores {
-    const float *logit, *deltas;
+    float logit;
+    const float *deltas;
 };
 
 __device__ __forceinline__ anchor_scores scores_of(const head_scores &head, int image, int level,
@@ -46,7 +49,8 @@ __device__ __forceinline__ anchor_scores scores_of(const head_scores &head, int 
     const int cells = (look_up(head.lists.first, level + 1) - first) / head.anchors;
     const size_t cell = (size_t)image * cells + (index - first) / head.anchors;
     const float *row = look_up(head.maps, level) + cell * look_up(head.channels, level);
-    return {row + anchor, row + head.anchors + 4 * anchor};
+    return {mt_anchor_logit(row, anchor, head.anchors, head.paired),
+            row + mt_score_columns(head.anchors, head.paired) + 4 * anchor};
 }
 
 __global__ void __launch_bounds__(LIST_THREADS) key_logits(head_scores head)
@@ -56,7 +60,7 @@ __global__ void __launch_bounds__(LIST_THREADS) key_logits(head_scores head)
         while (i >= look_up(head.lists.first, level + 1))
             level++;
         head.lists.keys[(size_t)image * total + i] =
-            mt_rank_key(*scores_of(head, image, level, i).logit, i);
+            mt_rank_key(scores_of(head, image, level, i).logit, i);
     }
 }
 
@@ -103,7 +107,7 @@ __global__ void __launch_bounds__(LIST_THREADS)
                     lower_keys_in_sorted(kept.keys + kept.at(other, 0), kept.counts[other], key);
         if (rank >= limit) continue;
         boxes[out + rank] = kept.boxes[kept.at(list, i)];
-        logits[out + rank] = *scores_of(head, image, level, (int)mt_rank_index(key)).logit;
+        logits[out + rank] = scores_of(head, image, level, (int)mt_rank_index(key)).logit;
     }
 
     if (level != 0) return;
@@ -145,7 +149,7 @@ void mt_cuda_proposals(const mt_cuda_call *call)
     const proposal_plan plan = plan_proposals(call->op, &arena);
     const mt_cuda_key_lists &lists = plan.best.from;
     const mt_cuda_pools &best = plan.best.pools;
-    head_scores head = {lists, {}, {}, call->op->proposals.anchors};
+    head_scores head = {lists, {}, {}, call->op->proposals.anchors, call->op->proposals.paired};
     for (int l = 0; l < lists.parts; l++) {
         head.maps[l] = (const float *)call->in[MT_PROPOSALS_LEVELS + l];
         head.channels[l] = call->op->in[MT_PROPOSALS_LEVELS + l].c;

@@ -1,5 +1,6 @@
-/* From matched boxes to training examples: the random picks and their targets. */
+/* From matched boxes to training examples: the random or the hardest picks, and their targets. */
 #include "kernels/selection.cuh"
+#include "math/anchor_scores.h"
 #include "math/batch_layout.h"
 
 #include <curand_philox4x32_x.h>
@@ -18,11 +19,19 @@ struct sample_plan {
 sample_plan plan_sample(const mt_op *op, mt_cuda_arena *arena)
 {
     const int images = op->in[MT_SAMPLE_MATCHES].n, boxes = op->in[MT_SAMPLE_MATCHES].h;
-    const int samples = op->sample.samples;
+    const int samples = op->out[MT_LIST_OUT_ITEMS].h;
     const mt_cuda_key_lists lists = {nullptr, images, KINDS, {0, boxes, 2 * boxes}, boxes};
     return {mt_cuda_plan_selection(lists, samples, arena),
             {arena->take<rank_key>((size_t)images * samples), arena->take<int>(images), images,
              samples}};
+}
+
+__device__ __forceinline__ void file_key(rank_key *keys, size_t image, int boxes, int match,
+                                         rank_key key)
+{
+    const int i = (int)mt_rank_index(key);
+    keys[(image * KINDS + POSITIVES) * boxes + i] = match >= 0 ? key : NO_KEY;
+    keys[(image * KINDS + NEGATIVES) * boxes + i] = match == MT_NEGATIVE ? key : NO_KEY;
 }
 
 /* The counter and key are those of mt_random_block. */
@@ -39,10 +48,24 @@ __global__ void __launch_bounds__(LIST_THREADS)
                                (unsigned)(position >> 32)};
         const uint4 block = curand_Philox4x32_10(counter, seed);
         const unsigned word = i & 2 ? (i & 1 ? block.w : block.z) : (i & 1 ? block.y : block.x);
-        const rank_key key = (rank_key)word << 32 | (unsigned)i;
-        const int match = matches[image * boxes + i];
-        keys[(image * KINDS + POSITIVES) * boxes + i] = match >= 0 ? key : NO_KEY;
-        keys[(image * KINDS + NEGATIVES) * boxes + i] = match == MT_NEGATIVE ? key : NO_KEY;
+        file_key(keys, image, boxes, matches[image * boxes + i],
+                 (rank_key)word << 32 | (unsigned)i);
+    }
+}
+
+__global__ void __launch_bounds__(LIST_THREADS)
+    hardness_keys(const int *matches, box_operand anchors, const float *scores, int channels,
+                  const mt_image_info *infos, mt_mine_attributes rule, rank_key *keys)
+{
+    const size_t image = blockIdx.x;
+    const int boxes = anchors.capacity;
+    const float width = (float)infos[image].width, height = (float)infos[image].height;
+    for (int i = list_thread(); i < boxes; i += list_threads()) {
+        const bool minable = mt_anchor_is_minable(anchors.at(0, i), width, height, rule.border);
+        const int match = minable ? matches[image * boxes + i] : MT_IGNORED;
+        const float *row = scores + (image * boxes + i) / rule.anchors * channels;
+        const float logit = mt_anchor_logit(row, i % rule.anchors, rule.anchors, true);
+        file_key(keys, image, boxes, match, mt_hardness_key(logit, match >= 0, i));
     }
 }
 
@@ -68,6 +91,18 @@ __global__ void __launch_bounds__(LIST_THREADS)
     for (int i = count + list_thread(); i < picks.capacity; i += list_threads())
         to[i] = -1;
     if (list_thread() == 0) counts[blockIdx.x] = count;
+}
+
+/* Once the keys are filed. */
+void pick(const mt_cuda_call *call, const sample_plan &plan, int positives)
+{
+    const mt_cuda_pools &draws = plan.draws.pools;
+    mt_cuda_select(plan.draws, call->stream);
+    MT_LAUNCH(pick_lowest_draws, ranking_grid(draws), ranking_threads(draws), call->stream, draws,
+              positives, plan.picks);
+    MT_LAUNCH(sort_picks, ranking_grid(plan.picks), ranking_threads(plan.picks), call->stream,
+              plan.picks, (int *)call->out[MT_LIST_OUT_ITEMS],
+              (int *)call->out[MT_LIST_OUT_COUNTS]);
 }
 
 struct target_operands {
@@ -110,7 +145,6 @@ void mt_cuda_sample(const mt_cuda_call *call)
 {
     mt_cuda_arena arena = {call->workspace, 0};
     const sample_plan plan = plan_sample(call->op, &arena);
-    const mt_cuda_pools &draws = plan.draws.pools;
     const mt_tensor matches = call->op->in[MT_SAMPLE_MATCHES];
     const int threads = threads_for(matches.h);
 
@@ -118,12 +152,22 @@ void mt_cuda_sample(const mt_cuda_call *call)
               (const int *)call->in[MT_SAMPLE_MATCHES], matches.h,
               (const mt_image_info *)call->in[MT_SAMPLE_INFOS], call->op->sample,
               plan.draws.from.keys);
-    mt_cuda_select(plan.draws, call->stream);
-    MT_LAUNCH(pick_lowest_draws, ranking_grid(draws), ranking_threads(draws), call->stream, draws,
-              call->op->sample.positives, plan.picks);
-    MT_LAUNCH(sort_picks, ranking_grid(plan.picks), ranking_threads(plan.picks), call->stream,
-              plan.picks, (int *)call->out[MT_LIST_OUT_ITEMS],
-              (int *)call->out[MT_LIST_OUT_COUNTS]);
+    pick(call, plan, call->op->sample.positives);
+}
+
+void mt_cuda_mine(const mt_cuda_call *call)
+{
+    static_assert((int)MT_MINE_MATCHES == (int)MT_SAMPLE_MATCHES, "they share a plan");
+    mt_cuda_arena arena = {call->workspace, 0};
+    const sample_plan plan = plan_sample(call->op, &arena);
+    const mt_tensor matches = call->op->in[MT_MINE_MATCHES];
+    const int threads = threads_for(matches.h);
+
+    MT_LAUNCH(hardness_keys, list_grid(matches.n, matches.h, threads), threads, call->stream,
+              (const int *)call->in[MT_MINE_MATCHES], box_input(call, MT_MINE_ANCHORS, nullptr),
+              (const float *)call->in[MT_MINE_SCORES], call->op->in[MT_MINE_SCORES].c,
+              (const mt_image_info *)call->in[MT_MINE_INFOS], call->op->mine, plan.draws.from.keys);
+    pick(call, plan, call->op->mine.positives);
 }
 
 void mt_cuda_targets(const mt_cuda_call *call)

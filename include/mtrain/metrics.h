@@ -13,12 +13,22 @@ extern "C" {
 
 /* Bits, since one evaluation may take several. */
 typedef enum {
-    MT_MEASURE_BOXES = 1,  /* COCO's */
-    MT_MEASURE_MASKS = 2,  /* COCO's */
-    MT_MEASURE_VOC = 4,    /* Pascal VOC's AP since 2010, over all recalls */
-    MT_MEASURE_VOC07 = 8,  /* that of 2007, at 11 recalls */
-    MT_MEASURE_RECALL = 16 /* of proposals, which have no class */
+    MT_MEASURE_BOXES = 1,   /* COCO's */
+    MT_MEASURE_MASKS = 2,   /* COCO's */
+    MT_MEASURE_VOC = 4,     /* Pascal VOC's AP since 2010, over all recalls */
+    MT_MEASURE_VOC07 = 8,   /* that of 2007, at 11 recalls */
+    MT_MEASURE_RECALL = 16, /* of proposals, which have no class */
+    MT_MEASURE_WIDER = 32   /* WIDER FACE's AP */
 } mt_measure;
+
+/* Over all valid faces, and over those of each official list. */
+typedef enum {
+    MT_WIDER_ALL,
+    MT_WIDER_EASY,
+    MT_WIDER_MEDIUM,
+    MT_WIDER_HARD,
+    MT_WIDER_LEVELS
+} mt_wider_level;
 
 /* pycocotools' twelve numbers, in its order. */
 typedef enum {
@@ -69,6 +79,7 @@ typedef struct {
     double mask_stats[MT_STAT_COUNT];
     double voc_ap, voc_iou; /* the mean over the classes, and the IoU that a match must exceed */
     mt_proposal_recall proposal_recall[MT_PROPOSAL_LIMITS];
+    double wider_ap[MT_WIDER_LEVELS];
 } mt_metrics;
 
 typedef struct {
@@ -80,7 +91,8 @@ typedef struct {
 enum { MT_MAX_FIGURES = 16 };
 
 /* Lists the main figures of what was measured, and returns how many. The keys are ap, ap50, ap75,
- * ar; mask_ap, mask_ap50, mask_ap75, mask_ar; voc_ap; ar100, ar1000. The strings are literals. */
+ * ar; mask_ap, mask_ap50, mask_ap75, mask_ar; voc_ap; wider_ap, and if they were measured
+ * wider_easy, wider_medium, wider_hard; ar100, ar1000. The strings are literals. */
 size_t mt_metrics_figures(const mt_metrics *metrics, mt_figure figures[MT_MAX_FIGURES]);
 /* The value of one of those, or -1. */
 double mt_metrics_figure(const mt_metrics *metrics, const char *key);

@@ -73,9 +73,10 @@ typedef struct {
 mt_status mt_train(const mt_train_options *options, mt_metrics *metrics, mt_error *err);
 
 typedef struct {
-    mt_job job;          /* needs `weights` */
-    const char *split;   /* by default val, else test, else the only one */
-    const char *results; /* if set, the detections are written to this COCO results file */
+    mt_job job;             /* needs `weights` */
+    const char *split;      /* by default val, else test, else the only one */
+    const char *results;    /* if set, the detections are written to this COCO results file */
+    const char *submission; /* if set, also to this folder, as WIDER FACE takes them */
 } mt_evaluate_options;
 
 mt_status mt_evaluate(const mt_evaluate_options *options, mt_metrics *metrics, mt_error *err);
@@ -100,7 +101,7 @@ mt_status mt_replay(const mt_replay_options *options, mt_replay_result *result, 
 typedef struct {
     const char *truth;   /* a COCO annotation file or a data set's folder */
     const char *split;   /* of that folder */
-    const char *results; /* a COCO results file */
+    const char *results; /* a COCO results file, or a WIDER FACE submission's folder */
     int max_detections;  /* per image and class; by default 100 */
     mt_log log;
     const char *const *more_truth; /* further data sets to join to `truth`, ended by NULL */

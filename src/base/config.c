@@ -146,9 +146,22 @@ static mt_status suit(const mt_config *config, bool holds, const char *key, cons
     return err->status;
 }
 
+static mt_status check_ssh(const mt_config *config, mt_error *err)
+{
+    MT_TRY(suit(config, config->model.backbone != MT_ALEXNET, "model.backbone",
+                "SSH needs VGG16 or a ResNet", "model.type", err));
+    MT_TRY(suit(config, config->model.neck == MT_NECK_NONE, "model.neck",
+                "SSH needs model.neck = none", "model.type", err));
+    MT_TRY(suit(config, config->ssh.sizes.count % MT_SSH_MODULES == 0, "ssh.sizes",
+                "each of the three modules needs as many sizes", "model.type", err));
+    return check_sampling(config, &config->ssh.sampling, "ssh.negative_iou", "ssh.positive_iou",
+                          err);
+}
+
 mt_status mt_config_check_model(const mt_config *config, mt_error *err)
 {
     const mt_model_config *model = &config->model;
+    if (model->type == MT_DETECTOR_SSH) return check_ssh(config, err);
     const bool pyramid = model->neck == MT_NECK_FPN, has_rpn = model->type != MT_DETECTOR_FAST_RCNN;
     const int sizes = config->rpn.sizes.count;
     MT_TRY(suit(config, !pyramid || model->backbone < MT_ALEXNET, "model.backbone",
@@ -164,10 +177,12 @@ mt_status mt_config_resolve_metric(mt_config *config, mt_error *err)
 {
     const bool rpn = config->model.type == MT_DETECTOR_RPN;
     const bool masks = config->model.type == MT_DETECTOR_MASK_RCNN;
-    const bool voc = config->eval.protocol != MT_PROTOCOL_COCO;
+    const bool wider = config->eval.protocol == MT_PROTOCOL_WIDER;
+    const bool voc = !wider && config->eval.protocol != MT_PROTOCOL_COCO;
     if (config->eval.metric == MT_METRIC_AUTO)
         config->eval.metric = rpn     ? MT_METRIC_AR1000
                               : voc   ? MT_METRIC_VOC_AP
+                              : wider ? MT_METRIC_WIDER_AP
                               : masks ? MT_METRIC_MASK_AP
                                       : MT_METRIC_AP;
     const mt_metric_kind metric = config->eval.metric;
@@ -176,6 +191,8 @@ mt_status mt_config_resolve_metric(mt_config *config, mt_error *err)
                 rpn ? "an RPN alone has only ar100 and ar1000" : "it measures an RPN alone",
                 "model.type", err));
     MT_TRY(suit(config, masks || !of_masks, "eval.metric", "it measures masks", "model.type", err));
+    MT_TRY(suit(config, wider || metric < MT_METRIC_WIDER_AP || metric > MT_METRIC_WIDER_HARD,
+                "eval.metric", "it needs the protocol wider", "eval.protocol", err));
     return suit(config, voc || metric != MT_METRIC_VOC_AP, "eval.metric", "it needs a VOC protocol",
                 "eval.protocol", err);
 }

@@ -45,7 +45,8 @@ typedef enum {
     MT_DETECTOR_FASTER_RCNN,
     MT_DETECTOR_RPN,
     MT_DETECTOR_FAST_RCNN,
-    MT_DETECTOR_MASK_RCNN
+    MT_DETECTOR_MASK_RCNN,
+    MT_DETECTOR_SSH
 } mt_detector_kind;
 typedef enum {
     MT_RESNET18,
@@ -65,7 +66,12 @@ typedef enum {
     MT_PASTE_PIXEL_CENTRES /* Detectron2's: sampled at the centre of each pixel */
 } mt_paste_rule;
 typedef enum { MT_ORDER_AUTO, MT_ORDER_XYXY, MT_ORDER_XYWH, MT_ORDER_YXYX } mt_box_order;
-typedef enum { MT_PROTOCOL_COCO, MT_PROTOCOL_VOC07, MT_PROTOCOL_VOC } mt_protocol_kind;
+typedef enum {
+    MT_PROTOCOL_COCO,
+    MT_PROTOCOL_VOC07,
+    MT_PROTOCOL_VOC,
+    MT_PROTOCOL_WIDER
+} mt_protocol_kind;
 typedef enum { MT_NORM_FROZEN, MT_NORM_BATCH } mt_norm_kind;
 typedef enum { MT_CHANNELS_RGB, MT_CHANNELS_BGR } mt_channel_order;
 typedef enum { MT_ANCHORS_ROUNDED, MT_ANCHORS_EXACT } mt_anchor_kind;
@@ -98,6 +104,10 @@ typedef enum {
     MT_METRIC_MASK_AP75,
     MT_METRIC_MASK_AR,
     MT_METRIC_VOC_AP,
+    MT_METRIC_WIDER_AP,
+    MT_METRIC_WIDER_EASY,
+    MT_METRIC_WIDER_MEDIUM,
+    MT_METRIC_WIDER_HARD,
     MT_METRIC_AR100,
     MT_METRIC_AR1000
 } mt_metric_kind;
@@ -163,11 +173,22 @@ typedef struct {
     mt_paste_rule paste;
 } mt_mask_config;
 
+enum { MT_SSH_MODULES = 3 };
+
+typedef struct {
+    mt_number_list sizes; /* of square anchors: as many for each module, the finest first */
+    int channels;         /* of M1; the others have twice as many */
+    mt_sampling_config sampling;
+    double smooth_l1_beta;
+    int pre_nms; /* per module */
+} mt_ssh_config;
+
 typedef struct {
     char path[MT_PATH_MAX];                                /* empty: the built-in set */
     mt_path_list join;                                     /* further data sets */
     char train_split[MT_NAME_MAX], val_split[MT_NAME_MAX]; /* empty: found by the usual names */
-    mt_number_list min_size;                               /* empty: auto. Several: multi-scale */
+    char classes[MT_PATH_MAX]; /* names with commas between them; empty: all */
+    mt_number_list min_size;   /* empty: auto. Several: multi-scale */
     int max_size;
     double val_fraction; /* held out of a data set that has no validation split */
     uint64_t split_seed;
@@ -235,9 +256,12 @@ typedef struct {
 
 typedef struct {
     mt_span every;
-    int min_size; /* or MT_AUTO: the largest of data.min_size */
-    bool square;  /* false: a letterbox is cut down to the next multiple of 32 */
+    int min_size;           /* or MT_AUTO: the largest of data.min_size */
+    bool square;            /* false: a letterbox is cut down to the next multiple of 32 */
+    mt_number_list pyramid; /* short sides; empty: the one size */
+    double pyramid_aspect;  /* each one's limit on the long side, as a multiple of it */
     mt_protocol_kind protocol;
+    char wider_truth[MT_PATH_MAX]; /* the folder of the .mat files; empty: looked for */
     mt_metric_kind metric;
     int max_detections; /* per image and class */
     int patience;       /* evaluations; 0: never stop early */
@@ -287,6 +311,7 @@ typedef struct {
     mt_rpn_config rpn;
     mt_roi_config roi;
     mt_mask_config mask;
+    mt_ssh_config ssh;
     mt_data_config data;
     mt_augment_config augment;
     mt_train_config train;

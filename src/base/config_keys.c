@@ -10,6 +10,7 @@
     .size = sizeof(((mt_config *)0)->field), .initial = (initial_)
 #define KEY(field, type, initial) KEY_AT(#field, field, type, initial)
 #define RPN_SAMPLING(field, type, initial) KEY_AT("rpn." #field, rpn.sampling.field, type, initial)
+#define SSH_SAMPLING(field, type, initial) KEY_AT("ssh." #field, ssh.sampling.field, type, initial)
 #define ROI_SAMPLING(field, type, initial) KEY_AT("roi." #field, roi.sampling.field, type, initial)
 
 #define RANGE(low, high) .min = (low), .max = (high)
@@ -29,12 +30,13 @@
 #define LOCAL INCIDENTAL, .local = true
 
 static const char *const metric_names[] = {
-    "auto",      "ap",        "ap50",    "ap75",   "ar",    "fitness", "mask_ap",
-    "mask_ap50", "mask_ap75", "mask_ar", "voc_ap", "ar100", "ar1000",  NULL};
+    "auto",       "ap",           "ap50",       "ap75",    "ar",     "fitness",
+    "mask_ap",    "mask_ap50",    "mask_ap75",  "mask_ar", "voc_ap", "wider_ap",
+    "wider_easy", "wider_medium", "wider_hard", "ar100",   "ar1000", NULL};
 
 const mt_config_key mt_config_keys[] = {
     {KEY(model.type, CHOICE, "faster_rcnn"),
-     CHOICES("faster_rcnn", "rpn", "fast_rcnn", "mask_rcnn"), INHERITED},
+     CHOICES("faster_rcnn", "rpn", "fast_rcnn", "mask_rcnn", "ssh"), INHERITED},
     {KEY(model.backbone, CHOICE, "resnet50"),
      CHOICES("resnet18", "resnet34", "resnet50", "resnet101", "alexnet", "vgg16"), INHERITED},
     {KEY(model.neck, CHOICE, "fpn"), CHOICES("fpn", "none"), INHERITED, QUIET},
@@ -96,10 +98,21 @@ const mt_config_key mt_config_keys[] = {
     {KEY(mask.paste, CHOICE, "whole_pixels"), CHOICES("whole_pixels", "pixel_centres"), CONVENTION,
      QUIET},
 
+    {KEY(ssh.sizes, NUMBERS, "16, 32, 64, 128, 256, 512"), RANGE(1, 16384), COUNT(3, 15), INHERITED,
+     QUIET},
+    {KEY(ssh.channels, INT, "128"), RANGE(16, 2048), .multiple = 16, INHERITED, QUIET},
+    {SSH_SAMPLING(positive_iou, REAL, "0.5"), FRACTION, .above = true, QUIET},
+    {SSH_SAMPLING(negative_iou, REAL, "0.3"), FRACTION, QUIET},
+    {SSH_SAMPLING(samples, INT, "256"), RANGE(1, 4096), QUIET},
+    {SSH_SAMPLING(positive_fraction, REAL, "0.25"), FRACTION, .above = true, QUIET},
+    {KEY(ssh.smooth_l1_beta, REAL, NINTH), RANGE(0, 1000), QUIET},
+    {KEY(ssh.pre_nms, INT, "1000"), RANGE(1, 4096), QUIET},
+
     {KEY(data.path, PATH, ""), LOCAL},
     {KEY(data.join, PATHS, ""), LOCAL},
     {KEY(data.train_split, NAME, ""), INCIDENTAL},
     {KEY(data.val_split, NAME, ""), INCIDENTAL},
+    {KEY(data.classes, NAME, ""), QUIET},
     {KEY(data.val_fraction, REAL, "0.2"), FRACTION, .below = true},
     {KEY(data.split_seed, SEED, "0")},
     {KEY(data.sampler, CHOICE, "shuffle"), CHOICES("shuffle", "image_weights", "repeat_factor"),
@@ -184,7 +197,10 @@ const mt_config_key mt_config_keys[] = {
     {KEY(eval.every, SPAN, "1 epoch"), POSITIVE, .word = "never", INCIDENTAL},
     {KEY(eval.min_size, INT, "auto"), PIXELS, .word = "auto"},
     {KEY(eval.square, BOOL, "true"), QUIET},
-    {KEY(eval.protocol, CHOICE, "coco"), CHOICES("coco", "voc07", "voc"), QUIET},
+    {KEY(eval.pyramid, NUMBERS, "none"), PIXELS, .multiple = 1, COUNT(0, 8), .word = "none", QUIET},
+    {KEY(eval.pyramid_aspect, REAL, "1.5"), RANGE(1, 16), QUIET},
+    {KEY(eval.protocol, CHOICE, "coco"), CHOICES("coco", "voc07", "voc", "wider"), QUIET},
+    {KEY(eval.wider_truth, PATH, ""), LOCAL},
     {KEY(eval.metric, CHOICE, "auto"), .choices = metric_names},
     {KEY(eval.max_detections, INT, "100"), RANGE(1, 1e6)},
     {KEY(eval.patience, INT, "0"), RANGE(0, 1e6), INCIDENTAL},

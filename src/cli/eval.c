@@ -13,6 +13,8 @@ static const cli_option options[] = {
      .help = "the images' proposals, for a model with no RPN"},
     {"--results", "FILE", CLI_TEXT, CLI_FIELD(results),
      .help = "also write the detections as a COCO results file"},
+    {"--submission", "DIR", CLI_TEXT, CLI_FIELD(submission),
+     .help = "also write them as WIDER FACE takes them"},
     {0},
 };
 
@@ -22,6 +24,7 @@ static mt_status run(const cli_arguments *arguments, cli_session *session, mt_er
         .job = cli_job(arguments, session),
         .split = arguments->split,
         .results = arguments->results,
+        .submission = arguments->submission,
     };
     mt_metrics metrics;
     MT_TRY(mt_evaluate(&evaluate, &metrics, err));

@@ -19,7 +19,7 @@ typedef struct {
 
 /* The flags of every command; those not given are zero. */
 typedef struct {
-    const char *config, *weights, *gpus, *out, *split, *results, *metric, *proposals;
+    const char *config, *weights, *gpus, *out, *split, *results, *submission, *metric, *proposals;
     cli_list data, overrides, operands;
     cli_fraction iou, threshold;
     int cpus, ranks, max_detections;

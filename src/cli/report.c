@@ -56,6 +56,15 @@ static void append_voc(const mt_metrics *metrics, mt_text *out)
         mt_text_printf(out, " %.4f\n", metrics->voc_ap);
 }
 
+static void append_wider(const mt_metrics *metrics, mt_text *out)
+{
+    mt_text_printf(out, "WIDER FACE AP of %zu image%s\n\n    all   easy medium   hard\n",
+                   metrics->images, plural(metrics->images));
+    for (int level = 0; level < MT_WIDER_LEVELS; level++)
+        append_figure(out, metrics->wider_ap[level]);
+    mt_text_printf(out, "\n");
+}
+
 static void append_recall(const mt_metrics *metrics, mt_text *out)
 {
     mt_text_printf(out,
@@ -75,7 +84,7 @@ static void append_recall(const mt_metrics *metrics, mt_text *out)
 static void append_summary(const mt_metrics *metrics, mt_text *out)
 {
     const char *gap = "";
-    for (unsigned measure = 1; measure <= MT_MEASURE_RECALL; measure *= 2) {
+    for (unsigned measure = 1; measure <= MT_MEASURE_WIDER; measure *= 2) {
         if (!(metrics->measured & measure)) continue;
         mt_text_printf(out, "%s", gap);
         gap = "\n";
@@ -83,6 +92,7 @@ static void append_summary(const mt_metrics *metrics, mt_text *out)
         if (measure == MT_MEASURE_MASKS) append_coco(metrics, "mask", metrics->mask_stats, out);
         if (measure & VOC) append_voc(metrics, out);
         if (measure == MT_MEASURE_RECALL) append_recall(metrics, out);
+        if (measure == MT_MEASURE_WIDER) append_wider(metrics, out);
     }
     if (metrics->measured & COCO && !isnan(metrics->threshold))
         mt_text_printf(
@@ -174,6 +184,14 @@ static void append_json_voc(const mt_metrics *metrics, double ap, mt_text *out)
     append_json_field(out, "voc_ap", ap);
 }
 
+static void append_json_wider(const mt_metrics *metrics, mt_text *out)
+{
+    static const char *const keys[] = {"wider_ap", "wider_easy", "wider_medium", "wider_hard"};
+    if (!(metrics->measured & COCO)) append_json_field(out, "ap", metrics->wider_ap[MT_WIDER_ALL]);
+    for (int level = 0; level < MT_WIDER_LEVELS; level++)
+        append_json_field(out, keys[level], metrics->wider_ap[level]);
+}
+
 static void append_json_recall(const mt_metrics *metrics, mt_text *out)
 {
     append_json_field(out, "ar100", metrics->proposal_recall[MT_PROPOSALS_100].ar);
@@ -227,6 +245,7 @@ static void append_json(const mt_metrics *metrics, mt_text *out)
         append_json_voc(metrics, metrics->voc_ap, out);
         append_json_field(out, "voc_iou", metrics->voc_iou);
     }
+    if (measured & MT_MEASURE_WIDER) append_json_wider(metrics, out);
     if (measured & MT_MEASURE_RECALL) append_json_recall(metrics, out);
     if (measured & (COCO | VOC)) append_json_classes(metrics, out);
     mt_text_printf(out, "}\n");

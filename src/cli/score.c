@@ -7,11 +7,11 @@ static const cli_option options[] = {
     {"--truth", "PATH", CLI_REQUIRED_LIST, CLI_FIELD(data),
      .help = "a data set's folder or file; repeat to join several"},
     {"--results", "FILE", CLI_REQUIRED_TEXT, CLI_FIELD(results),
-     .help = "a COCO results file, or for recall any proposals"},
+     .help = "COCO results, a WIDER submission, or any proposals"},
     {"--split", "NAME", CLI_TEXT, CLI_FIELD(split),
      .help = "its split (default: val, else test, else all)"},
     {"--metric", "NAME", CLI_TEXT, CLI_FIELD(metric),
-     .help = "bbox (the default), segm, voc, voc07 or recall"},
+     .help = "bbox (the default), segm, voc, voc07, wider or recall"},
     {"--iou", "X", CLI_FRACTION, CLI_FIELD(iou),
      .help = "what a VOC match must exceed (default: 0.5)"},
     {"--max-detections", "N", CLI_COUNT, CLI_FIELD(max_detections),
@@ -26,17 +26,15 @@ static mt_status find_measure(const char *name, mt_measure *measure, mt_error *e
     static const struct {
         const char *name;
         mt_measure measure;
-    } known[] = {{"bbox", MT_MEASURE_BOXES},
-                 {"segm", MT_MEASURE_MASKS},
-                 {"voc", MT_MEASURE_VOC},
-                 {"voc07", MT_MEASURE_VOC07},
-                 {"recall", MT_MEASURE_RECALL}};
+    } known[] = {{"bbox", MT_MEASURE_BOXES},  {"segm", MT_MEASURE_MASKS},
+                 {"voc", MT_MEASURE_VOC},     {"voc07", MT_MEASURE_VOC07},
+                 {"wider", MT_MEASURE_WIDER}, {"recall", MT_MEASURE_RECALL}};
     for (size_t i = 0; i < MT_COUNT(known); i++) {
         *measure = known[i].measure;
         if (!name || strcmp(name, known[i].name) == 0) return MT_OK;
     }
-    return mt_fail(err, MT_ERR_INPUT, "--metric must be bbox, segm, voc, voc07 or recall, not '%s'",
-                   name);
+    return mt_fail(err, MT_ERR_INPUT,
+                   "--metric must be bbox, segm, voc, voc07, wider or recall, not '%s'", name);
 }
 
 static mt_status check_flags(const cli_arguments *arguments, mt_measure measure, mt_error *err)

@@ -31,6 +31,7 @@ mt_cpu_kernel_fn mt_cpu_bilinear; /* both passes */
 mt_cpu_kernel_fn mt_cpu_bias, mt_cpu_bias_grad, mt_cpu_average_pool, mt_cpu_average_pool_grad;
 mt_cpu_kernel_fn mt_cpu_anchors, mt_cpu_append_boxes, mt_cpu_match, mt_cpu_sample, mt_cpu_targets;
 mt_cpu_kernel_fn mt_cpu_proposals, mt_cpu_proposal_results, mt_cpu_detections;
+mt_cpu_kernel_fn mt_cpu_mine, mt_cpu_suppress;
 mt_cpu_kernel_fn mt_cpu_patches, mt_cpu_patches_grad;
 mt_cpu_kernel_fn mt_cpu_roi_align, mt_cpu_roi_pool, mt_cpu_roi_grad;
 mt_cpu_kernel_fn mt_cpu_head_loss, mt_cpu_mask_targets, mt_cpu_mask_loss, mt_cpu_masks;
@@ -40,6 +41,7 @@ mt_cpu_kernel_fn mt_cpu_pack, mt_cpu_unpack;
 mt_cpu_workspace_fn mt_cpu_batch_norm_workspace; /* both passes */
 mt_cpu_workspace_fn mt_cpu_max_pool_grad_workspace, mt_cpu_match_workspace;
 mt_cpu_workspace_fn mt_cpu_sample_workspace, mt_cpu_proposals_workspace;
+mt_cpu_workspace_fn mt_cpu_suppress_workspace;
 mt_cpu_workspace_fn mt_cpu_detections_workspace, mt_cpu_patches_grad_workspace;
 mt_cpu_workspace_fn mt_cpu_roi_align_workspace, mt_cpu_roi_grad_workspace;
 mt_cpu_workspace_fn mt_cpu_mask_targets_workspace;

@@ -2,6 +2,7 @@
 #include "math/losses.h"
 #include "cpu/kernels.h"
 #include "cpu/lanes.h"
+#include "math/anchor_scores.h"
 
 typedef struct {
     const float *scores;
@@ -10,10 +11,15 @@ typedef struct {
     float weight; /* of one example in the mean */
 } loss_row;
 
-static float objectness_loss(loss_row row, int anchor, bool positive)
+static float objectness_loss(loss_row row, const mt_loss_attributes *rule, int anchor,
+                             bool positive)
 {
-    const mt_loss_term term = mt_binary_cross_entropy(row.scores[anchor], positive ? 1.0F : 0.0F);
-    mt_store_one(row.gradient, row.dtype, (size_t)anchor, term.slope * row.weight);
+    const float logit = mt_anchor_logit(row.scores, anchor, rule->logits, rule->paired);
+    const mt_loss_term term = mt_binary_cross_entropy(logit, positive ? 1.0F : 0.0F);
+    const int column = mt_object_column(anchor, rule->logits, rule->paired);
+    mt_store_one(row.gradient, row.dtype, (size_t)column, term.slope * row.weight);
+    if (rule->paired)
+        mt_store_one(row.gradient, row.dtype, (size_t)anchor, -term.slope * row.weight);
     return term.value;
 }
 
@@ -45,6 +51,7 @@ void mt_cpu_head_loss(const mt_cpu_call *call)
     const size_t rows = mt_rows(gradient), length = (size_t)gradient.c;
     const int32_t *labels = call->in[MT_LOSS_LABELS], *picks = call->in[MT_LOSS_PICKS];
     const bool rpn = call->op->kind == MT_OP_RPN_LOSS;
+    const size_t first_delta = (size_t)mt_score_columns(rule->logits, rule->paired);
 
     int examples = 0;
     for (size_t i = 0; i < rows; i++)
@@ -63,10 +70,10 @@ void mt_cpu_head_loss(const mt_cpu_call *call)
                               rule->dtype, weight};
         const int slot = rpn ? picks[i] % rule->logits
                              : mt_class_slot(labels[i], rule->logits, rule->background_last);
-        class_sum +=
-            rpn ? objectness_loss(row, slot, labels[i] > 0) : class_loss(row, rule->logits, slot);
+        class_sum += rpn ? objectness_loss(row, rule, slot, labels[i] > 0)
+                         : class_loss(row, rule->logits, slot);
         if (labels[i] > 0)
-            box_sum += box_loss(row, (size_t)rule->logits + 4 * (size_t)slot,
+            box_sum += box_loss(row, first_delta + 4 * (size_t)slot,
                                 (const float *)call->in[MT_LOSS_DELTAS] + 4 * i, rule->beta);
     }
     float *terms = call->out[MT_LOSS_OUT_TERMS];

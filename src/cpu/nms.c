@@ -2,6 +2,7 @@
 #include "cpu/kernels.h"
 #include "cpu/lanes.h"
 #include "cpu/lowest.h"
+#include "math/anchor_scores.h"
 #include "math/batch_layout.h"
 #include "math/losses.h"
 
@@ -41,7 +42,8 @@ typedef struct {
 /* Anchor `index` of an image, counted over all levels, with the RPN's deltas applied. */
 static scored_box proposal(const mt_cpu_call *call, size_t image, uint32_t index)
 {
-    const size_t anchors = (size_t)call->op->proposals.anchors, anchor = index % anchors;
+    const mt_proposal_attributes *rule = &call->op->proposals;
+    const size_t anchors = (size_t)rule->anchors, anchor = index % anchors;
     const mt_image_info info = ((const mt_image_info *)call->in[MT_PROPOSALS_INFOS])[image];
     const mt_tensor *level = &call->op->in[MT_PROPOSALS_LEVELS];
     size_t cell = index / anchors;
@@ -50,9 +52,12 @@ static scored_box proposal(const mt_cpu_call *call, size_t image, uint32_t index
 
     const float *scores = (const float *)call->in[level - call->op->in] +
                           mt_position(*level, image, 0, 0) + cell * (size_t)level->c;
-    const mt_box box = mt_box_decode(((const mt_box *)call->in[MT_PROPOSALS_ANCHORS])[index],
-                                     scores + anchors + 4 * anchor, (mt_delta_weights){1, 1});
-    return (scored_box){mt_clip_to_picture(box, info), scores[anchor]};
+    const mt_box box =
+        mt_box_decode(((const mt_box *)call->in[MT_PROPOSALS_ANCHORS])[index],
+                      scores + mt_score_columns(rule->anchors, rule->paired) + 4 * anchor,
+                      (mt_delta_weights){1, 1});
+    return (scored_box){mt_clip_to_picture(box, info),
+                        mt_anchor_logit(scores, (int)anchor, rule->anchors, rule->paired)};
 }
 
 size_t mt_cpu_proposals_workspace(const mt_op *op, int threads)
@@ -75,7 +80,9 @@ static void propose_for_image(const mt_cpu_call *call, size_t image)
             (const float *)call->in[MT_PROPOSALS_LEVELS + l] + mt_position(levels[l], image, 0, 0);
         for (int cell = 0; cell < levels[l].h * levels[l].w; cell++, scores += levels[l].c)
             for (int a = 0; a < rule->anchors; a++)
-                mt_lowest_offer(&ranked, mt_rank_key(scores[a], index++));
+                mt_lowest_offer(
+                    &ranked,
+                    mt_rank_key(mt_anchor_logit(scores, a, rule->anchors, rule->paired), index++));
         mt_lowest_sort(&ranked);
 
         kept_boxes kept = no_boxes(ranked.keys + ranked.limit, (size_t)ranked.limit);
@@ -101,6 +108,32 @@ void mt_cpu_proposals(const mt_cpu_call *call)
 {
     for (int image = 0; image < call->op->out[MT_PROPOSALS_OUT_BOXES].n; image++)
         propose_for_image(call, (size_t)image);
+}
+
+size_t mt_cpu_suppress_workspace(const mt_op *op, int threads)
+{
+    (void)threads;
+    return (size_t)op->suppress.limit * sizeof(mt_box);
+}
+
+void mt_cpu_suppress(const mt_cpu_call *call)
+{
+    const mt_suppress_attributes *rule = &call->op->suppress;
+    const mt_tensor list = call->op->in[MT_PROPOSED_BOXES];
+    const mt_box *boxes = call->in[MT_PROPOSED_BOXES];
+    const float *logits = call->in[MT_PROPOSED_LOGITS];
+    const int32_t *counts = call->in[MT_PROPOSED_COUNTS];
+    mt_box *kept_box = call->out[MT_PROPOSALS_OUT_BOXES];
+    float *kept_logit = call->out[MT_PROPOSALS_OUT_LOGITS];
+    for (int image = 0; image < list.n; image++, boxes += list.h, logits += list.h) {
+        kept_boxes kept = no_boxes(call->workspace, (size_t)rule->limit);
+        for (int i = 0; i < counts[image] && kept.count < rule->limit; i++)
+            if (logits[i] > rule->least_logit && survives(&kept, boxes[i], rule->nms_iou))
+                *kept_box++ = boxes[i], *kept_logit++ = logits[i];
+        for (int i = kept.count; i < rule->limit; i++)
+            *kept_box++ = (mt_box){0}, *kept_logit++ = 0;
+        ((int32_t *)call->out[MT_PROPOSALS_OUT_COUNTS])[image] = kept.count;
+    }
 }
 
 void mt_cpu_proposal_results(const mt_cpu_call *call)

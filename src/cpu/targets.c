@@ -2,6 +2,7 @@
 #include "cpu/kernels.h"
 #include "cpu/lanes.h"
 #include "cpu/lowest.h"
+#include "math/anchor_scores.h"
 #include "math/batch_layout.h"
 
 void mt_cpu_anchors(const mt_cpu_call *call)
@@ -149,45 +150,83 @@ void mt_cpu_match(const mt_cpu_call *call)
 size_t mt_cpu_sample_workspace(const mt_op *op, int threads)
 {
     (void)threads;
-    return 3 * (size_t)op->sample.samples * sizeof(uint64_t);
+    return 3 * (size_t)op->out[MT_LIST_OUT_ITEMS].h * sizeof(uint64_t);
 }
 
-/* Moves the box indices of the `count` lowest draws to `picks`. */
-static void take_lowest_draws(mt_lowest *draws, int count, mt_lowest *picks)
+/* One image's boxes of lowest key, of either kind. */
+typedef struct {
+    mt_lowest positives, negatives;
+} shortlist;
+
+static shortlist empty_shortlist(const mt_cpu_call *call, int positives)
 {
-    mt_lowest_sort(draws);
-    for (int i = 0; i < mt_min_int(count, draws->count); i++)
-        mt_lowest_offer(picks, (uint32_t)draws->keys[i]);
+    const int samples = call->op->out[MT_LIST_OUT_ITEMS].h;
+    uint64_t *keys = call->workspace;
+    return (shortlist){{keys, positives, 0}, {keys + samples, samples, 0}};
+}
+
+static void offer(shortlist *list, int32_t match, uint64_t key)
+{
+    if (match != MT_IGNORED)
+        mt_lowest_offer(match == MT_NEGATIVE ? &list->negatives : &list->positives, key);
+}
+
+/* Moves the box indices of the lowest keys to `picks`, as far as it has room. */
+static void take_lowest(mt_lowest *keys, mt_lowest *picks)
+{
+    mt_lowest_sort(keys);
+    for (int i = 0; i < keys->count && picks->count < picks->limit; i++)
+        mt_lowest_offer(picks, mt_rank_index(keys->keys[i]));
+}
+
+static void write_picks(const mt_cpu_call *call, size_t image, shortlist *list)
+{
+    const int samples = list->negatives.limit;
+    mt_lowest picks = {list->negatives.keys + samples, samples, 0};
+    take_lowest(&list->positives, &picks);
+    take_lowest(&list->negatives, &picks);
+    mt_lowest_sort(&picks);
+
+    int32_t *out = (int32_t *)call->out[MT_LIST_OUT_ITEMS] + image * (size_t)samples;
+    for (int i = 0; i < samples; i++)
+        out[i] = i < picks.count ? (int32_t)picks.keys[i] : -1;
+    ((int32_t *)call->out[MT_LIST_OUT_COUNTS])[image] = picks.count;
 }
 
 void mt_cpu_sample(const mt_cpu_call *call)
 {
     const mt_sample_attributes *rule = &call->op->sample;
-    const mt_tensor list = call->op->in[MT_SAMPLE_MATCHES];
+    const mt_tensor boxes = call->op->in[MT_SAMPLE_MATCHES];
     const mt_image_info *infos = call->in[MT_SAMPLE_INFOS];
-    const size_t samples = (size_t)rule->samples;
-    uint64_t *keys = call->workspace;
-
-    for (size_t image = 0; image < (size_t)list.n; image++) {
-        const int32_t *matches =
-            (const int32_t *)call->in[MT_SAMPLE_MATCHES] + image * (size_t)list.h;
-        mt_lowest positives = {keys, rule->positives, 0};
-        mt_lowest negatives = {keys + samples, rule->samples, 0};
-        mt_lowest picks = {keys + 2 * samples, rule->samples, 0};
+    const int32_t *matches = call->in[MT_SAMPLE_MATCHES];
+    for (size_t image = 0; image < (size_t)boxes.n; image++, matches += boxes.h) {
+        shortlist list = empty_shortlist(call, rule->positives);
         mt_random random = mt_random_open(rule->seed, rule->purpose, infos[image].position);
-        for (uint32_t i = 0; i < (uint32_t)list.h; i++) {
-            const uint64_t draw = (uint64_t)mt_random_word(&random) << 32 | i;
-            if (matches[i] != MT_IGNORED)
-                mt_lowest_offer(matches[i] == MT_NEGATIVE ? &negatives : &positives, draw);
-        }
-        take_lowest_draws(&positives, rule->positives, &picks);
-        take_lowest_draws(&negatives, rule->samples - picks.count, &picks);
-        mt_lowest_sort(&picks);
+        for (uint32_t i = 0; i < (uint32_t)boxes.h; i++)
+            offer(&list, matches[i], (uint64_t)mt_random_word(&random) << 32 | i);
+        write_picks(call, image, &list);
+    }
+}
 
-        int32_t *out = (int32_t *)call->out[MT_LIST_OUT_ITEMS] + image * samples;
-        for (int i = 0; i < rule->samples; i++)
-            out[i] = i < picks.count ? (int32_t)picks.keys[i] : -1;
-        ((int32_t *)call->out[MT_LIST_OUT_COUNTS])[image] = picks.count;
+void mt_cpu_mine(const mt_cpu_call *call)
+{
+    const mt_mine_attributes *rule = &call->op->mine;
+    const mt_tensor map = call->op->in[MT_MINE_SCORES];
+    const mt_image_info *infos = call->in[MT_MINE_INFOS];
+    const mt_box *anchors = call->in[MT_MINE_ANCHORS];
+    const int32_t *match = call->in[MT_MINE_MATCHES];
+    const float *row = call->in[MT_MINE_SCORES];
+    for (size_t image = 0; image < (size_t)map.n; image++) {
+        const float width = (float)infos[image].width, height = (float)infos[image].height;
+        shortlist list = empty_shortlist(call, rule->positives);
+        uint32_t i = 0;
+        for (int cell = 0; cell < map.h * map.w; cell++, row += map.c)
+            for (int a = 0; a < rule->anchors; a++, i++, match++) {
+                if (!mt_anchor_is_minable(anchors[i], width, height, rule->border)) continue;
+                const float logit = mt_anchor_logit(row, a, rule->anchors, true);
+                offer(&list, *match, mt_hardness_key(logit, *match >= 0, i));
+            }
+        write_picks(call, image, &list);
     }
 }
 

@@ -1,5 +1,6 @@
 #include "data/builtin.h"
 
+#include "data/chosen_classes.h"
 #include "data/scene.h"
 #include "data/store_builder.h"
 
@@ -76,9 +77,14 @@ mt_status mt_builtin_store(const mt_data_config *data, const char *split, mt_sto
         return mt_fail(err, MT_ERR_INPUT,
                        "the built-in data set has no split \"%s\"; it has train and val", split);
     mt_builder builder = {.masks = data->masks};
-    const mt_status status = build(&builder, split, train ? data->builtin_train : data->builtin_val,
-                                   data->builtin_size, out, err);
+    mt_status status = build(&builder, split, train ? data->builtin_train : data->builtin_val,
+                             data->builtin_size, out, err);
     mt_builder_free(&builder);
+    if (status == MT_OK) status = mt_check_chosen_classes(data->classes, out, 1, true, err);
+    if (status == MT_OK) status = mt_keep_chosen_classes(data->classes, *out, err);
+    if (status == MT_OK) return MT_OK;
+    mt_store_free(*out);
+    *out = NULL;
     return status;
 }
 

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/poll.h"
+#include "data/chosen_classes.h"
 #include "data/split_name.h"
 #include "data/store_join.h"
 #include "data/store_masks.h"
@@ -94,13 +95,29 @@ static mt_status add_chosen(mt_pieces *pieces, mt_source *source, mt_split_role 
     return MT_OK;
 }
 
+/* Of the pieces from `first`, one of each data set. A split to validate on may lack the classes. */
+static mt_status choose_classes(mt_pieces *pieces, size_t first, mt_split_role role, mt_error *err)
+{
+    const char *list = pieces->data->classes;
+    mt_store *stores[MT_LIST_MAX];
+    size_t count = 0;
+    for (size_t i = first; i < pieces->count; i++)
+        if (pieces->items[i].store->class_count) stores[count++] = pieces->items[i].store;
+    if (role != MT_SPLIT_VAL)
+        MT_TRY(mt_check_chosen_classes(list, stores, count, role == MT_SPLIT_TRAIN, err));
+    for (size_t i = 0; i < count; i++)
+        MT_TRY(mt_keep_chosen_classes(list, stores[i], err));
+    return MT_OK;
+}
+
 mt_status mt_pieces_add(mt_pieces *pieces, mt_split_role role, const char *name, mt_error *err)
 {
+    const size_t first = pieces->count;
     for (int i = 0; i < pieces->source_count; i++) {
         const mt_status status = add_chosen(pieces, &pieces->sources[i], role, name, err);
         MT_TRY(mt_problem_survive(&pieces->problems, &bad_split, status, err));
     }
-    return MT_OK;
+    return choose_classes(pieces, first, role, err);
 }
 
 static mt_split_kind kind_of(const mt_piece *piece)
@@ -191,6 +208,7 @@ static mt_status add_other_splits(mt_pieces *pieces, mt_source *source, mt_error
             mt_piece *piece;
             MT_TRY(add_piece(pieces, source, (mt_choice){split, MT_SHARE_WHOLE}, MT_USE_OTHER,
                              &piece, err));
+            if (piece) MT_TRY(mt_keep_chosen_classes(pieces->data->classes, piece->store, err));
             if (piece) MT_TRY(drop_repeats(pieces, piece, err));
         }
     return MT_OK;

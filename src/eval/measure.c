@@ -65,6 +65,8 @@ static mt_status measure(const mt_store *truth, const mt_results *results,
         MT_TRY(mt_voc_measure(truth, results,
                               wanted & MT_MEASURE_VOC ? MT_MEASURE_VOC : MT_MEASURE_VOC07,
                               options->voc_iou > 0 ? options->voc_iou : 0.5, metrics, err));
+    if (wanted & MT_MEASURE_WIDER)
+        MT_TRY(mt_wider_measure(truth, options->wider, results, metrics, err));
     if (wanted & MT_MEASURE_RECALL)
         MT_TRY(measure_recall(truth, results, options->coco.log, metrics, err));
     return MT_OK;

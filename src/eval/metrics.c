@@ -17,6 +17,8 @@ void mt_metrics_begin(mt_metrics *metrics, const mt_store *truth)
                             .voc_iou = -1};
     for (int stat = 0; stat < MT_STAT_COUNT; stat++)
         metrics->stats[stat] = metrics->mask_stats[stat] = -1;
+    for (int level = 0; level < MT_WIDER_LEVELS; level++)
+        metrics->wider_ap[level] = -1;
     for (int i = 0; i < MT_PROPOSAL_LIMITS; i++)
         metrics->proposal_recall[i] =
             (mt_proposal_recall){mt_proposal_limit(i), -1, -1, -1, -1, -1};
@@ -42,6 +44,10 @@ mt_status mt_metrics_add_classes(mt_metrics *metrics, const mt_store *truth, mt_
 
 size_t mt_metrics_figures(const mt_metrics *m, mt_figure figures[MT_MAX_FIGURES])
 {
+    const double *wider = m->wider_ap;
+    const bool official =
+        fmax(fmax(wider[MT_WIDER_EASY], wider[MT_WIDER_MEDIUM]), wider[MT_WIDER_HARD]) >= 0;
+    const mt_measure levels = official ? MT_MEASURE_WIDER : 0;
     const struct {
         mt_measure measure;
         mt_figure figure;
@@ -56,6 +62,10 @@ size_t mt_metrics_figures(const mt_metrics *m, mt_figure figures[MT_MAX_FIGURES]
         {MT_MEASURE_MASKS, {"mask_ar", "mask AR", m->mask_stats[MT_STAT_AR]}},
         {MT_MEASURE_VOC, {"voc_ap", "VOC AP", m->voc_ap}},
         {MT_MEASURE_VOC07, {"voc_ap", "VOC07 AP", m->voc_ap}},
+        {MT_MEASURE_WIDER, {"wider_ap", "WIDER AP", m->wider_ap[MT_WIDER_ALL]}},
+        {levels, {"wider_easy", "easy", m->wider_ap[MT_WIDER_EASY]}},
+        {levels, {"wider_medium", "medium", m->wider_ap[MT_WIDER_MEDIUM]}},
+        {levels, {"wider_hard", "hard", m->wider_ap[MT_WIDER_HARD]}},
         {MT_MEASURE_RECALL, {"ar100", "AR@100", m->proposal_recall[MT_PROPOSALS_100].ar}},
         {MT_MEASURE_RECALL, {"ar1000", "AR@1000", m->proposal_recall[MT_PROPOSALS_1000].ar}}};
     size_t count = 0;

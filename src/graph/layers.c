@@ -10,7 +10,7 @@ mt_inputs mt_batch_inputs(mt_graph *g, mt_batch_shape shape)
     const mt_batch_layout at = mt_batch_layout_of(shape);
     const int n = shape.images, truths = shape.truth_capacity;
     const mt_region batch = MT_REGION_BATCH;
-    mt_inputs in = {0};
+    mt_inputs in = {.largest_view = shape.largest_view};
     in.infos = mt_graph_external(g, batch, at.infos, mt_list(MT_U8, n, 1, sizeof(mt_image_info)));
     in.truth_counts = mt_graph_external(g, batch, at.truth_counts, mt_vector(MT_I32, n));
     in.truth_labels = mt_graph_external(g, batch, at.truth_labels, mt_list(MT_I32, n, truths, 1));

@@ -10,6 +10,7 @@ typedef struct {
     mt_value infos, truth_counts, truth_labels, truth_boxes, pixels;
     mt_value proposal_boxes, proposal_counts; /* MT_NO_VALUE where the shape has no capacity */
     mt_value mask_spans, mask_ends;           /* likewise */
+    bool largest_view;                        /* as in the shape */
 } mt_inputs;
 
 mt_inputs mt_batch_inputs(mt_graph *g, mt_batch_shape shape);

@@ -91,6 +91,14 @@ static void find_type(const mt_naming *naming, mt_architecture *a)
     a->title = types[kind][1];
 }
 
+static void find_ssh(const mt_naming *naming, mt_architecture *a)
+{
+    if (!(a->ssh_channels = extent(naming, MT_SSH "m1.window3.weight", 0))) return;
+    a->classes = 1;
+    a->type = "ssh";
+    a->title = "SSH";
+}
+
 mt_architecture mt_architecture_of(const mt_naming *naming)
 {
     const char *const hidden = "rpn.head.conv.0.0.weight";
@@ -107,6 +115,7 @@ mt_architecture mt_architecture_of(const mt_naming *naming)
     a.classes = outputs ? outputs - 1 : 0;
     find_mask_head(naming, &a);
     find_type(naming, &a);
+    find_ssh(naming, &a);
     return a;
 }
 
@@ -122,6 +131,11 @@ void mt_architecture_write(const mt_architecture *architecture, mt_text *ini)
         mt_text_printf(ini, "neck = %s\n", architecture->one_map ? "none" : "fpn");
     write_size(ini, "width", architecture->width);
     write_size(ini, "fpn_channels", architecture->fpn_channels);
+    if (architecture->ssh_channels) {
+        mt_text_printf(ini, "[ssh]\nchannels = %" PRId64 "\n[roi]\nnms_iou = 0.3\n",
+                       architecture->ssh_channels);
+        return;
+    }
     mt_text_printf(ini, "[rpn]\n");
     write_size(ini, "channels", architecture->rpn_channels);
     mt_text_printf(ini, "[roi]\n");

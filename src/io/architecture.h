@@ -13,6 +13,7 @@ typedef struct {
     int64_t rpn_channels;               /* if not those of its input */
     int64_t classes;                    /* without the background */
     int64_t mask_channels, mask_layers; /* of a mask head that mtrain can compute */
+    int64_t ssh_channels;
     const char *type, *title; /* as model.type, and for people; NULL unless it is a whole model */
     bool proposes_only;
 } mt_architecture;

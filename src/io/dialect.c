@@ -29,7 +29,8 @@ static bool try_landmark(mt_tensor_file *file, const mt_dialect *dialect, const 
         if (cut_end(naming->prefix, dialect->bodies[i])) break;
 
     static const char *const heads[] = {"backbone.fpn.inner_blocks.0.0.weight",
-                                        "rpn.head.cls_logits.weight", MT_SCORES "weight"};
+                                        "rpn.head.cls_logits.weight", MT_SCORES "weight",
+                                        MT_SSH "m1.cls_score.weight"};
     for (size_t i = 0; i < MT_COUNT(heads); i++)
         naming->detector |= mt_naming_tensor(naming, heads[i]) != NULL;
     return true;

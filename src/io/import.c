@@ -47,19 +47,20 @@ void mt_import_close(mt_import *import)
 
 /* What weights lack, their config says nothing about. */
 typedef struct {
-    bool rpn, roi, mask;
+    bool rpn, roi, mask, ssh;
 } absent_parts;
 
 static absent_parts absent_from(const mt_import *import)
 {
     const mt_architecture *a = &import->architecture;
-    return (absent_parts){!a->anchors, a->proposes_only, !a->mask_channels};
+    return (absent_parts){!a->anchors, a->proposes_only, !a->mask_channels, !a->ssh_channels};
 }
 
 static bool is_left_alone(absent_parts absent, const char *key)
 {
     return strcmp(key, "model.type") == 0 || (absent.rpn && mt_has_prefix(key, "rpn.")) ||
            (absent.roi && mt_has_prefix(key, "roi.")) ||
+           (absent.ssh && mt_has_prefix(key, "ssh.")) ||
            (absent.mask && mt_has_prefix(key, "mask."));
 }
 

@@ -23,6 +23,7 @@ static mt_onnx_rule *const rules[MT_OP_COUNT] = {
     [MT_OP_UPSAMPLE] = mt_onnx_upsample,
     [MT_OP_ANCHORS] = mt_onnx_anchors,
     [MT_OP_PROPOSALS] = mt_onnx_proposals,
+    [MT_OP_SUPPRESS] = mt_onnx_suppress,
     [MT_OP_PROPOSAL_RESULTS] = mt_onnx_proposal_results,
     [MT_OP_ROI_ALIGN] = mt_onnx_pool_boxes,
     [MT_OP_ROI_POOL] = mt_onnx_pool_boxes,

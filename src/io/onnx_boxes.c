@@ -1,6 +1,7 @@
 /* The ONNX rules of the ops that make or read boxes. The arithmetic is that of math/boxes.h, in the
  * same order, and ties fall alike: TopK and NonMaxSuppression prefer the lower index. */
 #include "io/onnx_rules.h"
+#include "math/anchor_scores.h"
 #include "math/losses.h"
 
 #include <float.h>
@@ -185,8 +186,11 @@ static mt_onnx_pair propose(const mt_onnx_lowering *l, const mt_node *node, int 
     const mt_proposal_attributes *rule = &node->op.proposals;
     const value map = l->values[node->in[MT_PROPOSALS_LEVELS + level]];
     const value cells = mt_onnx_transpose(b, map, "0231");
-    value logits = mt_onnx_slice(b, cells, 3, 0, rule->anchors);
-    value deltas = mt_onnx_slice(b, cells, 3, rule->anchors, 5 * rule->anchors);
+    const int scores = mt_score_columns(rule->anchors, rule->paired);
+    value logits = mt_onnx_slice(b, cells, 3, scores - rule->anchors, scores);
+    if (rule->paired)
+        logits = MT_ONNX(b, "Sub", logits, mt_onnx_slice(b, cells, 3, 0, rule->anchors));
+    value deltas = mt_onnx_slice(b, cells, 3, scores, scores + 4 * rule->anchors);
     const mt_onnx_pair best =
         largest(b, MT_ONNX(b, "Reshape", logits, MT_ONNX_I64S(b, -1)), rule->pre_nms);
     const value numbers = mt_onnx_unsqueeze(b, best.second, 0);
@@ -217,6 +221,18 @@ void mt_onnx_proposals(const mt_onnx_lowering *l, const mt_node *node)
     l->values[node->out[MT_PROPOSALS_OUT_LOGITS]] = best.first;
     l->values[node->out[MT_PROPOSALS_OUT_BOXES]] =
         MT_ONNX(b, "Gather", joined(b, boxes), best.second);
+}
+
+void mt_onnx_suppress(const mt_onnx_lowering *l, const mt_node *node)
+{
+    mt_onnx_builder *b = l->b;
+    const mt_suppress_attributes *rule = &node->op.suppress;
+    const value boxes = mt_onnx_unsqueeze(b, l->values[node->in[MT_PROPOSED_BOXES]], 0);
+    const value logits = mt_onnx_unsqueeze(b, l->values[node->in[MT_PROPOSED_LOGITS]], 0);
+    const value kept = survivors(b, boxes, logits,
+                                 (suppression){rule->limit, 0, rule->least_logit, rule->nms_iou});
+    l->values[node->out[MT_PROPOSALS_OUT_BOXES]] = MT_ONNX(b, "GatherND", boxes, kept);
+    l->values[node->out[MT_PROPOSALS_OUT_LOGITS]] = MT_ONNX(b, "GatherND", logits, kept);
 }
 
 void mt_onnx_proposal_results(const mt_onnx_lowering *l, const mt_node *node)

@@ -72,6 +72,7 @@ typedef struct {
     int truth_capacity;
     int proposal_capacity;
     int mask_capacity; /* run ends of all of an image's objects */
+    int largest_view;  /* 1 for the largest of several sizes of eval.pyramid, else 0 */
 } mt_batch_shape;
 
 /* Byte offsets. Unused boxes, labels and spans are zero; unused run ends and pixels outside an

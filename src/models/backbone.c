@@ -15,11 +15,15 @@ static mt_value image_input(mt_graph *g, const mt_model_config *config, const mt
     return mt_graph_add(g, &node).at[0];
 }
 
-mt_pyramid mt_backbone(mt_graph *g, const mt_model_config *config, const mt_inputs *in)
+mt_pyramid mt_backbone_stages(mt_graph *g, const mt_model_config *config, const mt_inputs *in)
 {
     const mt_value image = image_input(g, config, in);
-    if (!mt_is_resnet(config)) return (mt_pyramid){1, 16, {mt_plain_net(g, config, image)}};
-    const mt_pyramid body = mt_resnet(g, config, image);
+    return mt_is_resnet(config) ? mt_resnet(g, config, image) : mt_plain_net(g, config, image);
+}
+
+mt_pyramid mt_backbone(mt_graph *g, const mt_model_config *config, const mt_inputs *in)
+{
+    const mt_pyramid body = mt_backbone_stages(g, config, in);
     if (config->neck == MT_NECK_FPN) return mt_fpn(g, config, body);
     return (mt_pyramid){1, 16, {body.levels[body.count - 1]}};
 }

@@ -82,7 +82,8 @@ mt_examples mt_box_losses(mt_graph *g, const mt_heads *heads, mt_box_list propos
 
     const mt_value scores = score_boxes(g, heads, (mt_box_list){examples.boxes, examples.counts});
     const mt_loss_attributes loss = {g->options.dtype, heads->classes,
-                                     (float)config->roi.smooth_l1_beta, mt_background_last(heads)};
+                                     (float)config->roi.smooth_l1_beta,
+                                     .background_last = mt_background_last(heads)};
     mt_head_losses(g, MT_OP_BOX_LOSS, scores, loss, &examples, "loss_classifier", "loss_box_reg");
     return examples;
 }

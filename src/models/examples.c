@@ -1,8 +1,8 @@
-/* What the RPN and the box head share: choosing examples, and the losses on them. */
+/* What the heads share: choosing examples, and the losses on them. */
 #include "models/parts.h"
 
-mt_examples mt_sample_examples(mt_graph *g, const mt_inputs *in, mt_box_list candidates,
-                               const mt_example_rule *rule)
+mt_value mt_match_examples(mt_graph *g, const mt_inputs *in, mt_box_list candidates,
+                           const mt_example_rule *rule)
 {
     const mt_sampling_config *config = rule->config;
     const mt_node match = {
@@ -10,18 +10,15 @@ mt_examples mt_sample_examples(mt_graph *g, const mt_inputs *in, mt_box_list can
                .match = {(float)config->positive_iou, (float)config->negative_iou,
                          rule->keep_best}},
         .in = {candidates.boxes, candidates.counts, in->truth_boxes, in->truth_counts}};
-    const mt_value matches = mt_graph_add(g, &match).at[0];
+    return mt_graph_add(g, &match).at[0];
+}
 
-    const mt_node sample = {
-        .op = {.kind = MT_OP_SAMPLE,
-               .sample = {config->samples, mt_most_positives(config), rule->seed, rule->purpose}},
-        .in = {matches, in->infos}};
-    const mt_outputs picked = mt_graph_add(g, &sample);
+mt_examples mt_picked_examples(mt_graph *g, const mt_inputs *in, mt_value boxes, mt_value matches,
+                               mt_outputs picked, mt_delta_weights weights)
+{
     const mt_value picks = picked.at[MT_LIST_OUT_ITEMS];
-
-    const mt_node assign = {
-        .op = {.kind = MT_OP_TARGETS, .targets = {rule->weights}},
-        .in = {picks, matches, candidates.boxes, in->truth_boxes, in->truth_labels}};
+    const mt_node assign = {.op = {.kind = MT_OP_TARGETS, .targets = {weights}},
+                            .in = {picks, matches, boxes, in->truth_boxes, in->truth_labels}};
     const mt_outputs targets = mt_graph_add(g, &assign);
     return (mt_examples){picks,
                          picked.at[MT_LIST_OUT_COUNTS],
@@ -29,6 +26,19 @@ mt_examples mt_sample_examples(mt_graph *g, const mt_inputs *in, mt_box_list can
                          targets.at[MT_TARGETS_OUT_LABELS],
                          targets.at[MT_TARGETS_OUT_DELTAS],
                          matches};
+}
+
+mt_examples mt_sample_examples(mt_graph *g, const mt_inputs *in, mt_box_list candidates,
+                               const mt_example_rule *rule)
+{
+    const mt_sampling_config *config = rule->config;
+    const mt_value matches = mt_match_examples(g, in, candidates, rule);
+    const mt_node sample = {
+        .op = {.kind = MT_OP_SAMPLE,
+               .sample = {config->samples, mt_most_positives(config), rule->seed, rule->purpose}},
+        .in = {matches, in->infos}};
+    return mt_picked_examples(g, in, candidates.boxes, matches, mt_graph_add(g, &sample),
+                              rule->weights);
 }
 
 void mt_head_losses(mt_graph *g, mt_op_kind kind, mt_value scores, mt_loss_attributes loss,

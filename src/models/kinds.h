@@ -7,6 +7,8 @@
 
 /* Where a C4 model keeps its ResNet's last stage. */
 #define MT_C4_HEAD "roi_heads.box_head."
+/* Where SSH keeps its modules. */
+#define MT_SSH "ssh."
 
 static inline bool mt_is_resnet(const mt_model_config *config)
 {

@@ -5,14 +5,15 @@
 static const struct {
     mt_detector_fn *build, *propose;
     mt_model_gives gives;
+    bool own_boxes; /* a single stage, which takes no proposals */
 } detectors[] = {
-    [MT_DETECTOR_FASTER_RCNN] = {mt_rcnn,
-                                 mt_rcnn_proposer,
-                                 {.detections = true, .proposals = true}},
-    [MT_DETECTOR_RPN] = {mt_rcnn, mt_rcnn_proposer, {.proposals = true}},
-    [MT_DETECTOR_FAST_RCNN] = {mt_rcnn, NULL, {.detections = true}},
-    [MT_DETECTOR_MASK_RCNN] = {
-        mt_rcnn, mt_rcnn_proposer, {.detections = true, .masks = true, .proposals = true}}};
+    [MT_DETECTOR_FASTER_RCNN] = {mt_rcnn, mt_rcnn_proposer,
+                                 .gives = {.detections = true, .proposals = true}},
+    [MT_DETECTOR_RPN] = {mt_rcnn, mt_rcnn_proposer, .gives = {.proposals = true}},
+    [MT_DETECTOR_SSH] = {mt_ssh, NULL, {.detections = true}, .own_boxes = true},
+    [MT_DETECTOR_FAST_RCNN] = {mt_rcnn, NULL, .gives = {.detections = true}},
+    [MT_DETECTOR_MASK_RCNN] = {mt_rcnn, mt_rcnn_proposer,
+                               .gives = {.detections = true, .masks = true, .proposals = true}}};
 
 mt_dtype mt_precision_dtype(mt_precision precision)
 {
@@ -30,6 +31,7 @@ mt_part mt_part_of(const char *name)
 mt_model_needs mt_model_needs_of(const mt_config *config)
 {
     const mt_model_gives gives = mt_model_gives_of(config);
+    if (detectors[config->model.type].own_boxes) return (mt_model_needs){0};
     const bool fixed = !gives.proposals || config->roi.proposals == MT_PROPOSALS_FIXED;
     return (mt_model_needs){.masks = gives.masks,
                             .training_proposals = gives.detections && fixed,

@@ -26,12 +26,15 @@ static inline bool mt_is_frozen(const mt_model_config *config, mt_part part)
 /* backbone.c. From pixels to P2 to P5, or without a neck to one map at stride 16. */
 mt_pyramid mt_backbone(mt_graph *g, const mt_model_config *config, const mt_inputs *in);
 
+/* The backbone's own maps. Without a neck, the last two are at strides 8 and 16, but in AlexNet. */
+mt_pyramid mt_backbone_stages(mt_graph *g, const mt_model_config *config, const mt_inputs *in);
+
 /* C2 to C5, or without a neck to C4. */
 mt_pyramid mt_resnet(mt_graph *g, const mt_model_config *config, mt_value image);
 /* The last stage, on boxes pooled from C4, and its average. */
 mt_value mt_resnet_head(mt_graph *g, const mt_model_config *config, mt_value pooled);
-/* AlexNet's or VGG16's last convolution. */
-mt_value mt_plain_net(mt_graph *g, const mt_model_config *config, mt_value image);
+/* The last convolutions of AlexNet's or VGG16's last two stages. */
+mt_pyramid mt_plain_net(mt_graph *g, const mt_model_config *config, mt_value image);
 /* P2 to P5. */
 mt_pyramid mt_fpn(mt_graph *g, const mt_model_config *config, mt_pyramid body);
 
@@ -54,6 +57,11 @@ static inline int mt_most_positives(const mt_sampling_config *config)
     return (int)(config->samples * config->positive_fraction);
 }
 
+/* The two ends of mt_sample_examples. `picked` is the outputs of SAMPLE or MINE. */
+mt_value mt_match_examples(mt_graph *g, const mt_inputs *in, mt_box_list candidates,
+                           const mt_example_rule *rule);
+mt_examples mt_picked_examples(mt_graph *g, const mt_inputs *in, mt_value boxes, mt_value matches,
+                               mt_outputs picked, mt_delta_weights weights);
 mt_examples mt_sample_examples(mt_graph *g, const mt_inputs *in, mt_box_list candidates,
                                const mt_example_rule *rule);
 /* Adds an RPN_LOSS or BOX_LOSS and names its class and box terms. */
@@ -108,5 +116,9 @@ mt_value mt_masks(mt_graph *g, const mt_heads *heads, mt_outputs detections);
 typedef void mt_detector_fn(mt_graph *g, const mt_config *config, int classes, const mt_inputs *in);
 /* rcnn.c. Any of the R-CNN family; and its backbone and RPN alone. */
 mt_detector_fn mt_rcnn, mt_rcnn_proposer;
+/* Makes the model's results of outputs like those of PROPOSALS. */
+void mt_give_proposals(mt_graph *g, const mt_inputs *in, mt_outputs found);
+/* ssh.c */
+mt_detector_fn mt_ssh;
 
 #endif

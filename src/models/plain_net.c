@@ -21,9 +21,10 @@ static const stage vgg16[STAGES] = {{2, 1, 3, 1, 1, 2},
                                     {3, 8, 3, 1, 1, 2},
                                     {3, 8, 3, 1, 1, 0}};
 
-mt_value mt_plain_net(mt_graph *g, const mt_model_config *config, mt_value image)
+mt_pyramid mt_plain_net(mt_graph *g, const mt_model_config *config, mt_value image)
 {
     const stage *stages = config->backbone == MT_ALEXNET ? alexnet : vgg16;
+    mt_pyramid last = {.count = 2, .finest_stride = 8};
     mt_value x = image;
     int module = 0; /* torchvision numbers the ReLUs and poolings too */
     for (int s = 0; s < STAGES; s++) {
@@ -42,9 +43,11 @@ mt_value mt_plain_net(mt_graph *g, const mt_model_config *config, mt_value image
                 .backbone = true};
             x = mt_relu(g, mt_conv(g, &layer, x));
         }
+        last.levels[0] = last.levels[1];
+        last.levels[1] = x;
         if (!own->pool) continue;
         x = mt_max_pool(g, x, own->pool, 2, 0);
         module++;
     }
-    return x;
+    return last;
 }

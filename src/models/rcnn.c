@@ -11,13 +11,12 @@ static void name_results(mt_graph *g, mt_outputs results)
     mt_graph_name(g, results.at[MT_DETECT_OUT_COUNTS], MT_RESULT_COUNTS);
 }
 
-static void give_proposals(mt_graph *g, const mt_rpn *rpn, bool training_limits)
+void mt_give_proposals(mt_graph *g, const mt_inputs *in, mt_outputs found)
 {
-    const mt_outputs found = mt_rpn_propose(g, rpn, training_limits);
     const mt_node node = {.op = {.kind = MT_OP_PROPOSAL_RESULTS},
                           .in = {found.at[MT_PROPOSALS_OUT_BOXES],
                                  found.at[MT_PROPOSALS_OUT_LOGITS],
-                                 found.at[MT_PROPOSALS_OUT_COUNTS], rpn->in->infos}};
+                                 found.at[MT_PROPOSALS_OUT_COUNTS], in->infos}};
     name_results(g, mt_graph_add(g, &node));
 }
 
@@ -71,12 +70,12 @@ void mt_rcnn(mt_graph *g, const mt_config *config, int classes, const mt_inputs 
     else if (gives.detections)
         give_detections(g, &heads, &rpn, gives.masks);
     else
-        give_proposals(g, &rpn, false);
+        mt_give_proposals(g, in, mt_rpn_propose(g, &rpn, false));
 }
 
 void mt_rcnn_proposer(mt_graph *g, const mt_config *config, int classes, const mt_inputs *in)
 {
     (void)classes;
     const mt_rpn rpn = mt_rpn_over(g, config, in, mt_backbone(g, &config->model, in));
-    give_proposals(g, &rpn, true);
+    mt_give_proposals(g, in, mt_rpn_propose(g, &rpn, true));
 }

@@ -239,18 +239,32 @@ static bool anchors_shape(mt_op *op)
     return true;
 }
 
+static bool map_fits(mt_tensor scores, int anchors, bool paired)
+{
+    return scores.dtype == MT_F32 && scores.c >= (5 + paired) * anchors;
+}
+
 static bool proposals_shape(mt_op *op)
 {
     const mt_tensor *levels = &op->in[MT_PROPOSALS_LEVELS];
     int anchors = 0;
     for (int l = 0; l < mt_level_count(levels); l++) {
-        if (levels[l].dtype != MT_F32 || levels[l].c < 5 * op->proposals.anchors) return false;
+        if (!map_fits(levels[l], op->proposals.anchors, op->proposals.paired)) return false;
         anchors += levels[l].h * levels[l].w * op->proposals.anchors;
     }
     op->out[MT_PROPOSALS_OUT_BOXES] = mt_list(MT_F32, levels[0].n, op->proposals.post_nms, 4);
     op->out[MT_PROPOSALS_OUT_LOGITS] = mt_list(MT_F32, levels[0].n, op->proposals.post_nms, 1);
     op->out[MT_PROPOSALS_OUT_COUNTS] = counts_for(levels[0]);
     return op->in[MT_PROPOSALS_ANCHORS].h == anchors;
+}
+
+static bool suppress_shape(mt_op *op)
+{
+    const mt_tensor boxes = op->in[MT_PROPOSED_BOXES];
+    op->out[MT_PROPOSALS_OUT_BOXES] = mt_list(MT_F32, boxes.n, op->suppress.limit, 4);
+    op->out[MT_PROPOSALS_OUT_LOGITS] = mt_list(MT_F32, boxes.n, op->suppress.limit, 1);
+    op->out[MT_PROPOSALS_OUT_COUNTS] = counts_for(boxes);
+    return mt_same_tensor(op->in[MT_PROPOSED_LOGITS], mt_list(MT_F32, boxes.n, boxes.h, 1));
 }
 
 static void results_shape(mt_op *op, int images, int limit)
@@ -289,6 +303,16 @@ static bool sample_shape(mt_op *op)
     op->out[MT_LIST_OUT_ITEMS] = mt_list(MT_I32, matches.n, op->sample.samples, 1);
     op->out[MT_LIST_OUT_COUNTS] = counts_for(matches);
     return op->sample.positives <= op->sample.samples;
+}
+
+static bool mine_shape(mt_op *op)
+{
+    const mt_tensor matches = op->in[MT_MINE_MATCHES], scores = op->in[MT_MINE_SCORES];
+    op->out[MT_LIST_OUT_ITEMS] = mt_list(MT_I32, matches.n, op->mine.samples, 1);
+    op->out[MT_LIST_OUT_COUNTS] = counts_for(matches);
+    return op->mine.positives <= op->mine.samples && map_fits(scores, op->mine.anchors, true) &&
+           scores.n == matches.n && scores.h * scores.w * op->mine.anchors == matches.h &&
+           op->in[MT_MINE_ANCHORS].h == matches.h;
 }
 
 static bool targets_shape(mt_op *op)
@@ -378,6 +402,7 @@ static bool loss_shape(mt_op *op)
 {
     op->out[MT_LOSS_OUT_TERMS] = mt_vector(MT_F32, 2);
     op->out[MT_LOSS_OUT_GRADIENT] = mt_with_dtype(op->in[MT_LOSS_SCORES], op->loss.dtype);
+    if (op->loss.paired && !map_fits(op->in[MT_LOSS_SCORES], op->loss.logits, true)) return false;
     return scores_fit(op->in[MT_LOSS_SCORES], op->in[MT_LOSS_LABELS], op->loss.logits,
                       op->loss.background_last);
 }
@@ -514,9 +539,11 @@ static const struct {
     [MT_OP_ANCHORS] = {"anchors", anchors_shape},
     [MT_OP_PROPOSALS] = {"proposals", proposals_shape},
     [MT_OP_PROPOSAL_RESULTS] = {"proposal_results", proposal_results_shape},
+    [MT_OP_SUPPRESS] = {"suppress", suppress_shape},
     [MT_OP_APPEND_BOXES] = {"append_boxes", append_shape},
     [MT_OP_MATCH] = {"match", match_shape},
     [MT_OP_SAMPLE] = {"sample", sample_shape},
+    [MT_OP_MINE] = {"mine", mine_shape},
     [MT_OP_TARGETS] = {"targets", targets_shape},
     [MT_OP_MASK_TARGETS] = {"mask_targets", mask_targets_shape},
     [MT_OP_PATCHES] = {"patches", patches_shape},

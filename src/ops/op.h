@@ -55,9 +55,11 @@ typedef enum {
     MT_OP_ANCHORS,
     MT_OP_PROPOSALS,
     MT_OP_PROPOSAL_RESULTS,
+    MT_OP_SUPPRESS,
     MT_OP_APPEND_BOXES,
     MT_OP_MATCH,
     MT_OP_SAMPLE,
+    MT_OP_MINE,
     MT_OP_TARGETS,
     MT_OP_MASK_TARGETS,
     MT_OP_PATCHES,
@@ -229,17 +231,28 @@ typedef struct {
  * four deltas for each -> boxes f32 [n,post_nms,1,4], logits f32 [n,post_nms,1,1], counts.
  * Per level: the `pre_nms` highest logits are decoded with unit weights, clipped to the image,
  * dropped if a side is under `min_side`, and suppressed where IoU with a better kept box exceeds
- * `nms_iou`. The best of all levels are kept, by falling logit. */
+ * `nms_iou`. The best of all levels are kept, by falling logit.
+ * With `paired`, the maps start with a background score for each anchor, and a logit is the
+ * object's score less that one: a softmax over the two is the logit's sigmoid. */
 enum { MT_PROPOSALS_ANCHORS, MT_PROPOSALS_INFOS, MT_PROPOSALS_LEVELS };
 enum { MT_PROPOSALS_OUT_BOXES, MT_PROPOSALS_OUT_LOGITS, MT_PROPOSALS_OUT_COUNTS };
 typedef struct {
     int anchors, pre_nms, post_nms;
     float nms_iou, min_side;
+    bool paired;
 } mt_proposal_attributes;
 
 /* PROPOSAL_RESULTS: the three outputs of PROPOSALS, infos -> the first four of DETECTIONS: boxes
  * in the original image's pixels, the sigmoid of each logit, labels of 1, counts. */
 enum { MT_PROPOSED_BOXES, MT_PROPOSED_LOGITS, MT_PROPOSED_COUNTS, MT_PROPOSED_INFOS };
+
+/* SUPPRESS: the three outputs of PROPOSALS -> the same, with room for `limit`: in their order, the
+ * boxes with a logit above `least_logit` whose IoU with each earlier kept one is at most `nms_iou`.
+ */
+typedef struct {
+    int limit;
+    float least_logit, nms_iou;
+} mt_suppress_attributes;
 
 /* APPEND_BOXES: boxes, counts, truth boxes, truth counts -> each image's boxes followed by its
  * truth, counts.
@@ -264,6 +277,16 @@ typedef struct {
     uint64_t seed;
     mt_random_purpose purpose;
 } mt_sample_attributes;
+
+/* MINE: matches, infos, anchor boxes, one level's paired map as PROPOSALS takes it -> as SAMPLE.
+ * Picked are the up to `positives` matched anchors of lowest logit, then negatives of highest logit
+ * to fill up. Left out are anchors that reach more than `border` beyond the image, or whose centre
+ * is in the padding. */
+enum { MT_MINE_MATCHES, MT_MINE_INFOS, MT_MINE_ANCHORS, MT_MINE_SCORES };
+typedef struct {
+    int samples, positives, anchors;
+    float border;
+} mt_mine_attributes;
 
 /* TARGETS: picks, matches, boxes ([1,...] or [n,...]), truth boxes, truth labels i32 -> for each
  * pick its box, its label i32 (the truth's; 0 for a negative; -1 for no pick) and its deltas f32
@@ -336,6 +359,7 @@ typedef struct {
  * are divided by the number of labels
  * >= 0 (or 1). The box term is smooth L1 over labels > 0.
  * RPN_LOSS: binary cross-entropy of logit pick % logits against label > 0; that anchor's deltas.
+ * With `paired`, the scores are laid out as for PROPOSALS with it.
  * BOX_LOSS: softmax cross-entropy against the label; that label's deltas. With
  * `background_last`, label 0 has the last logit and no deltas, and the others move down by one.
  *
@@ -349,7 +373,7 @@ typedef struct {
     mt_dtype dtype;
     int logits;
     float beta;
-    bool background_last;
+    bool background_last, paired;
 } mt_loss_attributes;
 
 /* DETECTIONS: scores as for BOX_LOSS, the boxes that they refine, counts, infos -> boxes f32
@@ -442,8 +466,10 @@ typedef struct {
         mt_pool_attributes pool;
         mt_anchor_attributes anchors;
         mt_proposal_attributes proposals;
+        mt_suppress_attributes suppress;
         mt_match_attributes match;
         mt_sample_attributes sample;
+        mt_mine_attributes mine;
         mt_target_attributes targets;
         mt_mask_target_attributes mask_targets;
         mt_patch_attributes patches;

@@ -1,5 +1,6 @@
 /* mt_evaluate: the metrics of given weights on one split. */
 #include "data/dataset.h"
+#include "io/wider_submission.h"
 #include "train/agreement.h"
 #include "train/test_proposals.h"
 #include "train/trained.h"
@@ -56,6 +57,10 @@ static mt_status evaluate(evaluation *e, mt_error *err)
     mt_session_describe_split(session, "data", e->store);
     MT_TRY(mt_test_proposals_read(session, e->store, &e->proposals, err));
 
+    if (options->submission && session->leader)
+        MT_TRY(mt_wider_submission_prepare(options->submission, e->store, err));
+
+    config->eval.metric = MT_METRIC_AUTO; /* only training needs its figure to exist */
     MT_TRY(mt_trained_load(&e->trained, session, e->store, err));
     if (match_classes(e, err) != MT_OK) {
         if (!config->data.path[0]) mt_error_prefix(err, "no --data was given");
@@ -63,6 +68,7 @@ static mt_status evaluate(evaluation *e, mt_error *err)
     }
     e->validation.proposals = e->proposals;
     e->validation.results = options->results;
+    e->validation.submission = options->submission;
     MT_TRY(mt_check_same_inputs(session, e->store, NULL, e->proposals, err));
     return mt_validation_run_alone(&e->validation, session, announce_devices, err);
 }

@@ -11,6 +11,8 @@
 #include "eval/recall.h"
 #include "eval/results.h"
 #include "io/proposals/proposals.h"
+#include "io/wider_submission.h"
+#include "io/wider_truth.h"
 
 #include <stdlib.h>
 
@@ -33,6 +35,8 @@ static mt_status read_truth(const mt_score_options *options, mt_config *config, 
     for (const char *const *next = options->overrides; next && *next; next++)
         MT_TRY(mt_config_assign(config, *next, err));
     MT_TRY(mt_config_set_data(config, options->truth, options->more_truth, err));
+    if (!config->data.join.count && mt_is_wider_truth(config->data.path))
+        return mt_wider_truth_as_store(config->data.path, truth, err);
     config->data.masks = options->measure == MT_MEASURE_MASKS;
     return mt_dataset_read_labels(&config->data,
                                   options->split ? options->split : config->data.val_split,
@@ -60,21 +64,37 @@ static mt_status warn_of_low_coverage(const mt_store *truth, const mt_detection 
     return MT_OK;
 }
 
-static mt_status score_results(const mt_score_options *options, const mt_store *truth,
-                               mt_measure measure, mt_metrics *metrics, mt_error *err)
+static mt_status read_results(const mt_score_options *options, const mt_store *truth,
+                              mt_measure measure, mt_results_file *file, mt_error *err)
+{
+    const bool classless =
+        measure == MT_MEASURE_WIDER || (truth->class_count == 1 && measure != MT_MEASURE_MASKS);
+    if (classless && mt_is_folder(options->results))
+        return mt_wider_submission_read(options->results, truth, &options->log, file, err);
+    return mt_results_read(options->results, truth, measure, &options->log, file, err);
+}
+
+static mt_status score_results(const mt_score_options *options, const mt_config *config,
+                               const mt_store *truth, mt_measure measure, mt_metrics *metrics,
+                               mt_error *err)
 {
     const mt_log *log = &options->log;
     if (measure & (MT_MEASURE_BOXES | MT_MEASURE_MASKS))
         warn_of_annotation_zero(truth, options->truth, log);
     mt_results_file file;
-    mt_status status = mt_results_read(options->results, truth, measure, log, &file, err);
+    mt_status status = read_results(options, truth, measure, &file, err);
+    mt_wider_truth wider = {0};
+    if (status == MT_OK && measure == MT_MEASURE_WIDER)
+        status = mt_wider_truth_read(config, truth, log, (mt_stop){0}, &wider, err);
     if (status == MT_OK && !options->split)
         status = warn_of_low_coverage(truth, file.detections, file.results.count, log, err);
     const mt_measure_options how = {
         .measures = measure,
         .coco = {.max_detections = options->max_detections, .threads = mt_core_count(), .log = log},
-        .voc_iou = options->voc_iou};
+        .voc_iou = options->voc_iou,
+        .wider = &wider};
     if (status == MT_OK) status = mt_measure_results(truth, &file.results, &how, metrics, err);
+    mt_wider_truth_free(&wider);
     mt_results_file_free(&file);
     return status;
 }
@@ -109,7 +129,7 @@ mt_status mt_score(const mt_score_options *options, mt_metrics *metrics, mt_erro
         return mt_fail(err, MT_ERR_INPUT, "max_detections is %d; it must be positive",
                        options->max_detections);
     const unsigned measure = options->measure ? options->measure : MT_MEASURE_BOXES;
-    if (measure > MT_MEASURE_RECALL || measure & (measure - 1))
+    if (measure > MT_MEASURE_WIDER || measure & (measure - 1))
         return mt_fail(err, MT_ERR_INPUT, "measure is %u; it must be one mt_measure", measure);
     if (!(options->voc_iou >= 0 && options->voc_iou < 1))
         return mt_fail(err, MT_ERR_INPUT, "voc_iou is %g; it must be from 0 to below 1",
@@ -121,7 +141,7 @@ mt_status mt_score(const mt_score_options *options, mt_metrics *metrics, mt_erro
     if (status == MT_OK)
         status = measure == MT_MEASURE_RECALL && !mt_ends_with(options->results, ".json")
                      ? score_proposals(options, truth, &config->data, metrics, err)
-                     : score_results(options, truth, (mt_measure)measure, metrics, err);
+                     : score_results(options, config, truth, (mt_measure)measure, metrics, err);
     mt_store_free(truth);
     free(config);
     return status;

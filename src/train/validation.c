@@ -3,8 +3,24 @@
 #include "base/memory.h"
 #include "eval/measure.h"
 #include "eval/results.h"
+#include "io/wider_submission.h"
+#include "io/wider_truth.h"
 
 #include <stdlib.h>
+
+static mt_status read_wider_truth(mt_validation *v, mt_error *err)
+{
+    const mt_session *session = v->session;
+    const mt_config *config = &session->config;
+    const mt_metric_kind metric = config->eval.metric;
+    MT_TRY(mt_wider_truth_read(config, v->store, session->log, session->stop, &v->wider, err));
+    if (v->wider.images || metric < MT_METRIC_WIDER_EASY || metric > MT_METRIC_WIDER_HARD)
+        return MT_OK;
+    return mt_fail(
+        err, MT_ERR_INPUT,
+        "%s: eval.metric = %s needs the official lists of split %s; set eval.wider_truth",
+        mt_config_origin(config, "eval.metric"), mt_metric_name(metric), v->store->split);
+}
 
 mt_status mt_validation_create(mt_validation *v, const mt_session *session, const mt_store *store,
                                const mt_class *classes, size_t class_count, mt_error *err)
@@ -13,6 +29,8 @@ mt_status mt_validation_create(mt_validation *v, const mt_session *session, cons
     *v = (mt_validation){.session = session, .store = store, .skips = MT_NO_SKIPS};
     v->store_class = mt_alloc(has_classes ? class_count : 1, sizeof *v->store_class, err);
     if (!v->store_class) return MT_ERR_MEMORY;
+    if (has_classes && session->config.eval.protocol == MT_PROTOCOL_WIDER)
+        MT_TRY(read_wider_truth(v, err));
     if (has_classes)
         return mt_store_match_classes(store, classes, class_count, v->store_class, session->log,
                                       err);
@@ -35,6 +53,7 @@ void mt_validation_free(mt_validation *v)
     mt_sweep_close(&v->sweep);
     forget_run(v);
     free(v->store_class);
+    mt_wider_truth_free(&v->wider);
     mt_skips_free(&v->skips);
 }
 
@@ -51,7 +70,7 @@ static bool detects(const mt_validation *v)
 /* Proposals are too many to keep for nothing. */
 static bool keeps_results(const mt_validation *v)
 {
-    return detects(v) || v->results;
+    return detects(v) || v->results || v->submission;
 }
 
 /* A class that the split lacks has no truth, so its detections change no metric. */
@@ -75,14 +94,16 @@ static mt_status measure_detections(mt_validation *v, const mt_results *results,
 {
     static const unsigned by_protocol[] = {[MT_PROTOCOL_COCO] = 0,
                                            [MT_PROTOCOL_VOC07] = MT_MEASURE_VOC07,
-                                           [MT_PROTOCOL_VOC] = MT_MEASURE_VOC};
+                                           [MT_PROTOCOL_VOC] = MT_MEASURE_VOC,
+                                           [MT_PROTOCOL_WIDER] = MT_MEASURE_WIDER};
     const mt_eval_config *eval = &v->session->config.eval;
     const mt_measure_options options = {.measures = MT_MEASURE_BOXES | by_protocol[eval->protocol] |
                                                     (results->masks ? MT_MEASURE_MASKS : 0U),
                                         .coco = {.max_detections = eval->max_detections,
                                                  .threads = mt_core_count(),
                                                  .log = log,
-                                                 .analysis = v->analysed ? &v->analysis : NULL}};
+                                                 .analysis = v->analysed ? &v->analysis : NULL},
+                                        .wider = &v->wider};
     return mt_measure_results(v->store, results, &options, &v->metrics, err);
 }
 
@@ -98,6 +119,8 @@ static mt_status measure(void *validation, mt_error *err)
     MT_TRY(detects(v) ? measure_detections(v, &results, log, err) : measure_proposals(v, log, err));
     if (v->results && v->session->leader)
         MT_TRY(mt_results_save(v->results, v->store, &results, err));
+    if (v->submission && v->session->leader)
+        MT_TRY(mt_wider_submission_write(v->submission, v->store, &results, v->session->stop, err));
     if (!v->analysed || !all->masks) mt_gathered_free(all);
     return MT_OK;
 }

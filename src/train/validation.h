@@ -6,6 +6,7 @@
 #ifndef MT_TRAIN_VALIDATION_H
 #define MT_TRAIN_VALIDATION_H
 
+#include "eval/wider_eval.h"
 #include "train/coverage.h"
 #include "train/gathering.h"
 #include "train/sweep.h"
@@ -14,10 +15,12 @@ typedef struct {
     const mt_session *session;
     const mt_store *store;
     int32_t *store_class; /* of each of the model's classes, or -1 */
+    mt_wider_truth wider;
 
     /* The caller may set these before a run. */
     const mt_proposals *proposals; /* the store's, for a model that needs them in testing */
     const char *results;           /* a COCO results file, which the leader writes */
+    const char *submission;        /* likewise, a folder for WIDER FACE */
     bool analysed; /* each run leaves an `analysis`, and `gathered` if it has masks */
 
     mt_sweep sweep;

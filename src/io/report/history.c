@@ -19,6 +19,10 @@ static const struct {
                             [MT_SERIES_MASK_AP] = {"mask_ap", "Mask AP"},
                             [MT_SERIES_MASK_AP50] = {"mask_ap50", "Mask AP50"},
                             [MT_SERIES_VOC_AP] = {"voc_ap", "VOC AP"},
+                            [MT_SERIES_WIDER_AP] = {"wider_ap", "WIDER AP"},
+                            [MT_SERIES_WIDER_EASY] = {"wider_easy", "Easy AP"},
+                            [MT_SERIES_WIDER_MEDIUM] = {"wider_medium", "Medium AP"},
+                            [MT_SERIES_WIDER_HARD] = {"wider_hard", "Hard AP"},
                             [MT_SERIES_AR100] = {"ar100", "AR@100"},
                             [MT_SERIES_AR1000] = {"ar1000", "AR@1000"},
                             [MT_SERIES_F1] = {"f1", "Best F1"}};

@@ -197,6 +197,7 @@ static void write_loss_and_accuracy(const mt_stage_history *stage, mt_text *out)
 {
     write_series(stage, "Loss", &stage->series[MT_SERIES_LOSS], out);
     write_accuracy(stage, "Average precision", MT_SERIES_AP, MT_SERIES_VOC_AP, out);
+    write_accuracy(stage, "WIDER FACE", MT_SERIES_WIDER_AP, MT_SERIES_WIDER_HARD, out);
     write_accuracy(stage, "Average recall", MT_SERIES_AR100, MT_SERIES_AR1000, out);
 }
 
