@@ -71,12 +71,14 @@ static const char *title(const mt_loader *loader)
 }
 
 /* Where a consumer's batch stands among those of all consumers: the micro-batch's number since
- * training began, or the image to evaluate. */
+ * training began, or that of the view to evaluate, counted image by image. */
 static int64_t batch_number(const mt_loader *loader, const ring *queue, int64_t batch)
 {
     const int64_t consumer = loader->options.first_consumer + (queue - loader->rings);
     const int64_t consumers = loader->options.all_consumers;
-    if (!loader->options.training) return batch * consumers + consumer;
+    const int views = mt_view_count(loader->options.config);
+    if (!loader->options.training)
+        return (batch / views * consumers + consumer) * views + batch % views;
     const int64_t step = loader->options.first_step + batch / queue->per_step;
     return step * loader->micro_batches + batch % queue->per_step * consumers + consumer;
 }
@@ -111,12 +113,13 @@ static void plan_batch(const mt_loader *loader, int64_t number, slot *into)
 {
     const mt_loader_options *options = &loader->options;
     const int count = loader->largest.images;
+    const int views = mt_view_count(options->config), view = (int)(number % views);
     mt_size size = {0};
     for (int i = 0; i < count; i++) {
         into->samples[i] =
-            options->training
-                ? mt_training_sample(&loader->sampler, (uint64_t)(number * count + i))
-                : mt_evaluation_sample(options->store, options->config, (uint32_t)number);
+            options->training ? mt_training_sample(&loader->sampler, (uint64_t)(number * count + i))
+                              : mt_evaluation_view(options->store, options->config,
+                                                   (uint32_t)(number / views), view);
         into->images[i] = into->samples[i].image;
         size = mt_size_union(size, mt_sample_frame(&into->samples[i]));
     }
@@ -125,6 +128,7 @@ static void plan_batch(const mt_loader *loader, int64_t number, slot *into)
     mt_batch_shape shape = loader->largest;
     shape.height = size.height;
     shape.width = size.width;
+    shape.largest_view = !options->training && mt_is_largest_of_several(options->config, view);
     mt_batch_clear(shape, into->block);
     forget_unreadable(loader, into);
     into->batch = (mt_batch){.shape = shape,
@@ -335,7 +339,8 @@ static mt_status open_ring(mt_loader *loader, int consumer, mt_error *err)
     const int64_t share = (dealt + all - 1 - options->first_consumer - consumer) / all;
     queue->consumer.number = NOBODY;
     queue->per_step = (int)share;
-    queue->total = options->training && share > 0 ? INT64_MAX : share;
+    queue->total =
+        options->training && share > 0 ? INT64_MAX : share * mt_view_count(options->config);
 
     const int count = queue->total < options->slots ? (int)queue->total : options->slots;
     if (!(queue->slots = mt_alloc((size_t)count, sizeof *queue->slots, err))) return MT_ERR_MEMORY;

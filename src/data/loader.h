@@ -44,7 +44,7 @@ typedef struct {
 
 /* Training: micro-batch m of every step goes to the job's consumer m % all_consumers, without end.
  * Evaluation: image i goes, alone, padded to a multiple of 32 and with no truth, to the job's
- * consumer i % all_consumers. */
+ * consumer i % all_consumers, as one batch for each of its views. */
 typedef struct {
     const mt_store *store;
     const mt_config *config; /* after mt_loader_resolve */

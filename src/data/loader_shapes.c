@@ -45,7 +45,9 @@ static bool add_size(size_set *set, mt_size size)
 static mt_size padded_frame(const mt_config *config, const mt_store *store, size_t image,
                             int min_size, bool training, int pad_to)
 {
-    const mt_sample sample = mt_plain_sample(store, config, (uint32_t)image, min_size, training);
+    const mt_sample sample = training
+                                 ? mt_plain_sample(store, config, (uint32_t)image, min_size, true)
+                                 : mt_evaluation_sample(store, config, (uint32_t)image);
     return mt_size_padded(mt_sample_frame(&sample), pad_to);
 }
 
@@ -127,6 +129,7 @@ mt_batch_shape mt_loader_largest_shape(const mt_config *config, const mt_store *
         }
     }
     mt_batch_shape shape = {.images = images, .height = largest.height, .width = largest.width};
+    shape.largest_view = !training && mt_view_count(config) > 1;
     if (training) shape.truth_capacity = for_sample(config, mt_truth_capacity(store));
     if (training && needs.masks) shape.mask_capacity = for_sample(config, mt_mask_capacity(store));
     if (mt_needs_proposals(needs, training))
@@ -137,8 +140,9 @@ mt_batch_shape mt_loader_largest_shape(const mt_config *config, const mt_store *
 
 mt_batch_shape mt_loader_bounding_shape(const mt_config *config)
 {
-    const int longest = config->data.letterbox ? config->eval.min_size : config->data.max_size;
-    const mt_size size = mt_size_padded(
-        (mt_size){longest, clamp(config->eval.min_size, 1, longest)}, MT_EVALUATION_PAD);
+    const mt_size_rule sizing = mt_view_sizing(config, mt_largest_view(config));
+    const int longest = sizing.letterbox ? sizing.min_size : sizing.max_size;
+    const mt_size size =
+        mt_size_padded((mt_size){longest, clamp(sizing.min_size, 1, longest)}, MT_EVALUATION_PAD);
     return (mt_batch_shape){1, size.height, .width = size.width};
 }

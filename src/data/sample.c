@@ -69,10 +69,9 @@ static int bars_around(int length, int side, bool square)
     return (square || padded > side ? side : padded) - length;
 }
 
-mt_sample mt_plain_sample(const mt_store *store, const mt_config *config, uint32_t image,
-                          int min_size, bool training)
+static mt_sample sized_sample(const mt_store *store, const mt_config *config, uint32_t image,
+                              mt_size_rule sizing, bool training)
 {
-    const mt_size_rule sizing = sizing_of(config, min_size);
     const mt_size size = mt_sized(sizing, &store->images[image]);
     mt_sample sample = {.image = image,
                         .position = image,
@@ -81,16 +80,56 @@ mt_sample mt_plain_sample(const mt_store *store, const mt_config *config, uint32
                         .sizing = sizing};
     if (sizing.letterbox) {
         const bool square = training || config->eval.square;
-        const int across = bars_around(size.width, min_size, square);
-        const int down = bars_around(size.height, min_size, square);
+        const int across = bars_around(size.width, sizing.min_size, square);
+        const int down = bars_around(size.height, sizing.min_size, square);
         sample.bars = (mt_bars){across / 2, down / 2, across - across / 2, down - down / 2};
     }
     return sample;
 }
 
+mt_sample mt_plain_sample(const mt_store *store, const mt_config *config, uint32_t image,
+                          int min_size, bool training)
+{
+    return sized_sample(store, config, image, sizing_of(config, min_size), training);
+}
+
+int mt_view_count(const mt_config *config)
+{
+    return config->eval.pyramid.count ? config->eval.pyramid.count : 1;
+}
+
+int mt_largest_view(const mt_config *config)
+{
+    const mt_number_list *sizes = &config->eval.pyramid;
+    int largest = 0;
+    for (int view = 1; view < sizes->count; view++)
+        if (sizes->values[view] > sizes->values[largest]) largest = view;
+    return largest;
+}
+
+bool mt_is_largest_of_several(const mt_config *config, int view)
+{
+    return mt_view_count(config) > 1 && view == mt_largest_view(config);
+}
+
+mt_size_rule mt_view_sizing(const mt_config *config, int view)
+{
+    const mt_eval_config *eval = &config->eval;
+    if (!eval->pyramid.count) return sizing_of(config, eval->min_size);
+    mt_size_rule sizing = sizing_of(config, (int)eval->pyramid.values[view]);
+    sizing.max_size = (int)lround(sizing.min_size * eval->pyramid_aspect);
+    return sizing;
+}
+
+mt_sample mt_evaluation_view(const mt_store *store, const mt_config *config, uint32_t image,
+                             int view)
+{
+    return sized_sample(store, config, image, mt_view_sizing(config, view), false);
+}
+
 mt_sample mt_evaluation_sample(const mt_store *store, const mt_config *config, uint32_t image)
 {
-    return mt_plain_sample(store, config, image, config->eval.min_size, false);
+    return mt_evaluation_view(store, config, image, mt_largest_view(config));
 }
 
 /* Uniform between -reach and reach. */

@@ -70,6 +70,15 @@ uint16_t mt_fill_value(const mt_config *config);
 /* Without augmentation. */
 mt_sample mt_plain_sample(const mt_store *store, const mt_config *config, uint32_t image,
                           int min_size, bool training);
+/* Evaluation has a view of each image for every size of eval.pyramid, or else one. */
+int mt_view_count(const mt_config *config);
+int mt_largest_view(const mt_config *config);
+mt_size_rule mt_view_sizing(const mt_config *config, int view);
+/* As mt_batch_shape has it. */
+bool mt_is_largest_of_several(const mt_config *config, int view);
+mt_sample mt_evaluation_view(const mt_store *store, const mt_config *config, uint32_t image,
+                             int view);
+/* The largest view. */
 mt_sample mt_evaluation_sample(const mt_store *store, const mt_config *config, uint32_t image);
 /* The caller chooses the partners of a mosaic. */
 mt_sample mt_augmented_sample(const mt_store *store, const mt_config *config, uint32_t image,

@@ -2,18 +2,22 @@
 
 #include "eval/paste.h"
 
-static size_t mask_elements(const mt_model *model)
+size_t mt_found_mask_elements(const mt_model *model)
 {
     return (size_t)model->mask_size * (size_t)model->mask_size;
+}
+
+size_t mt_found_limit(const mt_session *session, bool proposes)
+{
+    return (size_t)(proposes ? session->config.rpn.post_nms_train : session->model.result_limit);
 }
 
 mt_status mt_found_allocate(const mt_session *session, bool proposes, mt_found *found,
                             mt_error *err)
 {
     const mt_model *model = &session->model;
-    const size_t limit =
-        (size_t)(proposes ? session->config.rpn.post_nms_train : model->result_limit);
-    const size_t mask_bytes = proposes ? 0 : mask_elements(model) * sizeof(float);
+    const size_t limit = mt_found_limit(session, proposes);
+    const size_t mask_bytes = proposes ? 0 : mt_found_mask_elements(model) * sizeof(float);
     void *block;
     MT_TRY(mt_session_allocate_host(
         session,
@@ -52,7 +56,7 @@ mt_status mt_found_paste(const mt_session *session, mt_found found, int index, m
     const mt_mask_config *mask = &session->config.mask;
     const mt_paste_options options = {mask->paste, session->model.mask_size, (float)mask->threshold,
                                       size.width, size.height};
-    MT_TRY(mt_paste_mask(found.masks + (size_t)index * mask_elements(&session->model),
+    MT_TRY(mt_paste_mask(found.masks + (size_t)index * mt_found_mask_elements(&session->model),
                          found.boxes[index], &options, room, err));
     mt_rle_to_string(room, masks);
     mt_text_append(masks, "", 1);

@@ -20,6 +20,9 @@ typedef struct {
 mt_status mt_found_allocate(const mt_session *session, bool proposes, mt_found *found,
                             mt_error *err);
 void mt_found_release(const mt_session *session, mt_found found);
+/* How many results that has room for, and the size of each one's mask. */
+size_t mt_found_limit(const mt_session *session, bool proposes);
+size_t mt_found_mask_elements(const mt_model *model);
 
 /* Returns once the results are on the host. */
 mt_status mt_detect(mt_replica *replica, const mt_batch *batch, mt_found found, mt_error *err);

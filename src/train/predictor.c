@@ -177,6 +177,7 @@ static mt_status open_lanes(mt_predictor *p, mt_error *err)
                                         err));
         lane->block = block;
         MT_TRY(mt_found_allocate(p->session, false, &lane->found, err));
+        MT_TRY(mt_merging_create(&lane->merging, p->session, false, err));
     }
     return MT_OK;
 }
@@ -243,6 +244,7 @@ void mt_predictor_free(mt_predictor *p)
         mt_workspace_free(&p->lanes[i].workspace);
         mt_session_release_host(p->session, p->lanes[i].block);
         mt_found_release(p->session, p->lanes[i].found);
+        mt_merging_free(&p->lanes[i].merging);
     }
     free(p->lanes);
     mt_trained_close(&p->trained);
@@ -274,40 +276,49 @@ void mt_predictor_leave_lane(mt_predictor *p, mt_lane *lane)
 }
 
 /* As in evaluation. */
-static mt_sample sample_for(const mt_predictor *p, mt_size size)
+static mt_sample sample_for(const mt_predictor *p, mt_size size, int view)
 {
     mt_image_record image = {.width = size.width, .height = size.height};
     const mt_store alone = {.images = &image, .image_count = 1};
-    return mt_evaluation_sample(&alone, &p->session->config, 0);
+    return mt_evaluation_view(&alone, &p->session->config, 0, view);
 }
 
-mt_batch_shape mt_predictor_shape(const mt_predictor *p, mt_size size)
+static mt_batch_shape shape_for(const mt_predictor *p, mt_size size, int view)
 {
-    const mt_sample sample = sample_for(p, size);
+    const mt_sample sample = sample_for(p, size, view);
     const mt_size padded = mt_size_padded(mt_sample_frame(&sample), MT_EVALUATION_PAD);
     return (mt_batch_shape){.images = 1,
                             .height = padded.height,
                             .width = padded.width,
-                            .proposal_capacity = proposal_capacity(p)};
+                            .proposal_capacity = proposal_capacity(p),
+                            .largest_view = mt_is_largest_of_several(&p->session->config, view)};
+}
+
+mt_batch_shape mt_predictor_shape(const mt_predictor *p, mt_size size)
+{
+    return shape_for(p, size, mt_largest_view(&p->session->config));
 }
 
 mt_status mt_predictor_load(const mt_predictor *p, mt_lane *lane, const char *path, mt_size size,
                             mt_error *err)
 {
+    const mt_config *config = &p->session->config;
     mt_workspace *workspace = &lane->workspace;
     mt_activity_phase("read image");
     mt_activity_item(path);
     MT_TRY(mt_image_read(path, &workspace->file, &lane->file, err));
-    const mt_size at_least =
-        p->session->config.data.scaled_jpeg ? sample_for(p, size).transform.size : size;
+    const mt_size at_least = config->data.scaled_jpeg
+                                 ? sample_for(p, size, mt_largest_view(config)).transform.size
+                                 : size;
     return mt_image_load(path, lane->file, size, at_least, &workspace->image, &workspace->spare,
                          err);
 }
 
-static mt_status fill_batch(const mt_predictor *p, mt_lane *lane, mt_size size, mt_error *err)
+static mt_status fill_batch(const mt_predictor *p, mt_lane *lane, mt_size size, int view,
+                            mt_error *err)
 {
-    const mt_sample sample = sample_for(p, size);
-    const mt_batch_shape shape = mt_predictor_shape(p, size);
+    const mt_sample sample = sample_for(p, size, view);
+    const mt_batch_shape shape = shape_for(p, size, view);
     const mt_batch_layout at = mt_batch_layout_of(shape);
     if (at.bytes > mt_batch_layout_of(p->largest).bytes)
         return mt_fail(err, MT_ERR_INTERNAL, "there is no room for an image of %dx%d", size.width,
@@ -318,14 +329,14 @@ static mt_status fill_batch(const mt_predictor *p, mt_lane *lane, mt_size size, 
 }
 
 /* They are rounded and clipped as in evaluation. */
-static mt_status add_proposals(const mt_predictor *p, mt_lane *lane, mt_size size,
+static mt_status add_proposals(const mt_predictor *p, mt_lane *lane, mt_size size, int view,
                                mt_given_boxes given, mt_error *err)
 {
     const mt_batch_shape shape = lane->batch.shape;
     if (!shape.proposal_capacity) return MT_OK;
     mt_image_record image = {.width = size.width, .height = size.height};
     const mt_store alone = {.images = &image, .image_count = 1};
-    const mt_sample sample = sample_for(p, size);
+    const mt_sample sample = sample_for(p, size, view);
     mt_proposals *proposals;
     MT_TRY(mt_proposals_create(&alone, shape.proposal_capacity, &proposals, err));
     mt_proposals_set(proposals, 0, given.boxes, given.count);
@@ -382,10 +393,14 @@ static mt_status list_objects(const mt_predictor *p, mt_found found, size_t coun
 mt_status mt_predictor_detect(mt_predictor *p, mt_lane *lane, mt_size size,
                               mt_given_boxes proposals, mt_prediction *prediction, mt_error *err)
 {
-    mt_activity_phase("resize image");
-    MT_TRY(fill_batch(p, lane, size, err));
-    MT_TRY(add_proposals(p, lane, size, proposals, err));
-    MT_TRY(queue_and_wait(p, lane, err));
+    for (int view = 0; view < mt_view_count(&p->session->config); view++) {
+        mt_activity_phase("resize image");
+        MT_TRY(fill_batch(p, lane, size, view, err));
+        MT_TRY(add_proposals(p, lane, size, view, proposals, err));
+        MT_TRY(queue_and_wait(p, lane, err));
+        mt_merging_add(&lane->merging, view, lane->found);
+    }
+    mt_merging_finish(&lane->merging, lane->found);
 
     const mt_found found = lane->found;
     size_t count = 0;

@@ -8,7 +8,7 @@
 
 #include "data/batch.h"
 #include "mtrain/predict.h"
-#include "train/detect.h"
+#include "train/merging.h"
 #include "train/trained.h"
 
 #include <pthread.h>
@@ -24,6 +24,7 @@ typedef struct {
     void *block;
     mt_batch batch;
     mt_found found;
+    mt_merging merging;
 } mt_lane;
 
 /* An image's fixed proposals, as mt_proposals_set takes them. */
@@ -66,7 +67,7 @@ mt_status mt_predictor_start(mt_predictor *predictor, int useful, mt_batch_shape
 /* Accepts NULL. */
 void mt_predictor_free(mt_predictor *predictor);
 
-/* The batch for an image of that size. */
+/* The largest batch for an image of that size. */
 mt_batch_shape mt_predictor_shape(const mt_predictor *predictor, mt_size size);
 
 /* Waits for a free one. */

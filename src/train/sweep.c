@@ -2,6 +2,7 @@
 
 #include "base/activity.h"
 #include "base/log.h"
+#include "train/merging.h"
 
 #include <stdlib.h>
 
@@ -23,21 +24,40 @@ static mt_status start_loading(void *sweep, mt_error *err)
     return mt_loader_open(&options, &s->loader, err);
 }
 
-static mt_status detect_all(mt_sweep *s, int member, mt_replica *replica, mt_found found,
-                            mt_error *err)
+/* Takes all views of the worker's next image, or leaves `*any` false. */
+static mt_status detect_next(mt_sweep *s, int member, mt_replica *replica, mt_found found,
+                             mt_merging *merging, bool *any, mt_error *err)
 {
-    while (!mt_stop_asked(s->session->stop)) {
+    const int views = mt_view_count(&s->session->config);
+    bool readable = true;
+    for (int view = 0; view < views; view++) {
         const mt_batch *batch;
         MT_TRY(mt_session_check(s->session, err));
         mt_activity_phase(s->proposes ? "propose" : "evaluate");
         MT_TRY(mt_loader_next(s->loader, member, &batch, err));
-        if (!batch) break;
-        MT_TRY(mt_skips_note(s->skips, batch, false, err));
-        if (!batch->empty) {
+        if (!(*any = batch != NULL)) break;
+        if (readable) MT_TRY(mt_skips_note(s->skips, batch, false, err));
+        readable &= !batch->empty;
+        if (readable) {
             MT_TRY(mt_detect(replica, batch, found, err));
+            mt_merging_add(merging, view, found);
+        }
+        if (readable && view == views - 1) {
+            mt_merging_finish(merging, found);
             MT_TRY(s->take(s->context, batch->images[0], found, err));
         }
         mt_loader_release(s->loader, member);
+    }
+    return MT_OK;
+}
+
+static mt_status detect_all(mt_sweep *s, int member, mt_replica *replica, mt_found found,
+                            mt_merging *merging, mt_error *err)
+{
+    while (!mt_stop_asked(s->session->stop)) {
+        bool any = false;
+        MT_TRY(detect_next(s, member, replica, found, merging, &any, err));
+        if (!any) break;
         /* The other ranks are taken to keep pace. */
         const mt_devices *devices = &s->session->devices;
         const size_t done = ++s->images_done * (size_t)devices->total / (size_t)devices->count;
@@ -66,7 +86,10 @@ mt_status mt_sweep_run(mt_sweep *s, mt_team *team, int member, mt_replica *repli
 
     mt_found found;
     MT_TRY(mt_found_allocate(s->session, s->proposes, &found, err));
-    const mt_status status = detect_all(s, member, replica, found, err);
+    mt_merging merging;
+    mt_status status = mt_merging_create(&merging, s->session, s->proposes, err);
+    if (status == MT_OK) status = detect_all(s, member, replica, found, &merging, err);
+    mt_merging_free(&merging);
     if (status != MT_OK) mt_job_fail(s->session->job, team, err);
     mt_replica_drain(replica);
     mt_found_release(s->session, found);
