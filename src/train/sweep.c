@@ -2,6 +2,7 @@
 
 #include "base/activity.h"
 #include "base/log.h"
+#include "data/sample.h"
 #include "train/merging.h"
 
 #include <stdlib.h>

@@ -83,7 +83,8 @@ static array *pyramid_anchors(bench *b, pyramid_case s)
 static void check_proposals(bench *b, pyramid_case s)
 {
     pool *p = &b->pool;
-    op_case c = {.op = {.kind = MT_OP_PROPOSALS, .proposals = {3, s.pre_nms, s.post_nms, 0.7F, 14}},
+    op_case c = {.op = {.kind = MT_OP_PROPOSALS,
+                        .proposals = {3, s.pre_nms, s.post_nms, 0.7F, .min_side = 14}},
                  .in = {pyramid_anchors(b, s), image_infos(p, s.images)}};
     for (int l = 0; l < s.levels; l++) {
         const mt_tensor shape = {MT_F32, s.images, ((s.height - 1) >> l) + 1,
@@ -185,7 +186,8 @@ static void box_loss_strides_over_many_rows(void **state)
     enum { ROWS = 4200, CLASSES = 3 };
     const mt_pass_controls controls = {.loss_scale = 1024};
     op_case c = {
-        .op = {.kind = MT_OP_BOX_LOSS, .loss = {MT_F32, CLASSES, 1.0F / 9, false}},
+        .op = {.kind = MT_OP_BOX_LOSS,
+               .loss = {MT_F32, CLASSES, 1.0F / 9, .background_last = false}},
         .in = {[MT_LOSS_SCORES] = random_array(p, (mt_tensor){MT_F32, ROWS, 1, 1, 16}, -2, 2),
                [MT_LOSS_LABELS] = random_array(p, mt_list(MT_I32, 1, ROWS, 1), -1, CLASSES - 1),
                [MT_LOSS_DELTAS] = random_array(p, mt_list(MT_F32, 1, ROWS, 4), -2, 2),

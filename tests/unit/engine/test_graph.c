@@ -47,10 +47,10 @@ static void add_toy_loss(mt_graph *g, mt_value x)
     last.parts[1] = toy_layer("deltas", 4 * CLASSES, 1).parts[0];
     last.linear = true;
     last.pad = 0;
-    const mt_node loss = {.op = {.kind = MT_OP_BOX_LOSS, .loss = {MT_F32, CLASSES, 1, false}},
-                          .in = {mt_conv(g, &last, x), TOY_INPUT(g, labels, MT_I32, 1, ROWS, 1, 1),
-                                 TOY_INPUT(g, deltas, MT_F32, 1, ROWS, 1, 4), MT_NO_VALUE,
-                                 mt_graph_controls(g)}};
+    const mt_node loss = {
+        .op = {.kind = MT_OP_BOX_LOSS, .loss = {MT_F32, CLASSES, 1, .background_last = false}},
+        .in = {mt_conv(g, &last, x), TOY_INPUT(g, labels, MT_I32, 1, ROWS, 1, 1),
+               TOY_INPUT(g, deltas, MT_F32, 1, ROWS, 1, 4), MT_NO_VALUE, mt_graph_controls(g)}};
     const mt_value terms = mt_graph_add(g, &loss).at[MT_LOSS_OUT_TERMS];
     mt_graph_name_loss(g, terms, 0, "classes");
     mt_graph_name_loss(g, terms, 1, "boxes");
@@ -109,10 +109,11 @@ static void toy_heads(mt_graph *g)
     mt_value x = mt_dropout(g, mt_graph_add(g, &pool).at[0],
                             TOY_INPUT(g, infos, MT_U8, ROWS, 1, 1, sizeof(mt_image_info)),
                             (mt_dropout_attributes){0.4F, 1, 5});
-    const mt_node box_loss = {.op = {.kind = MT_OP_BOX_LOSS, .loss = {MT_F32, CLASSES, 1, false}},
-                              .in = {mt_conv(g, &last, mt_average_pool(g, x)), labels,
-                                     TOY_INPUT(g, roi_deltas, MT_F32, ROWS, ROIS, 1, 4),
-                                     MT_NO_VALUE, mt_graph_controls(g)}};
+    const mt_node box_loss = {
+        .op = {.kind = MT_OP_BOX_LOSS, .loss = {MT_F32, CLASSES, 1, .background_last = false}},
+        .in = {mt_conv(g, &last, mt_average_pool(g, x)), labels,
+               TOY_INPUT(g, roi_deltas, MT_F32, ROWS, ROIS, 1, 4), MT_NO_VALUE,
+               mt_graph_controls(g)}};
     const mt_value terms = mt_graph_add(g, &box_loss).at[MT_LOSS_OUT_TERMS];
     mt_graph_name_loss(g, terms, 0, "classes");
     mt_graph_name_loss(g, terms, 1, "boxes");

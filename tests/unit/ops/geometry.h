@@ -46,4 +46,21 @@ static inline array *grid_boxes(pool *p, int images, int items, int extent, int 
     return boxes;
 }
 
+/* Scores, or their gradient, with a background's column for each of the first `anchors`. The two
+ * are those multiples of the one. */
+static inline array *paired(pool *p, const array *single, int anchors, double background,
+                            double object)
+{
+    mt_tensor shape = single->shape;
+    shape.c += anchors;
+    array *pairs = zeros(p, shape);
+    for (size_t i = 0; i < pairs->count; i++) {
+        const size_t row = i / (size_t)shape.c, k = i % (size_t)shape.c, a = (size_t)anchors;
+        const size_t from = row * (size_t)single->shape.c + (k < a ? k : k - a);
+        const double factor = k < a ? background : k < 2 * a ? object : 1;
+        expect(pairs, i, factor * single->v[from], single->error[from]);
+    }
+    return pairs;
+}
+
 #endif

@@ -92,7 +92,7 @@ static void infer_refuses_lists_that_do_not_fit(void **state)
     const mt_op anchors = {MT_OP_ANCHORS, .anchors = {1, 3, {{.height = 2, .width = 3}}}};
     assert_refuses(anchors, anchors.levels, MT_MAX_LEVELS + 1);
     assert_refuses(anchors, anchors.anchors, MT_MAX_ANCHORS + 1);
-    const mt_op proposals = {MT_OP_PROPOSALS, .proposals = {3, 10, 10, 0.7F, 1},
+    const mt_op proposals = {MT_OP_PROPOSALS, .proposals = {3, 10, 10, 0.7F, .min_side = 1},
                              .in = {f32(1, 18, 1, 4), infos, f32(2, 2, 3, 15)}};
     assert_refuses(proposals, in[MT_PROPOSALS_ANCHORS].h, 17);
     assert_refuses(proposals, in[MT_PROPOSALS_LEVELS].c, 14);
@@ -109,7 +109,8 @@ static void infer_refuses_lists_that_do_not_fit(void **state)
     assert_refuses(targets, in[MT_TARGETS_BOXES].h, 17);
 
     const mt_tensor scores = f32(36, 1, 1, 15);
-    mt_op loss = {MT_OP_BOX_LOSS, .loss = {MT_F32, 3, 1, false}, .in = {scores, matches, boxes}};
+    mt_op loss = {MT_OP_BOX_LOSS, .loss = {MT_F32, 3, 1, .background_last = false},
+                  .in = {scores, matches, boxes}};
     assert_refuses(loss, loss.logits, 4);
     assert_refuses(loss, in[MT_LOSS_SCORES].dtype, MT_BF16);
     loss.kind = MT_OP_RPN_LOSS;

@@ -1,4 +1,5 @@
 /* RPN_LOSS and BOX_LOSS. Their gradients are finite differences of the reference. */
+#include "geometry.h"
 #include "harness.h"
 
 enum { IMAGES = 3 };
@@ -133,6 +134,20 @@ static void rpn_loss_and_its_gradient_match_the_reference(void **state)
     check_setting(b, MT_OP_RPN_LOSS, (setting){1, 0, 7, {7, 2, 7}, 0.5, 4, 1.0F / 9});
 }
 
+static void rpn_loss_may_take_pairs_of_scores(void **state)
+{
+    bench *b = begin(state);
+    for (size_t i = 0; i < MT_COUNT(settings); i++) {
+        op_case c = loss_case(b, MT_OP_RPN_LOSS, settings[i]);
+        solve(&b->pool, &c);
+        array **gradient = &c.expected[MT_LOSS_OUT_GRADIENT];
+        c.op.loss.paired = true;
+        c.in[MT_LOSS_SCORES] = paired(&b->pool, c.in[MT_LOSS_SCORES], settings[i].logits, 1, 2);
+        *gradient = paired(&b->pool, *gradient, settings[i].logits, -1, 1);
+        check_op(b, &c);
+    }
+}
+
 static void box_loss_and_its_gradient_match_the_reference(void **state)
 {
     bench *b = begin(state);
@@ -199,6 +214,7 @@ static void losses_report_nan_in_the_term_that_met_it(void **state)
 
 static const struct CMUnitTest tests[] = {
     typed_op_test(rpn_loss_and_its_gradient_match_the_reference),
+    op_test(rpn_loss_may_take_pairs_of_scores),
     typed_op_test(box_loss_and_its_gradient_match_the_reference),
     typed_op_test(box_loss_may_have_the_background_last),
     op_test(plain_l1_has_no_slope_at_its_target),

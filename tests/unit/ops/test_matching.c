@@ -309,6 +309,73 @@ static void targets_give_boxes_labels_and_deltas(void **state)
     }
 }
 
+/* Marks the hardest anchor of that kind that is still open, and says whether there was one. */
+static bool take_hardest(const double *logits, const double *matches, bool *open, bool *picked,
+                         int count, bool positive)
+{
+    int best = -1;
+    for (int i = 0; i < count; i++)
+        if (open[i] && (positive ? matches[i] >= 0 : matches[i] == MT_NEGATIVE) &&
+            (best < 0 || (positive ? logits[i] < logits[best] : logits[i] > logits[best])))
+            best = i;
+    if (best >= 0) open[best] = false, picked[best] = true;
+    return best >= 0;
+}
+
+static void check_mine(bench *b, mt_mine_attributes rule, int cells, int one_positive_in)
+{
+    static const mt_image_info sizes[] = {{.height = 100, .width = 80},
+                                          {.height = 40, .width = 120}};
+    pool *p = &b->pool;
+    const int images = MT_COUNT(sizes), count = 2 * cells * rule.anchors;
+    array *anchors = grid_boxes(p, 1, count, 120, 40, 4);
+    array *matches = zeros(p, mt_list(MT_I32, images, count, 1));
+    array *scores =
+        random_array(p, (mt_tensor){MT_F32, images, 2, cells, 6 * rule.anchors + 4}, 9, 9);
+    array *picks = random_array(p, mt_list(MT_I32, images, rule.samples, 1), -1, -1);
+    array *counts = zeros(p, mt_vector(MT_I32, images));
+    for (size_t i = 0; i < anchors->count; i++)
+        anchors->v[i] -= 12;
+    for (int n = 0; n < images; n++) {
+        double *logits = pool_take(p, (size_t)count, sizeof *logits);
+        bool *open = pool_take(p, (size_t)count, 1), *picked = pool_take(p, (size_t)count, 1);
+        for (int i = 0; i < count; i++) {
+            double *pair = scores->v + offset(scores, n, 0, i / rule.anchors, i % rule.anchors);
+            pair[0] = below(p, 20), pair[rule.anchors] = below(p, 20); /* many tie */
+            logits[i] = pair[rule.anchors] - pair[0];
+            *item(matches, n, i) = below(p, one_positive_in) == 0 ? below(p, 2000)
+                                   : below(p, 5)                  ? MT_NEGATIVE
+                                                                  : MT_IGNORED;
+            const double *box = item(anchors, 0, i), ends[] = {sizes[n].width, sizes[n].height};
+            open[i] = true, picked[i] = false;
+            for (int axis = 0; axis < 2; axis++)
+                open[i] &= box[axis] >= -rule.border && box[axis + 2] <= ends[axis] + rule.border &&
+                           centre(box, axis) < ends[axis];
+        }
+        int taken = 0;
+        while (taken < rule.positives &&
+               take_hardest(logits, item(matches, n, 0), open, picked, count, true))
+            taken++;
+        while (taken < rule.samples &&
+               take_hardest(logits, item(matches, n, 0), open, picked, count, false))
+            taken++;
+        for (int i = 0; i < count; i++)
+            if (picked[i]) *item(picks, n, (int)counts->v[n]++) = i;
+    }
+    check_op(b, &(op_case){.op = {.kind = MT_OP_MINE, .mine = rule},
+                           .in = {matches, struct_array(p, sizes, sizeof sizes), anchors, scores},
+                           .expected = {picks, counts}});
+}
+
+static void mine_picks_the_hardest_anchors_within_the_image(void **state)
+{
+    bench *b = begin(state);
+    check_mine(b, (mt_mine_attributes){256, 64, 2, 0}, 700, 3);
+    check_mine(b, (mt_mine_attributes){32, 8, 3, 8}, 50, 40);  /* negatives fill up */
+    check_mine(b, (mt_mine_attributes){64, 16, 1, 512}, 9, 4); /* too few of either */
+    check_mine(b, (mt_mine_attributes){3, 0, 2, 0}, 20, 2);
+}
+
 static const struct CMUnitTest tests[] = {
     op_test(append_boxes_puts_truth_after_the_boxes),
     op_test(match_follows_the_rules_in_a_worked_example),
@@ -317,6 +384,7 @@ static const struct CMUnitTest tests[] = {
     op_test(the_reference_philox_gives_the_published_answers),
     op_test(sample_picks_the_lowest_draws),
     op_test(sample_is_uniform_over_positions),
+    op_test(mine_picks_the_hardest_anchors_within_the_image),
     op_test(targets_give_boxes_labels_and_deltas),
 };
 const topic matching_topic = {tests, MT_COUNT(tests)};

@@ -220,13 +220,15 @@ static void check_proposals(bench *b, flavour kind)
         mt_proposal_attributes rule;
         int levels;
     } cases[] = {
-        {{3, 100, 50, 0.7F, 1e-3F}, 5},    /* the list fills; coarse levels have under pre_nms */
-        {{3, 2000, 1000, 0.7F, 1e-3F}, 4}, /* fewer anchors than either limit */
-        {{1, 67, 300, 0.5F, 16}, 1},       /* sides and IoUs that meet their thresholds exactly */
-        {{MT_MAX_ANCHORS, 333, 77, 0.25F, 8}, 2},
-        {{2, 40, 200, 1, 1}, 3}, /* nothing is suppressed */
-        {{3, 1, 1, 0.7F, 1e-3F}, 2},
-        {{3, 50, 20, 0.7F, 1000}, 2}, /* nothing is left */
+        {{3, 100, 50, 0.7F, .min_side = 1e-3F},
+         5}, /* the list fills; coarse levels have under pre_nms */
+        {{3, 2000, 1000, 0.7F, .min_side = 1e-3F}, 4}, /* fewer anchors than either limit */
+        {{1, 67, 300, 0.5F, .min_side = 16},
+         1}, /* sides and IoUs that meet their thresholds exactly */
+        {{MT_MAX_ANCHORS, 333, 77, 0.25F, .min_side = 8}, 2},
+        {{2, 40, 200, 1, .min_side = 1}, 3}, /* nothing is suppressed */
+        {{3, 1, 1, 0.7F, .min_side = 1e-3F}, 2},
+        {{3, 50, 20, 0.7F, .min_side = 1000}, 2}, /* nothing is left */
     };
     for (size_t i = 0; i < MT_COUNT(cases); i++) {
         op_case c = proposal_case(&b->pool, cases[i].rule, cases[i].levels, kind);
@@ -249,12 +251,56 @@ static void proposals_bear_extreme_deltas(void **state)
     check_proposals(begin(state), EXTREME);
 }
 
+static void proposals_may_take_pairs_of_scores(void **state)
+{
+    bench *b = begin(state);
+    const mt_proposal_attributes rule = {2, 40, 120, 1, 1, .paired = true};
+    op_case c = proposal_case(&b->pool, rule, 3, SMOOTH);
+    for (array **map = &c.in[MT_PROPOSALS_LEVELS]; *map; map++)
+        *map = paired(&b->pool, *map, rule.anchors, 1, 2);
+    check_op(b, &c);
+}
+
+static void check_suppress(bench *b, int capacity, mt_suppress_attributes rule)
+{
+    pool *p = &b->pool;
+    int counts[IMAGES] = {capacity};
+    counts[IMAGES - 1] = capacity / 2;
+    array *boxes = grid_boxes(p, IMAGES, capacity, 200, 40, 4);
+    array *logits = zeros(p, mt_list(MT_F32, IMAGES, capacity, 1));
+    array *kept = zeros(p, mt_list(MT_F32, IMAGES, rule.limit, 4));
+    array *kept_logits = zeros(p, mt_list(MT_F32, IMAGES, rule.limit, 1));
+    array *kept_counts = zeros(p, mt_vector(MT_I32, IMAGES));
+    for (int n = 0; n < IMAGES; n++)
+        for (int i = 0, count = 0; i < counts[n]; i++) {
+            const double logit = *item(logits, n, i) = 4 - floor(8.0 * i / capacity);
+            bool stays = logit > rule.least_logit && count < rule.limit;
+            for (int k = 0; k < count; k++)
+                stays &= iou(item(kept, n, k), item(boxes, n, i)) <= rule.nms_iou;
+            if (!stays) continue;
+            memcpy(item(kept, n, count), item(boxes, n, i), sizeof(double[4]));
+            *item(kept_logits, n, count) = logit;
+            kept_counts->v[n] = ++count;
+        }
+    check_op(b, &(op_case){.op = {.kind = MT_OP_SUPPRESS, .suppress = rule},
+                           .in = {boxes, logits, counts_array(p, IMAGES, counts)},
+                           .expected = {kept, kept_logits, kept_counts}});
+}
+
+static void suppress_keeps_likely_boxes_that_stand_apart(void **state)
+{
+    bench *b = begin(state);
+    check_suppress(b, 300, (mt_suppress_attributes){400, -1, 0.25F});
+    check_suppress(b, 300, (mt_suppress_attributes){33, -9, 0.5F});
+    check_suppress(b, 5, (mt_suppress_attributes){5, 4, 0.3F}); /* nothing is left */
+}
+
 static void proposals_survive_nan(void **state)
 {
     bench *b = begin(state);
     for (int one_in = 1; one_in < 100; one_in *= 4) {
-        op_case c =
-            proposal_case(&b->pool, (mt_proposal_attributes){3, 100, 150, 0.7F, 1e-3F}, 3, SMOOTH);
+        op_case c = proposal_case(
+            &b->pool, (mt_proposal_attributes){3, 100, 150, 0.7F, .min_side = 1e-3F}, 3, SMOOTH);
         for (int l = 0; l < 3; l++)
             spoil_first_image(&b->pool, c.in[MT_PROPOSALS_LEVELS + l], one_in);
         check_spoiled(b, &c, MT_PROPOSALS_OUT_COUNTS, infos[0].width, infos[0].height);
@@ -388,7 +434,8 @@ static void decoding_caps_growth(void **state)
     pool *p = &b->pool;
     const double box[] = {20, 30, 20.25, 30.5};
 
-    op_case rpn = proposal_case(p, (mt_proposal_attributes){1, 1, 1, 0.7F, 1e-3F}, 1, TIED);
+    op_case rpn =
+        proposal_case(p, (mt_proposal_attributes){1, 1, 1, 0.7F, .min_side = 1e-3F}, 1, TIED);
     memcpy(item(rpn.in[MT_PROPOSALS_ANCHORS], 0, 0), box, sizeof box);
     for (int n = 0; n < IMAGES; n++) {
         memcpy(item(rpn.in[MT_PROPOSALS_LEVELS], n, 0), (double[]){9, 0, 0, 5, 100},
@@ -431,6 +478,8 @@ static const struct CMUnitTest tests[] = {
     op_test(proposals_decode_clip_and_suppress),
     op_test(proposals_break_ties_by_index),
     op_test(proposals_bear_extreme_deltas),
+    op_test(proposals_may_take_pairs_of_scores),
+    op_test(suppress_keeps_likely_boxes_that_stand_apart),
     op_test(proposals_survive_nan),
     op_test(proposal_results_are_rescaled_and_scored),
     op_test(detections_decode_suppress_and_rescale),
