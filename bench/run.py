@@ -15,12 +15,13 @@ from harness import report
 from harness.bench import MODELS, ROOT, Bench
 from harness.modes import Tuning
 from harness.processes import LONGEST_WAIT_SECONDS, Failure, say
-from harness.suites import evaluation, growth, loader, memory, proposals, speed
+from harness.suites import evaluation, growth, loader, memory, mosaic, proposals, speed
 
 SUITES = {
     "speed": speed,
     "memory": memory,
     "loader": loader,
+    "mosaic": mosaic,
     "eval": evaluation,
     "growth": growth,
     "proposals": proposals,

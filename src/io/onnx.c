@@ -100,6 +100,7 @@ static void describe(mt_onnx_builder *b, const mt_onnx_model *model)
         mt_text_json_number(&json, numbers[i].value);
         add_property(b, numbers[i].key, &json);
     }
+    if (config->data.letterbox) mt_onnx_property(b, "mtrain.letterbox", "true");
     if (gives.detections)
         mt_classes_json(&json, model->classes, model->class_count);
     else

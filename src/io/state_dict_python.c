@@ -49,6 +49,7 @@ mt_status mt_state_dict_check(const mt_state_dict *dict, mt_error *err)
         list_key(&keys, "roi.min_side = ");
         mt_text_json_number(&keys, rest->roi.min_side);
     }
+    if (rest->data.letterbox) list_key(&keys, "data.letterbox = true");
     if (rest->roi.pool == MT_POOL_MAX && rest->model.neck == MT_NECK_FPN)
         list_key(&keys, "roi.pool = max on a pyramid");
     if (rest->rpn.channels != MT_AUTO && rest->rpn.channels != map_channels(&rest->model)) {

@@ -26,18 +26,18 @@ def start(mtrain, out, *settings, cpus=2, flags=()):
     return subprocess.Popen([str(word) for word in command], stderr=subprocess.PIPE, text=True)
 
 
-def write_photos(folder, counts=(("train", 8), ("val", 3))):
+def write_photos(folder, counts=(("train", 8), ("val", 3)), height=64):
     """A COCO data set of noisy JPEGs, with one box on each."""
     random = np.random.default_rng(0)
     for split, count in counts:
         (folder / split).mkdir(parents=True)
         for i in range(count):
-            pixels = random.integers(0, 256, (64, 64, 3), np.uint8)
+            pixels = random.integers(0, 256, (height, 64, 3), np.uint8)
             Image.fromarray(pixels).save(folder / split / f"{i}.jpg")
         numbers = range(count)
         coco = {
             "images": [
-                {"id": i, "file_name": f"{i}.jpg", "width": 64, "height": 64} for i in numbers
+                {"id": i, "file_name": f"{i}.jpg", "width": 64, "height": height} for i in numbers
             ],
             "annotations": [
                 {"id": i + 1, "image_id": i, "category_id": 1, "bbox": [i, 8, 30, 40]}

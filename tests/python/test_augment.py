@@ -132,7 +132,7 @@ class Statement:
         return self.warp(canvas[inner].copy(), self.matrix, 114), clear
 
     def objects(self):
-        """Of each that is in view: its rank in its image, label, box, mask and whether it is kept."""
+        """Of each that is in view: rank in its image, label, box, mask and whether it is kept."""
         for image, x, y in self.tiles:
             placing = translation(x, y) @ np.diag(
                 [*np.divide(self.size_of(image), SIZES[image]), 1]

@@ -229,7 +229,7 @@ def test_workers_share_proposals_and_detectron2s_processes_do_not(harness, tmp_p
 @pytest.mark.long
 def test_every_mode_trains_a_tiny_model(harness, tmp_path):
     small = ["--model=tiny", "--sizes=64", "--scale=0.001", "--turn=0.2", "--replicas=1,2"]
-    harness("speed", "memory", "loader", *small, "--search=whole_batch")
+    harness("speed", "memory", "loader", "mosaic", *small, "--search=whole_batch")
     modes = ["mtrain threads", "mtrain processes", "torchvision DDP"]
     speed = {row["mode"]: row for row in rows(tmp_path, "speed-64")}
     assert {*modes, "torchvision one process"} < speed.keys()
@@ -238,4 +238,4 @@ def test_every_mode_trains_a_tiny_model(harness, tmp_path):
         assert 0 <= speed[mode]["reduce_seconds"] < speed[mode]["step_seconds"]["high"]
     assert speed[modes[0]]["later_loss"] == speed[modes[1]]["later_loss"]
     assert [row["mode"] for row in rows(tmp_path, "memory")][:4] == [modes[0], *modes]
-    assert len(rows(tmp_path, "loader-64")) == 4
+    assert len(rows(tmp_path, "loader-64")) == len(rows(tmp_path, "mosaic-64")) == 4

@@ -418,7 +418,9 @@ class TestModelsOut:
         found = self.run_onnx(pair, open_session(tmp_path / "out.onnx"), image)
         assert all(len(values) == 0 for values in found.values())
 
-    @pytest.mark.parametrize("key", ["mask.paste=pixel_centres", "roi.pool=max"])
+    @pytest.mark.parametrize(
+        "key", ["mask.paste=pixel_centres", "roi.pool=max", "data.letterbox=true"]
+    )
     def test_what_torchvision_cannot_compute_is_refused(self, export, pictures, tmp_path, key):
         result = export(Pair("mask", pictures, tmp_path), "out.pth", key, status=2)
         assert key.replace("=", " = ") in result.stderr

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import zipfile
 
+import cv2
 import numpy as np
 import onnx
 import onnxruntime
@@ -225,14 +226,39 @@ def test_growth_is_limited(small, tmp_path):
     assert max(small.compare(tmp_path, weights=changed_weights(small, tmp_path, changes))) > 0
 
 
-@pytest.mark.parametrize("kind", ["bilinear", "antialias"])
-def test_the_network_sees_the_loaders_very_pixels(small, tool, tmp_path, kind):
-    model = onnx.load(small.export(tmp_path / "model.onnx", "--set", f"data.resize={kind}"))
+def resizer_of(small, tmp_path, *settings):
+    """The part of the model that makes the network's pixels."""
+    model = onnx.load(small.export(tmp_path / "model.onnx", *set_flags(settings)))
     pixels = next(node for node in model.graph.node if node.name.startswith("normalize/")).input[0]
     output = onnx.helper.make_tensor_value_info(pixels, onnx.TensorProto.FLOAT, [1, 3, None, None])
     model.graph.output.append(output)
     resizer = onnx.utils.Extractor(model).extract_model(["image"], [pixels])
-    session = open_session(resizer.SerializeToString())
+    return open_session(resizer.SerializeToString())
+
+
+@pytest.mark.parametrize("square", [True, False])
+def test_a_letterbox_is_opencvs(small, tmp_path, square):
+    settings = ["data.letterbox=true", "data.fill=127.5", "eval.min_size=150"]
+    settings += [f"eval.square={square}"]
+    session = resizer_of(small, tmp_path, *settings)
+    for width, height in [*SIZES.values(), (300, 5), (300, 7), (1, 3000)]:
+        picture = noise(width, height)
+        size = np.maximum(np.round(np.array([width, height]) * (150 / max(width, height))), 1)
+        across, down = (np.minimum(150 if square else np.ceil(size / 32) * 32, 150) - size).astype(
+            int
+        )
+        bars = down // 2, down - down // 2, across // 2, across - across // 2
+        expected = cv2.resize(np.float32(picture), size.astype(int))
+        expected = cv2.copyMakeBorder(expected, *bars, cv2.BORDER_CONSTANT, value=(127.5,) * 3)
+        found = session.run(None, {"image": picture})[0][0].transpose(1, 2, 0) / 256
+        np.testing.assert_allclose(found, expected, atol=0.1)
+    assert sum(small.compare(tmp_path, *set_flags(settings))) >= 50
+    assert properties_of(tmp_path / "model.onnx")["mtrain.letterbox"] is True
+
+
+@pytest.mark.parametrize("kind", ["bilinear", "antialias"])
+def test_the_network_sees_the_loaders_very_pixels(small, tool, tmp_path, kind):
+    session = resizer_of(small, tmp_path, f"data.resize={kind}")
     ini = f"[data]\nresize = {kind}\nmin_size = 160\nmax_size = 288\nflip = 0\npad_to = 32\n"
 
     drawn = np.random.default_rng(1).integers(1, 500, (12, 2)).tolist()

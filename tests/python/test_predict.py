@@ -123,6 +123,17 @@ def test_scaled_jpegs_are_evals_too_and_drawn_at_full_size(mtrain, predict, run,
     assert Image.open(tmp_path / "out" / "0.jpg").size == (64, 64)
 
 
+def test_letterboxed_detections_are_evals_and_on_the_picture(mtrain, predict, run, tmp_path):
+    data = runs.write_photos(tmp_path / "wide", (("val", 2),), height=27)
+    letterbox = ("--set", "data.letterbox=true", "--set", "eval.min_size=96")
+    predict(data / "val", "--threshold", 0.05, *letterbox)
+    expected = evaluated(mtrain, run, data, tmp_path, "--cpus", 1, *letterbox)
+    assert numbers(results(tmp_path / "out")) == expected != []
+    x, y, width, height = np.array([entry["bbox"] for entry in expected]).T
+    assert min(x.min(), y.min()) >= 0 and height.min() > 0
+    assert (y + height).max() == pytest.approx(27, abs=0.01) and (x + width).max() < 64.01
+
+
 @standin.needs_standin
 def test_on_simulated_gpus(run, data, tmp_path):
     expected = evaluated(standin.run_standin, run, data, tmp_path, "--gpus", 0)

@@ -3,14 +3,16 @@
 #include "harness.h"
 
 /* Each image has the same objects, flipped in each of the four ways. */
-enum { IMAGES = 4, CANDIDATES = 9, MOST_ENDS = 4000 };
+enum { IMAGES = 5, CANDIDATES = 9, MOST_ENDS = 4000 };
 enum { BLOB, NO_MASK, NOISE, EVERYTHING, NOTHING, TRUTHS };
 
-/* Enlarged, reduced, as it is, and doubled. */
+/* Enlarged, reduced, as it is, doubled, and warped. */
+enum { WARPED = 4 };
 static const mt_image_info infos[IMAGES] = {{93, 130, 37, 51, 0, {0}},
                                             {29, 41, 67, 95, 1, {0}},
                                             {40, 33, 40, 33, 2, {0}},
-                                            {46, 62, 23, 31, 3, {0}}};
+                                            {46, 62, 23, 31, 3, {0}},
+                                            {48, 64, 29, 35, 4, {0}}};
 
 typedef struct {
     array *bitmaps[IMAGES][TRUTHS]; /* as annotated */
@@ -38,6 +40,12 @@ static void draw_object(pool *p, objects *o, int n, int truth, int *used)
         }
     o->ends[n][(*used)++] = (uint32_t)(width * height);
     o->spans[n][truth] = (mt_mask_span){first, *used - first, (n + truth) % 4, {0}};
+    /* Turned, shrunk and cut, by numbers with which fp32 is exact. */
+    if (n == WARPED)
+        o->spans[n][truth].warp = (mt_mask_warp){height,
+                                                 {0.75F, 0.375F, -13.125F},
+                                                 {-0.375F, 0.75F, 9.0625F},
+                                                 {2, 1.5F, 30, (float)height}};
 }
 
 static objects *draw_objects(pool *p)
@@ -57,22 +65,34 @@ static int source_of(int at, int resized, int original, bool flipped)
     return flipped ? original - 1 - source : source;
 }
 
+static double pixel_of(const objects *o, int n, int truth, int row, int column)
+{
+    const array *bitmap = o->bitmaps[n][truth];
+    const mt_mask_span span = o->spans[n][truth];
+    if (n != WARPED) {
+        const int r = source_of(row, infos[n].height, bitmap->shape.h, span.flipped & MT_FLIPPED_Y);
+        const int s =
+            source_of(column, infos[n].width, bitmap->shape.w, span.flipped & MT_FLIPPED_X);
+        return bitmap->v[offset(bitmap, 0, r, s, 0)];
+    }
+    const mt_mask_warp w = span.warp;
+    const double x = w.x[0] * (column + 0.5) + w.x[1] * (row + 0.5) + w.x[2];
+    const double y = w.y[0] * (column + 0.5) + w.y[1] * (row + 0.5) + w.y[2];
+    if (x < w.shown.x1 || x >= w.shown.x2 || y < w.shown.y1 || y >= w.shown.y2) return 0;
+    return bitmap->v[offset(bitmap, 0, (int)y, (int)x, 0)];
+}
+
 static double interpolate(const objects *o, int n, int truth, double y, double x)
 {
     const mt_image_info image = infos[n];
-    const array *bitmap = o->bitmaps[n][truth];
-    const int flipped = o->spans[n][truth].flipped;
     if (y < -1 || y > image.height || x < -1 || x > image.width) return 0;
     y = fmin(fmax(y, 0), image.height - 1);
     x = fmin(fmax(x, 0), image.width - 1);
     double sum = 0;
     for (int row = (int)y; row <= ceil(y); row++)
-        for (int column = (int)x; column <= ceil(x); column++) {
-            const int r = source_of(row, image.height, bitmap->shape.h, flipped & MT_FLIPPED_Y);
-            const int s = source_of(column, image.width, bitmap->shape.w, flipped & MT_FLIPPED_X);
-            sum += (1 - fabs(y - row)) * (1 - fabs(x - column)) *
-                   bitmap->v[offset(bitmap, 0, r, s, 0)];
-        }
+        for (int column = (int)x; column <= ceil(x); column++)
+            sum +=
+                (1 - fabs(y - row)) * (1 - fabs(x - column)) * pixel_of(o, n, truth, row, column);
     return sum;
 }
 

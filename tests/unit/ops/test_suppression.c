@@ -7,8 +7,9 @@
 #include <stdlib.h>
 
 enum { IMAGES = 3 };
+/* The last is letterboxed. */
 static const mt_image_info infos[IMAGES] = {
-    {100, 140, 333, 500, 0, {0}}, {61, 140, 61, 140, 1, {0}}, {100, 45, 40, 19, 2, {0}}};
+    {100, 140, 333, 500, 0, {0}}, {61, 140, 61, 140, 1, {0}}, {100, 45, 40, 19, 2, {3, 8, 4, 9}}};
 
 typedef struct {
     double box[4], box_error;
@@ -23,6 +24,16 @@ static int best_first(const void *left, const void *right)
     return a->index != b->index ? a->index - b->index : a->group - b->group;
 }
 
+static double picture_start(mt_image_info image, int axis)
+{
+    return axis ? image.bars.top : image.bars.left;
+}
+
+static double picture_end(mt_image_info image, int axis)
+{
+    return axis ? image.height - image.bars.bottom : image.width - image.bars.right;
+}
+
 /* Decodes and clips the box; returns whether both sides are long enough. */
 static bool place(candidate *to, const double *from, const double *deltas, mt_delta_weights weights,
                   mt_image_info image, double min_side)
@@ -31,9 +42,10 @@ static bool place(candidate *to, const double *from, const double *deltas, mt_de
         const double move = deltas[axis] / weights.centre * side(from, axis);
         const double growth = fmin(deltas[axis + 2] / weights.size, log(1000.0 / 16));
         const double half = exp(growth) * side(from, axis) / 2;
-        const double middle = centre(from, axis) + move, end = axis ? image.height : image.width;
-        to->box[axis] = fmin(fmax(middle - half, 0), end);
-        to->box[axis + 2] = fmin(fmax(middle + half, 0), end);
+        const double middle = centre(from, axis) + move;
+        const double start = picture_start(image, axis), end = picture_end(image, axis);
+        to->box[axis] = fmin(fmax(middle - half, start), end);
+        to->box[axis + 2] = fmin(fmax(middle + half, start), end);
         const double parts = fabs(centre(from, axis)) + fabs(move) + half * (1 + fabs(growth));
         to->box_error = fmax(to->box_error, roundings(6, parts));
     }
@@ -60,16 +72,22 @@ static void expect_candidate(op_case *c, int n, int slot, const candidate *kept,
     array *boxes = c->expected[0], *scores = c->expected[1];
     for (int k = 0; k < 4; k++)
         expect(boxes, offset(boxes, n, slot, 0, k), kept->box[k] * scale[k % 2],
-               (kept->box_error + roundings(2, kept->box[k])) * scale[k % 2]);
+               (kept->box_error + roundings(2, fabs(kept->box[k]))) * scale[k % 2]);
     expect(scores, offset(scores, n, slot, 0, 0), kept->score, kept->score_error);
 }
 
 /* In the original image's pixels. */
 static void expect_result(op_case *c, int n, int slot, const candidate *kept, int label)
 {
-    expect_candidate(c, n, slot, kept,
-                     (double[]){(double)infos[n].original_width / infos[n].width,
-                                (double)infos[n].original_height / infos[n].height});
+    candidate moved = *kept;
+    double scale[2] = {infos[n].original_width, infos[n].original_height};
+    for (int axis = 0; axis < 2; axis++) {
+        const double start = picture_start(infos[n], axis);
+        moved.box[axis] -= start;
+        moved.box[axis + 2] -= start;
+        scale[axis] /= picture_end(infos[n], axis) - start;
+    }
+    expect_candidate(c, n, slot, &moved, scale);
     *item(c->expected[MT_DETECT_OUT_LABELS], n, slot) = label;
 }
 
