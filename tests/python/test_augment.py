@@ -255,6 +255,22 @@ def test_threads_and_caches_change_nothing(pictures):
         assert re.search(rf"{held} of 7 images.* [1-9]\d*% of", pictures.notes)
 
 
+def test_scaled_jpegs_stay_in_place(tool, tmp_path):
+    pictures = Pictures(tool("sample_tool"), tmp_path)
+    for i, pixels in enumerate(pictures.pixels):
+        Image.fromarray(pixels).save(tmp_path / f"{i}.png", "JPEG", quality=98, subsampling=0)
+    settings = ["data.letterbox=true", "data.min_size=32", "augment.rotate=30"]
+    whole = pictures.samples(14, *settings)
+    scaled = pictures.samples(14, *settings, "data.scaled_jpeg=true")
+    errors = [np.abs(a["pixels"] - b["pixels"]).mean() for a, b in zip(whole, scaled, strict=True)]
+    # A quarter of a pixel would average 4.
+    assert 0 < max(errors) < 2
+
+    settings += ["data.scaled_jpeg=true", "augment.multi_scale=0.9", "train.batch=1"]
+    cache = ["data.cache=pixels", "data.cache_mb=1"]
+    assert same(pictures.samples(28, *settings, *cache), pictures.samples(28, *settings))
+
+
 def damage(path):
     """In a way that only decoding finds."""
     data = bytearray(path.read_bytes())
