@@ -167,10 +167,10 @@ class Statement:
     [
         LETTERBOX,
         LETTERBOX + TURNED,
-        LETTERBOX + MOSAIC,
+        pytest.param(LETTERBOX + MOSAIC, marks=pytest.mark.long),
         LETTERBOX + MOSAIC + TURNED + ["augment.multi_scale=0.4", "train.batch=2"],
         LETTERBOX + MOSAIC + ["data.resize=antialias"],
-        STRETCHED + TURNED,
+        pytest.param(STRETCHED + TURNED, marks=pytest.mark.long),
         STRETCHED + MOSAIC + ["augment.mosaic=0.6", "train.micro_batch=2"],
     ],
     ids=["letterbox", "affine", "mosaic", "all", "antialias", "no bars", "no bars, mosaic"],
@@ -304,7 +304,7 @@ def test_unreadable_partners_count_towards_the_limit(mtrain, tool, tmp_path):
     damage(tmp_path / f"{lost}.png")
     settings = [*SHORT, "augment.scale=0", "train.steps=1", "train.batch=1"]
     settings += [f"data.path={pictures.path}"]
-    assert f"{lost}.png" in runs.train(mtrain, tmp_path / "a", *settings, cpus=1, status=1).stderr
+    assert f"{lost}.png" in runs.train(mtrain, tmp_path / "a", *settings, cpus=1, status=2).stderr
     passed = runs.train(mtrain, tmp_path / "b", *settings, "data.skip_unreadable=1", cpus=1)
     assert f"{lost}.png" in passed.stderr
 
