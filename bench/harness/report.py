@@ -19,6 +19,7 @@ COLUMNS = {
     "objects": ("objects", 1),
     "file_bytes": ("file, MB", 1e6),
     "images_per_second": ("images/s", 1),
+    "images_per_cpu_second": ("images per CPU second", 1),
     "step_seconds": ("step, s", 1),
     "seconds": ("seconds", 1),
     "cpu_seconds": ("CPU, s", 1),
