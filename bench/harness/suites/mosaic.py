@@ -26,15 +26,15 @@ def prepare(bench: Bench) -> None:
 
 
 def measure(bench: Bench) -> Iterator[Section]:
-    data = data_of(bench)
+    data, program = data_of(bench), bench.program("loader_rate")
     for size in bench.options.sizes:
-        command = [bench.program("loader_rate"), modes.CONFIG, *RECIPE]
-        command += [f"data.path={data}", f"data.min_size={size}"]
+        settings = [*RECIPE, f"data.path={data}", f"data.min_size={size}"]
         rates: dict[str, list[float]] = {}
         for _ in range(bench.options.repeats):
             theirs = bench.peer("mosaic_rate", data, bench.options.turn / 4, size).report
             for cache in CACHES:
-                ours = run([*command, f"data.cache={cache}"]).report["images_per_cpu_second"]
+                timed = run([program, modes.CONFIG, *settings, f"data.cache={cache}"])
+                ours = timed.report["images_per_cpu_second"]
                 rates.setdefault(f"mtrain, from {cache}", []).append(ours)
                 rates.setdefault(f"OpenCV, from {cache}", []).append(theirs[str(size)][cache])
 
