@@ -58,6 +58,8 @@ static const struct {
     [MT_OP_MASK_LOSS] = {mt_cuda_mask_loss, mt_cuda_loss_workspace},
     [MT_OP_DETECTIONS] = {mt_cuda_detections, mt_cuda_detections_workspace},
     [MT_OP_MASKS] = {mt_cuda_masks, NULL},
+    [MT_OP_YOLO_LOSS] = {mt_cuda_yolo_loss, mt_cuda_yolo_loss_workspace},
+    [MT_OP_YOLO_BOXES] = {mt_cuda_yolo_boxes, NULL},
     [MT_OP_ACCUMULATE] = {mt_cuda_accumulate, NULL},
     [MT_OP_CHUNK_SQUARES] = {mt_cuda_chunk_squares, NULL},
     [MT_OP_UPDATE] = {mt_cuda_update, NULL},

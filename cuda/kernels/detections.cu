@@ -55,8 +55,15 @@ struct head_scores {
         return mt_class_slot(label, rule.classes, rule.background_last);
     }
 
+    __device__ __forceinline__ float probability(const float *row, mt_softmax softmax,
+                                                 int label) const
+    {
+        return rule.decoded ? row[label - 1] : mt_softmax_probability(softmax, row[slot(label)]);
+    }
+
     __device__ __forceinline__ mt_box refined(int image, int box, int label) const
     {
+        if (rule.decoded) return mt_clip_to_picture(boxes.at(image, box), infos[image]);
         const float *deltas = logits(image, box) + rule.classes + 4 * slot(label);
         return mt_clip_to_picture(mt_box_decode(boxes.at(image, box), deltas, rule.weights),
                                   infos[image]);
@@ -70,10 +77,10 @@ __global__ void __launch_bounds__(LIST_THREADS, 2)
     const int image = (int)blockIdx.x, classes = head.rule.classes, count = head.boxes.count(image);
     for (int box = list_thread() / WARP; box < count; box += list_threads() / WARP) {
         const float *logits = head.logits(image, box);
-        const mt_softmax softmax = warp_softmax(logits, classes);
+        const mt_softmax softmax = head.rule.decoded ? mt_softmax{0, 0} : warp_softmax(logits, classes);
         if (lane_index() == 0) head.softmaxes[head.row(image, box)] = softmax;
         for (int label = 1 + lane_index(); label < classes; label += WARP) {
-            const float score = mt_softmax_probability(softmax, logits[head.slot(label)]);
+            const float score = head.probability(logits, softmax, label);
             if (score > head.rule.score_threshold)
                 likely.add(image * classes + label, mt_rank_key(score, box * classes + label));
         }
@@ -101,8 +108,7 @@ __global__ void __launch_bounds__(LIST_THREADS)
         const mt_box found = head.refined(image, box, label);
         if (resized) resized[out + rank] = pack_box(found);
         boxes[out + rank] = pack_box(mt_original_box(found, head.infos[image]));
-        scores[out + rank] = mt_softmax_probability(head.softmaxes[head.row(image, box)],
-                                                    head.logits(image, box)[head.slot(label)]);
+        scores[out + rank] = head.probability(head.logits(image, box), head.softmaxes[head.row(image, box)], label);
         labels[out + rank] = label;
     });
     for (int i = count + list_thread(); i < limit; i += list_threads()) {

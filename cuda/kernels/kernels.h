@@ -46,6 +46,8 @@ mt_cuda_launch_fn mt_cuda_targets, mt_cuda_proposals, mt_cuda_proposal_results, 
 mt_cuda_launch_fn mt_cuda_mine, mt_cuda_suppress_proposals;
 mt_cuda_launch_fn mt_cuda_head_loss; /* of the RPN and of the box head */
 mt_cuda_launch_fn mt_cuda_mask_targets, mt_cuda_mask_loss, mt_cuda_masks;
+mt_cuda_launch_fn mt_cuda_yolo_loss, mt_cuda_yolo_boxes;
+mt_cuda_workspace_fn mt_cuda_yolo_loss_workspace;
 mt_cuda_workspace_fn mt_cuda_match_workspace, mt_cuda_sample_workspace, mt_cuda_suppress_workspace;
 mt_cuda_workspace_fn mt_cuda_proposals_workspace, mt_cuda_detections_workspace;
 mt_cuda_workspace_fn mt_cuda_loss_workspace, mt_cuda_mask_targets_workspace;

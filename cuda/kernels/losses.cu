@@ -1,5 +1,6 @@
 /* The losses of the RPN, the box head and the mask head, with their gradients. A warp works out
  * each row, or a block each mask; one block then adds up their terms in a fixed order. */
+#include "kernels/block_sum.cuh"
 #include "kernels/elements.cuh"
 #include "kernels/softmax.cuh"
 #include "math/anchor_scores.h"
@@ -100,20 +101,6 @@ __global__ void __launch_bounds__(LIST_THREADS)
         }
         if (lane_index() == 0) row_terms[row] = label >= 0 ? terms_of(in, e) : float2{0, 0};
     }
-}
-
-/* In a fixed order. Whole blocks call this. */
-__device__ __forceinline__ double sum_over_block(double own)
-{
-    __shared__ double sums[LIST_THREADS];
-    const int thread = (int)threadIdx.x;
-    sums[thread] = own;
-    __syncthreads();
-    for (int width = LIST_THREADS / 2; width > 0; width /= 2) {
-        if (thread < width) sums[thread] += sums[thread + width];
-        __syncthreads();
-    }
-    return sums[0];
 }
 
 /* A block for each term, of which every row has one. */

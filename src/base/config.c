@@ -163,7 +163,10 @@ mt_status mt_config_check_model(const mt_config *config, mt_error *err)
     const mt_model_config *model = &config->model;
     if (model->type == MT_DETECTOR_SSH) return check_ssh(config, err);
     const bool pyramid = model->neck == MT_NECK_FPN, has_rpn = model->type != MT_DETECTOR_FAST_RCNN;
-    const int sizes = config->rpn.sizes.count;
+    const int sizes = config->rpn.sizes.count, sides = config->yolo.anchors.count;
+    if (mt_yolo_anchor_count(model))
+        return suit(config, sides == 0 || sides == 2 * mt_yolo_anchor_count(model), "yolo.anchors",
+                    "yolov3 needs 18 numbers and yolov3_tiny 12", "model.type", err);
     MT_TRY(suit(config, !pyramid || model->backbone < MT_ALEXNET, "model.backbone",
                 "it needs model.neck = none", "model.neck", err));
     MT_TRY(suit(config, !has_rpn || !pyramid || sizes == PYRAMID_LEVELS, "rpn.sizes",

@@ -21,7 +21,7 @@ enum { MT_AUTO = -1 };
 
 typedef struct {
     int count;
-    double values[MT_LIST_MAX];
+    double values[MT_LIST_MAX + 2]; /* YOLOv3 has nine anchors of two sides */
 } mt_number_list;
 
 typedef struct {
@@ -46,7 +46,9 @@ typedef enum {
     MT_DETECTOR_RPN,
     MT_DETECTOR_FAST_RCNN,
     MT_DETECTOR_MASK_RCNN,
-    MT_DETECTOR_SSH
+    MT_DETECTOR_SSH,
+    MT_DETECTOR_YOLOV3,
+    MT_DETECTOR_YOLOV3_TINY
 } mt_detector_kind;
 typedef enum {
     MT_RESNET18,
@@ -134,6 +136,17 @@ typedef struct {
     char weights[MT_PATH_MAX];
 } mt_model_config;
 
+static inline bool mt_is_tiny_yolo(const mt_model_config *config)
+{
+    return config->type == MT_DETECTOR_YOLOV3_TINY;
+}
+
+/* 0 for the other models. */
+static inline int mt_yolo_anchor_count(const mt_model_config *config)
+{
+    return mt_is_tiny_yolo(config) ? 6 : config->type == MT_DETECTOR_YOLOV3 ? 9 : 0;
+}
+
 /* How a stage picks its training examples. */
 typedef struct {
     double positive_iou, negative_iou;
@@ -182,6 +195,15 @@ typedef struct {
     double smooth_l1_beta;
     int pre_nms; /* per module */
 } mt_ssh_config;
+
+typedef enum { MT_YOLO_ULTRALYTICS, MT_YOLO_DARKNET } mt_yolo_coding;
+
+typedef struct {
+    mt_number_list anchors; /* widths and heights, from the finest level. Empty: auto */
+    mt_yolo_coding box_coding;
+    double anchor_ratio;
+    double box_gain, objectness_gain, class_gain;
+} mt_yolo_config;
 
 typedef struct {
     char path[MT_PATH_MAX];                                /* empty: the built-in set */
@@ -312,6 +334,7 @@ typedef struct {
     mt_roi_config roi;
     mt_mask_config mask;
     mt_ssh_config ssh;
+    mt_yolo_config yolo;
     mt_data_config data;
     mt_augment_config augment;
     mt_train_config train;

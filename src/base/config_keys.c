@@ -36,7 +36,7 @@ static const char *const metric_names[] = {
 
 const mt_config_key mt_config_keys[] = {
     {KEY(model.type, CHOICE, "faster_rcnn"),
-     CHOICES("faster_rcnn", "rpn", "fast_rcnn", "mask_rcnn", "ssh"), INHERITED},
+     CHOICES("faster_rcnn", "rpn", "fast_rcnn", "mask_rcnn", "ssh", "yolov3", "yolov3_tiny"), INHERITED},
     {KEY(model.backbone, CHOICE, "resnet50"),
      CHOICES("resnet18", "resnet34", "resnet50", "resnet101", "alexnet", "vgg16"), INHERITED},
     {KEY(model.neck, CHOICE, "fpn"), CHOICES("fpn", "none"), INHERITED, QUIET},
@@ -107,6 +107,15 @@ const mt_config_key mt_config_keys[] = {
     {SSH_SAMPLING(positive_fraction, REAL, "0.25"), FRACTION, .above = true, QUIET},
     {KEY(ssh.smooth_l1_beta, REAL, NINTH), RANGE(0, 1000), QUIET},
     {KEY(ssh.pre_nms, INT, "1000"), RANGE(1, 4096), QUIET},
+
+    {KEY(yolo.anchors, NUMBERS, "auto"), RANGE(1, 16384), COUNT(12, 18), .word = "auto", INHERITED,
+     QUIET},
+    {KEY(yolo.box_coding, CHOICE, "ultralytics"), CHOICES("ultralytics", "darknet"), INHERITED,
+     QUIET},
+    {KEY(yolo.anchor_ratio, REAL, "4"), RANGE(1, 100), .above = true, QUIET},
+    {KEY(yolo.box_gain, REAL, "0.05"), NOT_NEGATIVE, QUIET},
+    {KEY(yolo.objectness_gain, REAL, "1"), NOT_NEGATIVE, QUIET},
+    {KEY(yolo.class_gain, REAL, "0.5"), NOT_NEGATIVE, QUIET},
 
     {KEY(data.path, PATH, ""), LOCAL},
     {KEY(data.join, PATHS, ""), LOCAL},

@@ -69,6 +69,8 @@ static const struct {
     [MT_OP_MASK_LOSS] = {mt_cpu_mask_loss, NULL},
     [MT_OP_DETECTIONS] = {mt_cpu_detections, mt_cpu_detections_workspace},
     [MT_OP_MASKS] = {mt_cpu_masks, NULL},
+    [MT_OP_YOLO_LOSS] = {mt_cpu_yolo_loss, mt_cpu_yolo_loss_workspace},
+    [MT_OP_YOLO_BOXES] = {mt_cpu_yolo_boxes, NULL},
     [MT_OP_ACCUMULATE] = {mt_cpu_accumulate, NULL},
     [MT_OP_CHUNK_SQUARES] = {mt_cpu_chunk_squares, NULL},
     [MT_OP_UPDATE] = {mt_cpu_update, NULL},

@@ -35,6 +35,7 @@ mt_cpu_kernel_fn mt_cpu_mine, mt_cpu_suppress;
 mt_cpu_kernel_fn mt_cpu_patches, mt_cpu_patches_grad;
 mt_cpu_kernel_fn mt_cpu_roi_align, mt_cpu_roi_pool, mt_cpu_roi_grad;
 mt_cpu_kernel_fn mt_cpu_head_loss, mt_cpu_mask_targets, mt_cpu_mask_loss, mt_cpu_masks;
+mt_cpu_kernel_fn mt_cpu_yolo_loss, mt_cpu_yolo_boxes;
 mt_cpu_kernel_fn mt_cpu_accumulate, mt_cpu_chunk_squares, mt_cpu_update;
 mt_cpu_kernel_fn mt_cpu_pack, mt_cpu_unpack;
 
@@ -44,6 +45,7 @@ mt_cpu_workspace_fn mt_cpu_sample_workspace, mt_cpu_proposals_workspace;
 mt_cpu_workspace_fn mt_cpu_suppress_workspace;
 mt_cpu_workspace_fn mt_cpu_detections_workspace, mt_cpu_patches_grad_workspace;
 mt_cpu_workspace_fn mt_cpu_roi_align_workspace, mt_cpu_roi_grad_workspace;
+mt_cpu_workspace_fn mt_cpu_yolo_loss_workspace;
 mt_cpu_workspace_fn mt_cpu_mask_targets_workspace;
 
 #endif

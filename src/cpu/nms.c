@@ -173,12 +173,14 @@ static size_t slot_of(const candidates *c, size_t label)
 
 static float candidate_score(const candidates *c, size_t box, size_t label)
 {
+    if (c->rule->decoded) return c->scores[box * c->row_length + label - 1];
     return mt_softmax_probability(c->softmaxes[box],
                                   c->scores[box * c->row_length + slot_of(c, label)]);
 }
 
 static mt_box candidate_box(const candidates *c, size_t box, size_t label)
 {
+    if (c->rule->decoded) return mt_clip_to_picture(c->boxes[box], c->info);
     const float *deltas =
         c->scores + box * c->row_length + (size_t)c->rule->classes + 4 * slot_of(c, label);
     return mt_clip_to_picture(mt_box_decode(c->boxes[box], deltas, c->rule->weights), c->info);
@@ -229,7 +231,7 @@ static void detect_in_image(const mt_cpu_call *call, size_t image)
                           .boxes = (const mt_box *)call->in[MT_DETECT_BOXES] + image * capacity,
                           .softmaxes = (mt_softmax *)(ranked_keys + capacity),
                           .info = ((const mt_image_info *)call->in[MT_DETECT_INFOS])[image]};
-    for (size_t box = 0; box < count; box++)
+    for (size_t box = 0; box < count && !rule->decoded; box++)
         c.softmaxes[box] = mt_softmax_of(c.scores + box * row_length, rule->classes);
 
     for (size_t label = 1; label < classes; label++) {

@@ -241,6 +241,13 @@ static bool is_loss(const mt_graph *g, mt_value terms)
     return false;
 }
 
+/* A loss gives the gradients of its first inputs, in order, after its terms. */
+static void loss_rule(backward_pass *b, const mt_node *node)
+{
+    for (int o = MT_LOSS_OUT_GRADIENT; o < MT_MAX_OUTPUTS && node->out[o]; o++)
+        contribute(b, node->in[o - MT_LOSS_OUT_GRADIENT], node->out[o]);
+}
+
 static void derive(backward_pass *b, int *readers)
 {
     mt_graph *g = b->g;
@@ -252,7 +259,7 @@ static void derive(backward_pass *b, int *readers)
     for (size_t n = forward_nodes; n-- > 0;) {
         const mt_node node = g->nodes[n];
         if (is_loss(g, node.out[MT_LOSS_OUT_TERMS]))
-            contribute(b, node.in[MT_LOSS_SCORES], node.out[MT_LOSS_OUT_GRADIENT]);
+            loss_rule(b, &node);
         else if (rules[node.op.kind] && b->gradients[node.out[0]])
             rules[node.op.kind](b, &node, b->gradients[node.out[0]]);
 

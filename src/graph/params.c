@@ -67,8 +67,22 @@ static double draw_normal(mt_random *random)
     return radius * cos(2 * M_PI * mt_random_uniform(random));
 }
 
+/* Boxes start as their anchors, and the classes share a probability of about 0.6. */
+static void set_yolo_priors(const mt_param *param, float *biases)
+{
+    const int length = param->tensor.c / MT_YOLO_ANCHORS, classes = length - MT_YOLO_CLASSES;
+    for (int i = 0; i < param->tensor.c; i++)
+        biases[i] = i % length < MT_YOLO_OBJECTNESS    ? 0
+                    : i % length == MT_YOLO_OBJECTNESS ? param->init.amount
+                                                       : (float)log(0.6 / (classes - 0.999999));
+}
+
 void mt_param_initialise(const mt_param *param, uint64_t seed, float *weights)
 {
+    if (param->init.kind == MT_INIT_YOLO_PRIORS) {
+        set_yolo_priors(param, weights + param->offset);
+        return;
+    }
     const uint64_t name_hash = mt_hash_bytes(MT_HASH_START, param->name, strlen(param->name));
     mt_random random = mt_random_open(seed, MT_RANDOM_INIT, name_hash);
     for (size_t i = 0; i < mt_elements(param->tensor); i++) {

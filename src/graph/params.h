@@ -13,8 +13,8 @@ enum { MT_PARAM_NAME_MAX = 96, MT_NO_PARAM = -1 };
 typedef enum { MT_ROLE_WEIGHT, MT_ROLE_BIAS, MT_ROLE_NORM, MT_ROLE_STATISTIC } mt_param_role;
 
 typedef struct {
-    enum { MT_INIT_CONSTANT, MT_INIT_NORMAL, MT_INIT_UNIFORM } kind;
-    float amount; /* the value, the standard deviation or the bound */
+    enum { MT_INIT_CONSTANT, MT_INIT_NORMAL, MT_INIT_UNIFORM, MT_INIT_YOLO_PRIORS } kind;
+    float amount; /* the value, the standard deviation, the bound or the logit of objectness */
 } mt_init;
 
 typedef struct {

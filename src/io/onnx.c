@@ -28,6 +28,7 @@ static mt_onnx_rule *const rules[MT_OP_COUNT] = {
     [MT_OP_ROI_ALIGN] = mt_onnx_pool_boxes,
     [MT_OP_ROI_POOL] = mt_onnx_pool_boxes,
     [MT_OP_DETECTIONS] = mt_onnx_detections,
+    [MT_OP_YOLO_BOXES] = mt_onnx_yolo_boxes,
     [MT_OP_MASKS] = mt_onnx_masks,
 };
 

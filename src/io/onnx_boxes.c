@@ -307,7 +307,8 @@ void mt_onnx_pool_boxes(const mt_onnx_lowering *l, const mt_node *node)
     l->values[node->out[0]] = MT_ONNX(b, "Gather", joined(b, pooled), as_the_boxes);
 }
 
-void mt_onnx_detections(const mt_onnx_lowering *l, const mt_node *node)
+/* The scores [objects, n] and the clipped boxes [objects, n, 4] of DETECTIONS' candidates. */
+static mt_onnx_pair refined_candidates(const mt_onnx_lowering *l, const mt_node *node)
 {
     mt_onnx_builder *b = l->b;
     const mt_detect_attributes *rule = &node->op.detect;
@@ -320,6 +321,25 @@ void mt_onnx_detections(const mt_onnx_lowering *l, const mt_node *node)
     deltas = MT_ONNX(b, "Reshape", deltas, MT_ONNX_I64S(b, -1, objects, 4));
     const value boxes = decode_and_clip(l, l->values[node->in[MT_DETECT_BOXES]],
                                         mt_onnx_transpose(b, deltas, "102"), rule->weights);
+    return (mt_onnx_pair){scores, boxes};
+}
+
+static mt_onnx_pair decoded_candidates(const mt_onnx_lowering *l, const mt_node *node)
+{
+    mt_onnx_builder *b = l->b;
+    const value scores = mt_onnx_transpose(b, l->values[node->in[MT_DETECT_SCORES]], "10");
+    const value boxes = clipped(b, l->values[node->in[MT_DETECT_BOXES]], l->image.size);
+    return (mt_onnx_pair){
+        scores, MT_ONNX(b, "Expand", boxes, MT_ONNX_I64S(b, node->op.detect.classes - 1, 1, 1))};
+}
+
+void mt_onnx_detections(const mt_onnx_lowering *l, const mt_node *node)
+{
+    mt_onnx_builder *b = l->b;
+    const mt_detect_attributes *rule = &node->op.detect;
+    const int objects = rule->classes - 1;
+    const mt_onnx_pair all = (rule->decoded ? decoded_candidates : refined_candidates)(l, node);
+    const value scores = all.first, boxes = all.second;
     value kept =
         survivors(b, boxes, scores,
                   (suppression){rule->limit, rule->min_side, rule->score_threshold, rule->nms_iou});

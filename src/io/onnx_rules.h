@@ -43,7 +43,7 @@ mt_onnx_rule mt_onnx_normalize, mt_onnx_conv, mt_onnx_sum, mt_onnx_relu, mt_onnx
 mt_onnx_rule mt_onnx_transposed_conv, mt_onnx_bias, mt_onnx_average_pool, mt_onnx_upsample;
 mt_onnx_rule mt_onnx_leaky_relu, mt_onnx_concat, mt_onnx_bilinear;
 mt_onnx_rule mt_onnx_anchors, mt_onnx_proposals, mt_onnx_proposal_results, mt_onnx_pool_boxes;
-mt_onnx_rule mt_onnx_suppress, mt_onnx_detections, mt_onnx_masks;
+mt_onnx_rule mt_onnx_suppress, mt_onnx_detections, mt_onnx_masks, mt_onnx_yolo_boxes;
 
 /* What the loader makes of fixed proposals, given in the original image's pixels. */
 mt_onnx_value mt_onnx_load_proposals(const mt_onnx_lowering *l, mt_onnx_value boxes, int limit);

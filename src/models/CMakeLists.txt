@@ -1,1 +1,1 @@
-mtrain_layer(models PUBLIC mt_graph)
+mtrain_layer(models PUBLIC mt_graph mt_data)

@@ -1,7 +1,7 @@
 /* From pixels to the maps that the RPN and the heads read. */
 #include "models/parts.h"
 
-static mt_value image_input(mt_graph *g, const mt_model_config *config, const mt_inputs *in)
+mt_value mt_image_input(mt_graph *g, const mt_model_config *config, const mt_inputs *in)
 {
     mt_node node = {.op = {.kind = MT_OP_NORMALIZE,
                            .normalize = {.dtype = g->options.dtype,
@@ -17,7 +17,7 @@ static mt_value image_input(mt_graph *g, const mt_model_config *config, const mt
 
 mt_pyramid mt_backbone_stages(mt_graph *g, const mt_model_config *config, const mt_inputs *in)
 {
-    const mt_value image = image_input(g, config, in);
+    const mt_value image = mt_image_input(g, config, in);
     return mt_is_resnet(config) ? mt_resnet(g, config, image) : mt_plain_net(g, config, image);
 }
 

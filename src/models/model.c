@@ -1,16 +1,20 @@
 #include "models/model.h"
 
 #include "models/parts.h"
+#include "models/yolo_anchors.h"
 
 static const struct {
     mt_detector_fn *build, *propose;
     mt_model_gives gives;
     bool own_boxes; /* a single stage, which takes no proposals */
+    mt_status (*resolve)(mt_config *config, const mt_store *train, mt_error *err);
 } detectors[] = {
     [MT_DETECTOR_FASTER_RCNN] = {mt_rcnn, mt_rcnn_proposer,
                                  .gives = {.detections = true, .proposals = true}},
     [MT_DETECTOR_RPN] = {mt_rcnn, mt_rcnn_proposer, .gives = {.proposals = true}},
     [MT_DETECTOR_SSH] = {mt_ssh, NULL, {.detections = true}, .own_boxes = true},
+    [MT_DETECTOR_YOLOV3] = {mt_yolo, NULL, {.detections = true}, .own_boxes = true, .resolve = mt_yolo_fit_anchors},
+    [MT_DETECTOR_YOLOV3_TINY] = {mt_yolo, NULL, {.detections = true}, .own_boxes = true, .resolve = mt_yolo_fit_anchors},
     [MT_DETECTOR_FAST_RCNN] = {mt_rcnn, NULL, .gives = {.detections = true}},
     [MT_DETECTOR_MASK_RCNN] = {mt_rcnn, mt_rcnn_proposer,
                                .gives = {.detections = true, .masks = true, .proposals = true}}};
@@ -41,6 +45,12 @@ mt_model_needs mt_model_needs_of(const mt_config *config)
 mt_model_gives mt_model_gives_of(const mt_config *config)
 {
     return detectors[config->model.type].gives;
+}
+
+mt_status mt_model_resolve(mt_config *config, const mt_store *train, mt_error *err)
+{
+    const mt_detector_kind type = config->model.type;
+    return detectors[type].resolve ? detectors[type].resolve(config, train, err) : MT_OK;
 }
 
 static mt_status new_graph(const mt_model *model, bool training, mt_graph **out, mt_error *err)

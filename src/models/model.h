@@ -6,6 +6,7 @@
 #define MT_MODELS_MODEL_H
 
 #include "data/batch_needs.h"
+#include "data/store.h"
 #include "graph/graph.h"
 #include "math/batch_layout.h"
 #include "models/kinds.h"
@@ -45,6 +46,9 @@ mt_dtype mt_precision_dtype(mt_precision precision);
 /* A model's fields of these names, for use before the classes are known. */
 mt_model_needs mt_model_needs_of(const mt_config *config);
 mt_model_gives mt_model_gives_of(const mt_config *config);
+
+/* Resolves the model's keys that are fitted to the data. Image sizes must be resolved first. */
+mt_status mt_model_resolve(mt_config *config, const mt_store *train, mt_error *err);
 
 /* config->train.precision must be resolved. Free the model also after a failure. */
 mt_status mt_model_create(mt_model *model, const mt_config *config, int classes, int image_channels,

@@ -29,6 +29,9 @@ mt_pyramid mt_backbone(mt_graph *g, const mt_model_config *config, const mt_inpu
 /* The backbone's own maps. Without a neck, the last two are at strides 8 and 16, but in AlexNet. */
 mt_pyramid mt_backbone_stages(mt_graph *g, const mt_model_config *config, const mt_inputs *in);
 
+/* The normalised pixels. */
+mt_value mt_image_input(mt_graph *g, const mt_model_config *config, const mt_inputs *in);
+
 /* C2 to C5, or without a neck to C4. */
 mt_pyramid mt_resnet(mt_graph *g, const mt_model_config *config, mt_value image);
 /* The last stage, on boxes pooled from C4, and its average. */
@@ -112,13 +115,16 @@ mt_outputs mt_box_detections(mt_graph *g, const mt_heads *heads, mt_box_list pro
 void mt_mask_loss(mt_graph *g, const mt_heads *heads, const mt_examples *examples);
 mt_value mt_masks(mt_graph *g, const mt_heads *heads, mt_outputs detections);
 
+/* rcnn.c. Makes the model's results of the outputs of DETECTIONS. */
+void mt_name_results(mt_graph *g, mt_outputs results);
+
 /* A whole detector. `classes` counts the background. */
 typedef void mt_detector_fn(mt_graph *g, const mt_config *config, int classes, const mt_inputs *in);
 /* rcnn.c. Any of the R-CNN family; and its backbone and RPN alone. */
 mt_detector_fn mt_rcnn, mt_rcnn_proposer;
 /* Makes the model's results of outputs like those of PROPOSALS. */
 void mt_give_proposals(mt_graph *g, const mt_inputs *in, mt_outputs found);
-/* ssh.c */
-mt_detector_fn mt_ssh;
+/* ssh.c and yolo.c */
+mt_detector_fn mt_ssh, mt_yolo;
 
 #endif

@@ -3,7 +3,7 @@
 #include "models/model.h"
 #include "models/parts.h"
 
-static void name_results(mt_graph *g, mt_outputs results)
+void mt_name_results(mt_graph *g, mt_outputs results)
 {
     mt_graph_name(g, results.at[MT_DETECT_OUT_BOXES], MT_RESULT_BOXES);
     mt_graph_name(g, results.at[MT_DETECT_OUT_SCORES], MT_RESULT_SCORES);
@@ -17,7 +17,7 @@ void mt_give_proposals(mt_graph *g, const mt_inputs *in, mt_outputs found)
                           .in = {found.at[MT_PROPOSALS_OUT_BOXES],
                                  found.at[MT_PROPOSALS_OUT_LOGITS],
                                  found.at[MT_PROPOSALS_OUT_COUNTS], in->infos}};
-    name_results(g, mt_graph_add(g, &node));
+    mt_name_results(g, mt_graph_add(g, &node));
 }
 
 static mt_box_list head_proposals(mt_graph *g, const mt_heads *heads, const mt_rpn *rpn)
@@ -55,7 +55,7 @@ static void add_losses(mt_graph *g, const mt_heads *heads, const mt_rpn *rpn, mt
 static void give_detections(mt_graph *g, const mt_heads *heads, const mt_rpn *rpn, bool masks)
 {
     const mt_outputs found = mt_box_detections(g, heads, head_proposals(g, heads, rpn), masks);
-    name_results(g, found);
+    mt_name_results(g, found);
     if (masks) mt_graph_name(g, mt_masks(g, heads, found), MT_RESULT_MASKS);
 }
 

@@ -436,8 +436,45 @@ static bool detections_shape(mt_op *op)
     const mt_tensor boxes = op->in[MT_DETECT_BOXES];
     results_shape(op, boxes.n, op->detect.limit);
     if (op->detect.resized_boxes) op->out[MT_DETECT_OUT_RESIZED] = op->out[MT_DETECT_OUT_BOXES];
+    if (op->detect.decoded)
+        return mt_same_tensor(op->in[MT_DETECT_SCORES],
+                              mt_list(MT_F32, boxes.n * boxes.h, 1, op->detect.classes - 1));
     return scores_fit(op->in[MT_DETECT_SCORES], boxes, op->detect.classes,
                       op->detect.background_last);
+}
+
+/* Of all levels of one image; 0 if the levels do not fit. */
+static int yolo_anchors(const mt_op *op)
+{
+    const mt_tensor *levels = &op->in[MT_YOLO_LEVELS];
+    if (op->yolo.levels > MT_YOLO_MAX_LEVELS) return 0;
+    int anchors = 0;
+    for (int l = 0; l < op->yolo.levels; l++) {
+        if (levels[l].dtype != MT_F32 || levels[l].n != levels[0].n ||
+            levels[l].c < MT_YOLO_ANCHORS * (MT_YOLO_CLASSES + op->yolo.rule.classes))
+            return 0;
+        anchors += levels[l].h * levels[l].w * MT_YOLO_ANCHORS;
+    }
+    return anchors;
+}
+
+static bool yolo_loss_shape(mt_op *op)
+{
+    if (!yolo_anchors(op)) return false;
+    op->out[MT_LOSS_OUT_TERMS] = mt_vector(MT_F32, 3);
+    for (int l = 0; l < op->yolo.levels; l++)
+        op->out[MT_LOSS_OUT_GRADIENT + l] =
+            mt_with_dtype(op->in[MT_YOLO_LEVELS + l], op->yolo.dtype);
+    return op->in[MT_YOLO_TRUTH].n == op->in[MT_YOLO_LEVELS].n;
+}
+
+static bool yolo_boxes_shape(mt_op *op)
+{
+    const int images = op->in[MT_YOLO_LEVELS].n, anchors = yolo_anchors(op);
+    op->out[MT_YOLO_OUT_SCORES] = mt_list(MT_F32, images * anchors, 1, op->yolo.rule.classes);
+    op->out[MT_YOLO_OUT_BOXES] = mt_list(MT_F32, images, anchors, 4);
+    op->out[MT_YOLO_OUT_COUNTS] = mt_vector(MT_I32, images);
+    return anchors > 0;
 }
 
 static bool accumulate_shape(mt_op *op)
@@ -557,6 +594,8 @@ static const struct {
     [MT_OP_MASK_LOSS] = {"mask_loss", mask_loss_shape},
     [MT_OP_DETECTIONS] = {"detections", detections_shape},
     [MT_OP_MASKS] = {"masks", masks_shape},
+    [MT_OP_YOLO_LOSS] = {"yolo_loss", yolo_loss_shape},
+    [MT_OP_YOLO_BOXES] = {"yolo_boxes", yolo_boxes_shape},
     [MT_OP_ACCUMULATE] = {"accumulate", accumulate_shape},
     [MT_OP_CHUNK_SQUARES] = {"chunk_squares", squares_shape},
     [MT_OP_UPDATE] = {"update", update_shape},

@@ -13,6 +13,7 @@
 #include "math/boxes.h"
 #include "math/philox.h"
 #include "math/roi.h"
+#include "math/yolo.h"
 #include "ops/tensor.h"
 
 enum {
@@ -73,6 +74,8 @@ typedef enum {
     MT_OP_MASK_LOSS,
     MT_OP_DETECTIONS,
     MT_OP_MASKS,
+    MT_OP_YOLO_LOSS,
+    MT_OP_YOLO_BOXES,
     MT_OP_ACCUMULATE,
     MT_OP_CHUNK_SQUARES,
     MT_OP_UPDATE,
@@ -380,7 +383,8 @@ typedef struct {
  * [n,limit,1,4] in the original image's pixels, probabilities f32, labels i32, counts.
  * Per class but 0: softmax above `score_threshold`, decoded, clipped, sides of at least `min_side`,
  * NMS. The best of all classes are kept, by falling probability, then box, then class.
- * With `resized_boxes`, a fifth output holds the same boxes in the resized image's pixels. */
+ * With `resized_boxes`, a fifth output holds the same boxes in the resized image's pixels.
+ * With `decoded`, a row of scores is the probability of each class but 0, and no box is refined. */
 enum { MT_DETECT_SCORES, MT_DETECT_BOXES, MT_DETECT_COUNTS, MT_DETECT_INFOS };
 enum {
     MT_DETECT_OUT_BOXES,
@@ -393,7 +397,7 @@ typedef struct {
     int classes, limit;
     mt_delta_weights weights;
     float score_threshold, nms_iou, min_side;
-    bool background_last, resized_boxes;
+    bool background_last, resized_boxes, decoded;
 } mt_detect_attributes;
 
 /* MASKS: scores as for MASK_LOSS, the labels of DETECTIONS -> f32 [n * limit,size,size,1]: the
@@ -402,6 +406,33 @@ enum { MT_MASKS_SCORES, MT_MASKS_LABELS };
 typedef struct {
     bool background_last;
 } mt_mask_attributes;
+
+/* Both YOLO ops take one f32 [n,h,w,c] per level. Each cell holds, for each of its anchors, the
+ * logits of x, y, width, height, objectness and the classes. math/yolo.h has the formulas.
+ *
+ * YOLO_BOXES: -> what DETECTIONS takes when `decoded`, ordered by level, y, x, anchor: objectness
+ * times each class's probability, f32 [n * boxes,1,1,classes]; boxes; counts.
+ *
+ * YOLO_LOSS: also truth boxes, labels and counts, controls? -> an mt_yolo_terms as f32 [3]; and per
+ * level the gradient of their sum, times `gradient_gain` and the loss scale, in `dtype`. An object
+ * matches each anchor whose sides are within `most_ratio` of its own, in its centre's cell and,
+ * unless `darknet`, the nearer neighbour along each axis. Each level adds, times the gains: the mean
+ * over matches of 1 - complete IoU; the mean over all anchors of the binary cross-entropy of
+ * objectness against their best complete IoU, or 0, which counts as a constant; and with several
+ * classes the mean over matches and classes of their binary cross-entropy. */
+enum {
+    MT_YOLO_LEVELS,
+    MT_YOLO_TRUTH = MT_YOLO_LEVELS + MT_YOLO_MAX_LEVELS,
+    MT_YOLO_TRUTH_LABELS,
+    MT_YOLO_TRUTH_COUNTS,
+    MT_YOLO_CONTROLS
+};
+enum { MT_YOLO_OUT_SCORES, MT_YOLO_OUT_BOXES, MT_YOLO_OUT_COUNTS };
+typedef struct {
+    mt_yolo_rule rule;
+    int levels;
+    mt_dtype dtype; /* the loss only */
+} mt_yolo_attributes;
 
 /* ACCUMULATE: gradient f32 [k,r,s,c], row scale? f32 [k], controls (mt_pass_controls, as u8) ->
  * `sums`, fault i32 [1]; both are also read. Takes rows from `first_row` and the leading channels,
@@ -477,6 +508,7 @@ typedef struct {
         mt_loss_attributes loss;
         mt_detect_attributes detect;
         mt_mask_attributes masks;
+        mt_yolo_attributes yolo;
         mt_accumulate_attributes accumulate;
         mt_update_attributes update;
         mt_pack_attributes pack;

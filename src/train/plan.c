@@ -121,6 +121,7 @@ static mt_status fit_stage(mt_stage *stage, const mt_stage *last, const mt_store
     MT_TRY(mt_config_check_model(config, err));
     MT_TRY(resolve_metric(config, last->config, err));
     MT_TRY(mt_loader_resolve(config, train, err));
+    MT_TRY(mt_model_resolve(config, train, err));
     stage->schedule = mt_schedule_of(&config->train, mt_loader_steps_per_epoch(config, train));
     return MT_OK;
 }
