@@ -77,7 +77,8 @@ __global__ void __launch_bounds__(LIST_THREADS, 2)
     const int image = (int)blockIdx.x, classes = head.rule.classes, count = head.boxes.count(image);
     for (int box = list_thread() / WARP; box < count; box += list_threads() / WARP) {
         const float *logits = head.logits(image, box);
-        const mt_softmax softmax = head.rule.decoded ? mt_softmax{0, 0} : warp_softmax(logits, classes);
+        const mt_softmax softmax =
+            head.rule.decoded ? mt_softmax{0, 0} : warp_softmax(logits, classes);
         if (lane_index() == 0) head.softmaxes[head.row(image, box)] = softmax;
         for (int label = 1 + lane_index(); label < classes; label += WARP) {
             const float score = head.probability(logits, softmax, label);
@@ -108,7 +109,8 @@ __global__ void __launch_bounds__(LIST_THREADS)
         const mt_box found = head.refined(image, box, label);
         if (resized) resized[out + rank] = pack_box(found);
         boxes[out + rank] = pack_box(mt_original_box(found, head.infos[image]));
-        scores[out + rank] = head.probability(head.logits(image, box), head.softmaxes[head.row(image, box)], label);
+        scores[out + rank] =
+            head.probability(head.logits(image, box), head.softmaxes[head.row(image, box)], label);
         labels[out + rank] = label;
     });
     for (int i = count + list_thread(); i < limit; i += list_threads()) {

@@ -178,10 +178,9 @@ void mt_cuda_yolo_loss(const mt_cuda_call *call)
     const mt_op *op = call->op;
     mt_cuda_arena arena = {call->workspace, 0};
     const loss_plan whole = plan_loss(op, &arena);
-    const truth_lists truths = {(const mt_box *)call->in[MT_YOLO_TRUTH],
-                                (const int *)call->in[MT_YOLO_TRUTH_LABELS],
-                                (const int *)call->in[MT_YOLO_TRUTH_COUNTS],
-                                op->in[MT_YOLO_TRUTH].h};
+    const truth_lists truths = {
+        (const mt_box *)call->in[MT_YOLO_TRUTH], (const int *)call->in[MT_YOLO_TRUTH_LABELS],
+        (const int *)call->in[MT_YOLO_TRUTH_COUNTS], op->in[MT_YOLO_TRUTH].h};
 
     cudaMemsetAsync(whole.matches, 0, MT_YOLO_MAX_LEVELS * sizeof *whole.matches, call->stream);
     for (int number = 0, first = 0; number < op->yolo.levels; number++) {

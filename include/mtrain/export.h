@@ -15,17 +15,19 @@ typedef struct {
     /* Needs `weights`; its devices and ranks are not used. `data` names the classes of weights that
      * do not. */
     mt_job job;
-    const char *out; /* ends in .onnx, .pth or .safetensors, in any letter case */
+    /* Ends in .onnx, .pth, .safetensors or .weights, in any letter case. The last is Darknet's, for
+     * YOLO, and gets a .cfg and a .names file beside it. */
+    const char *out;
     /* For ONNX: the lowest score that the model gives, or MT_KEEP_ALL. By default it gives all that
      * evaluation does. */
     double threshold;
 } mt_export_options;
 
 typedef struct {
-    const char *format; /* "onnx", "pth" or "safetensors"; static */
+    const char *format; /* "onnx", "pth", "safetensors" or "weights"; static */
     size_t classes;
-    double threshold; /* the one asked for, else prediction's; NaN for a state dict */
-    char *python;     /* lines that load a state dict into torchvision; NULL for ONNX */
+    double threshold; /* the one asked for, else prediction's; NaN but for ONNX */
+    char *python;     /* lines that load a state dict into torchvision; else NULL */
 } mt_export_summary;
 
 /* The file appears whole or not at all. A failed call leaves the summary zeroed. */

@@ -1,10 +1,13 @@
 #include "mtrain/export.h"
 #include "cli/command.h"
 
+#include <string.h>
+
 static const cli_option options[] = {
     {"--weights", "W", CLI_REQUIRED_TEXT, CLI_FIELD(weights),
      .help = "a checkpoint, or another library's weights"},
-    {"--out", "FILE", CLI_REQUIRED_TEXT, CLI_FIELD(out), .help = ".onnx, .pth or .safetensors"},
+    {"--out", "FILE", CLI_REQUIRED_TEXT, CLI_FIELD(out),
+     .help = ".onnx, .pth, .safetensors or .weights"},
     {"--threshold", "SCORE", CLI_FRACTION, CLI_FIELD(threshold),
      .help = "the lowest score that ONNX gives (default: as eval)"},
     {"--data", "PATH", CLI_TEXT_LIST, CLI_FIELD(data),
@@ -31,6 +34,13 @@ static void report_state_dict(const mt_export_summary *summary, const char *path
     mt_text_printf(out, "# Wrote ");
     mt_text_printable(out, path);
     mt_text_printf(out, ". To load it:\n%s", summary->python);
+}
+
+static void report_darknet(const char *path, mt_text *out)
+{
+    mt_text_printf(out, "Wrote ");
+    mt_text_printable(out, path);
+    mt_text_printf(out, ", and its .cfg and .names beside it.\n");
 }
 
 static void report_onnx(const mt_export_summary *summary, const cli_arguments *arguments,
@@ -60,6 +70,8 @@ static mt_status run(const cli_arguments *arguments, cli_session *session, mt_er
         report_json(&summary, arguments->out, &session->output);
     else if (summary.python)
         report_state_dict(&summary, arguments->out, &session->output);
+    else if (strcmp(summary.format, "weights") == 0)
+        report_darknet(arguments->out, &session->output);
     else
         report_onnx(&summary, arguments, &session->output);
     mt_export_summary_free(&summary);
@@ -68,7 +80,7 @@ static mt_status run(const cli_arguments *arguments, cli_session *session, mt_er
 
 const cli_command cli_export_command = {
     .name = "export",
-    .summary = "Write a model for ONNX Runtime or torchvision",
+    .summary = "Write a model for ONNX Runtime, torchvision or Darknet",
     .usage = "export --weights W --out FILE [OPTION]...",
     .example = "export --weights best.safetensors --out model.onnx",
     .options = (const cli_option *const[]){options, cli_output_options, NULL},

@@ -101,6 +101,7 @@ static void find_ssh(const mt_naming *naming, mt_architecture *a)
 
 mt_architecture mt_architecture_of(const mt_naming *naming)
 {
+    if (naming->dialect == &mt_yolo_dialect) return mt_yolo_architecture(naming);
     const char *const hidden = "rpn.head.conv.0.0.weight";
     mt_architecture a = {.anchors = extent(naming, "rpn.head.cls_logits.weight", 0),
                          .head_channels = extent(naming, MT_FC6 "weight", 0)};
@@ -126,7 +127,8 @@ static void write_size(mt_text *ini, const char *key, int64_t size)
 
 void mt_architecture_write(const mt_architecture *architecture, mt_text *ini)
 {
-    mt_text_printf(ini, "[model]\nbackbone = %s\n", architecture->backbone);
+    mt_text_printf(ini, "[model]\n");
+    if (!architecture->recipe) mt_text_printf(ini, "backbone = %s\n", architecture->backbone);
     if (architecture->one_map || architecture->fpn_channels)
         mt_text_printf(ini, "neck = %s\n", architecture->one_map ? "none" : "fpn");
     write_size(ini, "width", architecture->width);
@@ -157,8 +159,8 @@ static const char *const markers[][2] = {
     {"regression_head.bbox_ctrness.", "an FCOS detector"},
     {"classification_head.cls_logits.", "a RetinaNet"},
     {"classification_head.module_list.", "an SSD detector"},
-    {"model.0.conv.weight", "a YOLO detector"},
-    {"module_list.0.", "a YOLO detector"},
+    {"model.0.conv.weight", "a YOLO detector in PyTorch's form, not Darknet's .weights"},
+    {"module_list.0.", "a YOLO detector in PyTorch's form, not Darknet's .weights"},
     {"query_position_embeddings.", "a DETR detector"},
     {"query_embed.", "a DETR detector"},
     {"neck.lateral_convs.", "a detector of MMDetection"},

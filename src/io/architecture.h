@@ -15,10 +15,14 @@ typedef struct {
     int64_t mask_channels, mask_layers; /* of a mask head that mtrain can compute */
     int64_t ssh_channels;
     const char *type, *title; /* as model.type, and for people; NULL unless it is a whole model */
+    const char *recipe;       /* of YOLO's weights: the shipped config that trains them */
+    mt_detector_kind yolo;    /* and their model */
     bool proposes_only;
 } mt_architecture;
 
 mt_architecture mt_architecture_of(const mt_naming *naming);
+/* dialect_yolo.c. The same, for a file in that dialect. */
+mt_architecture mt_yolo_architecture(const mt_naming *naming);
 /* Appends it as INI text, without the type. */
 void mt_architecture_write(const mt_architecture *architecture, mt_text *ini);
 

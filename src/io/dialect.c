@@ -7,7 +7,8 @@
 
 static const mt_dialect *const dialects[] = {
     &mt_torchvision_dialect, &mt_transformers_dialect,     &mt_detectron2_dialect,
-    &mt_caffe2_dialect,      &mt_plain_classifier_dialect, &mt_plain_detector_dialect};
+    &mt_caffe2_dialect,      &mt_plain_classifier_dialect, &mt_plain_detector_dialect,
+    &mt_yolo_dialect};
 
 static bool cut_end(char *text, const char *end)
 {

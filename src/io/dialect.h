@@ -59,7 +59,7 @@ typedef struct {
 
 extern const mt_dialect mt_torchvision_dialect, mt_transformers_dialect;
 extern const mt_dialect mt_detectron2_dialect, mt_caffe2_dialect;
-extern const mt_dialect mt_plain_classifier_dialect, mt_plain_detector_dialect;
+extern const mt_dialect mt_plain_classifier_dialect, mt_plain_detector_dialect, mt_yolo_dialect;
 
 /* A file whose dialect is known. */
 struct mt_naming {

@@ -155,9 +155,22 @@ static void mention_epsilon(const mt_import *import, const mt_config *config, co
                      "--set model.norm_eps=0, as torchvision does");
 }
 
+static void mention_cfg(const mt_import *import, const mt_log *log)
+{
+    const mt_darknet_file *file = mt_tensor_file_darknet(import->file);
+    if (file && mt_darknet_is_whole(file) && !file->cfg_path[0])
+        mt_info(log, "config   no .cfg of the same name lies beside them; if they were not trained "
+                     "with the published anchors, put it there or set yolo.anchors");
+}
+
 mt_status mt_import_configure(const mt_import *import, mt_config *config, const mt_log *log,
                               mt_error *err)
 {
+    const mt_architecture *a = &import->architecture;
+    if (a->recipe && a->yolo != config->model.type && !config->stages.count)
+        return mt_fail(
+            err, MT_ERR_INPUT, "%s: these weights are for another model.type (%s); give --cfg %s",
+            mt_tensor_file_path(import->file), mt_config_origin(config, "model.type"), a->recipe);
     if (import->checkpoint.config) return inherit(import, config, log, err);
     const mt_dialect *dialect = import->naming.dialect;
     mt_text ini = {0};
@@ -169,6 +182,7 @@ mt_status mt_import_configure(const mt_import *import, mt_config *config, const 
     MT_TRY(adopt(config, &ini, absent_from(import), mt_tensor_file_path(import->file),
                  dialect->name, log, err));
     mention_epsilon(import, config, log);
+    mention_cfg(import, log);
     return MT_OK;
 }
 
@@ -198,6 +212,8 @@ mt_status mt_import_name_classes(mt_import *import, const mt_store *data, mt_err
         import->classes = checkpoint->classes;
         return MT_OK;
     }
+    const mt_darknet_file *darknet = mt_tensor_file_darknet(import->file);
+    if (darknet && (import->classes = darknet->classes)) return MT_OK;
     MT_TRY(mt_guess_classes(import->class_count, data, &import->guessed, &import->source, err));
     import->classes = import->guessed;
     return MT_OK;

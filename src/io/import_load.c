@@ -78,14 +78,29 @@ static size_t file_label(const loading *l, size_t index)
     return NO_LABEL;
 }
 
-static mt_status match_classes(loading *l, const mt_params *params, mt_error *err)
+static bool is_yolo_output(const mt_param *param)
 {
+    return mt_has_prefix(param->name, MT_DARKNET_OUTPUT);
+}
+
+/* With no classes if the model has no such layers. */
+static class_rows rows_of_model(const mt_params *params)
+{
+    for (const mt_param *p = params->params; p < params->params + params->param_count; p++)
+        if (is_yolo_output(p) && p->file_rank == 1)
+            return (class_rows){(size_t)(p->tensor.c / MT_YOLO_ANCHORS - MT_YOLO_CLASSES), false};
     const int scores = mt_params_find(params, MT_SCORES "bias");
     const int deltas = mt_params_find(params, MT_DELTAS "bias");
-    if (scores == MT_NO_PARAM || deltas == MT_NO_PARAM || l->import->architecture.proposes_only)
-        return MT_OK;
+    if (scores == MT_NO_PARAM || deltas == MT_NO_PARAM) return (class_rows){0};
     const int classes = params->params[scores].tensor.c - 1;
-    l->ours = (class_rows){(size_t)classes, params->params[deltas].tensor.c == 4 * classes};
+    return (class_rows){(size_t)classes, params->params[deltas].tensor.c == 4 * classes};
+}
+
+static mt_status match_classes(loading *l, const mt_params *params, mt_error *err)
+{
+    if (l->import->architecture.proposes_only) return MT_OK;
+    l->ours = rows_of_model(params);
+    if (!l->ours.classes) return MT_OK;
 
     MT_TRY(mt_import_name_classes(l->import, l->options->data, err));
     const mt_file_tensor *found = mt_naming_tensor(&l->import->naming, MT_DELTAS "bias");
@@ -102,12 +117,14 @@ static mt_status match_classes(loading *l, const mt_params *params, mt_error *er
 /* For each class; 0 outside the last layers. */
 static size_t rows_of(const mt_param *param)
 {
+    if (is_yolo_output(param)) return MT_YOLO_ANCHORS;
     if (mt_has_prefix(param->name, MT_DELTAS)) return 4;
     return mt_has_prefix(param->name, MT_SCORES) || mt_has_prefix(param->name, MT_MASK_LOGITS);
 }
 
 static size_t slot_count(class_rows rows, const mt_param *param)
 {
+    if (is_yolo_output(param)) return MT_YOLO_CLASSES + rows.classes;
     return rows.classes + (!rows.background_last || mt_has_prefix(param->name, MT_SCORES));
 }
 
@@ -130,6 +147,24 @@ static void take_class_rows(const loading *l, const mt_param *param, const float
     }
 }
 
+/* An anchor's rows for its box and objectness serve any classes. */
+static void take_yolo_rows(const loading *l, const mt_param *param, const float *values)
+{
+    const size_t ours = slot_count(l->ours, param), theirs = slot_count(l->theirs, param);
+    const size_t length = mt_elements(param->tensor) / (MT_YOLO_ANCHORS * ours);
+    mt_param_initialise(param, l->options->seed, l->flat);
+    for (size_t row = 0; row < MT_YOLO_ANCHORS * ours; row++) {
+        size_t slot = row % ours;
+        if (slot >= MT_YOLO_CLASSES) {
+            const size_t label = l->labels[slot - MT_YOLO_OBJECTNESS];
+            if (label == NO_LABEL) continue;
+            slot = MT_YOLO_OBJECTNESS + label;
+        }
+        memcpy(l->flat + param->offset + row * length,
+               values + (row / ours * theirs + slot) * length, length * sizeof *values);
+    }
+}
+
 static mt_status read_param(loading *l, const mt_param *param, size_t index, mt_error *err)
 {
     mt_tensor_file *file = l->import->file;
@@ -140,7 +175,7 @@ static mt_status read_param(loading *l, const mt_param *param, size_t index, mt_
     mt_status status = mt_tensor_file_read(file, index, values, err);
     if (status == MT_OK) status = mt_check_finite(l->path, tensor, values, err);
     if (status == MT_OK && l->labels && rows_of(param))
-        take_class_rows(l, param, values);
+        (is_yolo_output(param) ? take_yolo_rows : take_class_rows)(l, param, values);
     else if (status == MT_OK)
         mt_param_import(param, values, l->flat);
     free(values);
@@ -184,9 +219,13 @@ static mt_status load_param(loading *l, const mt_param *param, mt_error *err)
     if (per_class) wanted.shape[0] = (int64_t)(per_class * slot_count(l->theirs, param));
 
     const bool fits = found && can_stand_for(found, &wanted);
-    if (fits && (!per_class || l->kept_classes)) return read_param(l, param, (size_t)index, err);
+    if (fits && (!per_class || l->kept_classes || is_yolo_output(param)))
+        return read_param(l, param, (size_t)index, err);
     /* An RPN on C4 has no layer4 to give to a head. */
-    const bool needed = param->backbone && (found || mt_part_of(param->name) == MT_PART_BACKBONE);
+    /* Darknet's files may end at any layer. */
+    const bool whole_body = !mt_tensor_file_darknet(l->import->file);
+    const bool needed =
+        param->backbone && (found || (whole_body && mt_part_of(param->name) == MT_PART_BACKBONE));
     if ((needed || !l->options->data) && mt_check_tensor(l->path, found, wanted, err))
         return mt_fail(err, MT_ERR_INPUT, "%s; %s", err->message, advice_for(param, found));
     if (found) l->used[index] = true;

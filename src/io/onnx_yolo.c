@@ -9,8 +9,8 @@ static value cell_places(mt_onnx_builder *b, value map)
     const value size = mt_onnx_sides(b, map, 2, 4);
     value places[2];
     for (int axis = 0; axis < 2; axis++) {
-        const value counted =
-            MT_ONNX(b, "Range", mt_onnx_i64(b, 0), mt_onnx_item(b, size, 0, axis), mt_onnx_i64(b, 1));
+        const value counted = MT_ONNX(b, "Range", mt_onnx_i64(b, 0), mt_onnx_item(b, size, 0, axis),
+                                      mt_onnx_i64(b, 1));
         const value spread = MT_ONNX(b, "Expand", mt_onnx_unsqueeze(b, counted, 1 - axis), size);
         places[axis] = MT_ONNX(b, "Unsqueeze", spread, MT_ONNX_I64S(b, 0, 3, 4));
     }

@@ -29,6 +29,9 @@ static void list_key(mt_text *keys, const char *text)
 
 mt_status mt_state_dict_check(const mt_state_dict *dict, mt_error *err)
 {
+    if (mt_yolo_anchor_count(&dict->config->model))
+        return mt_fail(err, MT_ERR_INPUT,
+                       "%s: torchvision has no YOLO; export it as .weights or .onnx", dict->path);
     mt_config *usual = mt_alloc(2, sizeof *usual, err);
     if (!usual) return MT_ERR_MEMORY;
     mt_config_defaults(usual);

@@ -15,7 +15,7 @@ enum { MAX_DEPTH = 256 };
 /* It starts with its name, which it owns. */
 typedef struct {
     mt_pickled_tensor pickled;
-    size_t stored; /* its index in a safetensors file */
+    size_t stored; /* its index in a safetensors file, or its first byte in Darknet's */
 } entry;
 
 struct mt_tensor_file {
@@ -23,6 +23,7 @@ struct mt_tensor_file {
     mt_pickle_wrapping wrapping;
     mt_pickle_file pickled;
     mt_safetensors *safetensors; /* the file itself, or the metadata beside a pickle */
+    mt_darknet_file *darknet;
     entry *entries;
     size_t count, capacity;
 };
@@ -52,6 +53,22 @@ static mt_status list_safetensors(mt_tensor_file *file, mt_error *err)
         if (strlen(tensor->name) < MT_TENSOR_NAME_MAX)
             MT_TRY(add(file, tensor->name, (entry){.pickled.array.tensor = *tensor, .stored = i},
                        err));
+    }
+    return MT_OK;
+}
+
+static mt_status list_darknet(mt_tensor_file *file, mt_error *err)
+{
+    MT_TRY(mt_darknet_open(file->path, &file->darknet, err));
+    size_t at = file->darknet->header_bytes;
+    for (int layer = 0; layer < file->darknet->layers; layer++) {
+        mt_darknet_tensor tensors[MT_DARKNET_LAYER_TENSORS];
+        const int count = mt_darknet_tensors(&file->darknet->cfg.net, layer, tensors);
+        for (const mt_darknet_tensor *t = tensors; t < tensors + count; t++) {
+            MT_TRY(add(file, t->name.text, (entry){.pickled.array.tensor = t->tensor, .stored = at},
+                       err));
+            at += mt_file_tensor_elements(&t->tensor) * sizeof(float);
+        }
     }
     return MT_OK;
 }
@@ -140,6 +157,7 @@ static mt_status list_tensors(mt_tensor_file *file, mt_stop stop, mt_error *err)
     close(fd);
     MT_TRY(status);
 
+    if (mt_is_darknet(start)) return list_darknet(file, err);
     /* The length of a safetensors header can look like any signature. */
     const bool safetensors = memcmp(start + 4, "\0\0\0\0{", 5) == 0;
     file->wrapping = safetensors ? MT_NO_PICKLE : mt_pickle_wrapping_of(start);
@@ -147,9 +165,10 @@ static mt_status list_tensors(mt_tensor_file *file, mt_stop stop, mt_error *err)
     if (mt_safetensors_open(file->path, &file->safetensors, err) == MT_OK)
         return list_safetensors(file, err);
     if (!safetensors)
-        mt_error_set(err, err->status,
-                     "%s. mtrain reads weights from safetensors, .pth and .pkl files",
-                     err->message);
+        mt_error_set(
+            err, err->status,
+            "%s. mtrain reads weights from safetensors, .pth and .pkl files, and Darknet's",
+            err->message);
     return err->status;
 }
 
@@ -177,6 +196,7 @@ void mt_tensor_file_close(mt_tensor_file *file)
         free((char *)mt_tensor_file_at(file, i)->name);
     free(file->entries);
     mt_safetensors_close(file->safetensors);
+    mt_darknet_close(file->darknet);
     mt_pickle_file_close(&file->pickled);
     free(file);
 }
@@ -205,6 +225,11 @@ ptrdiff_t mt_tensor_file_find(const mt_tensor_file *file, const char *name)
 mt_status mt_tensor_file_read(mt_tensor_file *file, size_t index, float *values, mt_error *err)
 {
     const entry *e = &file->entries[index];
+    if (file->darknet) {
+        memcpy(values, file->darknet->mapped.data + e->stored,
+               mt_file_tensor_elements(&e->pickled.array.tensor) * sizeof *values);
+        return MT_OK;
+    }
     if (file->wrapping == MT_NO_PICKLE)
         return mt_safetensors_read_floats(file->safetensors, e->stored, values, err);
     const void *data;
@@ -222,4 +247,9 @@ bool mt_tensor_file_says(const mt_tensor_file *file, const char *key, const char
 const mt_safetensors *mt_tensor_file_metadata(const mt_tensor_file *file)
 {
     return file->safetensors;
+}
+
+const mt_darknet_file *mt_tensor_file_darknet(const mt_tensor_file *file)
+{
+    return file->darknet;
 }

@@ -1,10 +1,12 @@
-/* tensor_file.h: a file of named tensors: safetensors, PyTorch's .pth or a pickle, told apart by
- * content. Nested dictionaries and modules are flattened, so {"model": {"a": t}} holds "model.a".
- * Ownership: an open file owns its tensors' descriptions. Threads: one per file. */
+/* tensor_file.h: a file of named tensors: safetensors, PyTorch's .pth, a pickle or Darknet's
+ * weights, told apart by content. Nested dictionaries and modules are flattened, so {"model": {"a":
+ * t}} holds "model.a". Ownership: an open file owns its tensors' descriptions. Threads: one per
+ * file. */
 #ifndef MT_IO_TENSOR_FILE_H
 #define MT_IO_TENSOR_FILE_H
 
 #include "base/stop.h"
+#include "io/darknet_file.h"
 #include "io/safetensors.h"
 
 enum { MT_TENSOR_NAME_MAX = 256 };
@@ -32,5 +34,7 @@ mt_status mt_tensor_file_read(mt_tensor_file *file, size_t index, float *values,
 bool mt_tensor_file_says(const mt_tensor_file *file, const char *key, const char *text);
 /* What holds the file's safetensors metadata, or NULL. A .pth has some if mtrain wrote it. */
 const mt_safetensors *mt_tensor_file_metadata(const mt_tensor_file *file);
+/* NULL for the other formats. */
+const mt_darknet_file *mt_tensor_file_darknet(const mt_tensor_file *file);
 
 #endif

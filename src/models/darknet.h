@@ -45,6 +45,12 @@ static inline bool mt_darknet_has_weights(const mt_darknet_layer *layer)
     return layer->kind == MT_DARKNET_CONV || layer->kind == MT_DARKNET_LOGITS;
 }
 
+/* The first layer with the most channels, which show model.width without rounding. */
+static inline int mt_darknet_widest(const mt_darknet *net)
+{
+    return net->tiny ? 12 : 62;
+}
+
 /* Of the modules of a layer that has weights. Logits have no norm. */
 typedef struct {
     mt_name conv, norm;

@@ -102,10 +102,9 @@ void mt_yolo(mt_graph *g, const mt_config *config, int classes, const mt_inputs 
 {
     const mt_darknet net =
         mt_darknet_of(mt_is_tiny_yolo(&config->model), config->model.width, classes - 1);
-    mt_node node = {
-        .op = {.kind = MT_OP_YOLO_BOXES,
-               .yolo = {rule_of(config, &net, mt_shape(g, in->pixels)), net.levels,
-                        g->options.dtype}}};
+    mt_node node = {.op = {.kind = MT_OP_YOLO_BOXES,
+                           .yolo = {rule_of(config, &net, mt_shape(g, in->pixels)), net.levels,
+                                    g->options.dtype}}};
     add_layers(g, &config->model, &net, mt_image_input(g, &config->model, in),
                &node.in[MT_YOLO_LEVELS]);
     if (g->options.training) {

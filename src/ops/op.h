@@ -416,8 +416,8 @@ typedef struct {
  * YOLO_LOSS: also truth boxes, labels and counts, controls? -> an mt_yolo_terms as f32 [3]; and per
  * level the gradient of their sum, times `gradient_gain` and the loss scale, in `dtype`. An object
  * matches each anchor whose sides are within `most_ratio` of its own, in its centre's cell and,
- * unless `darknet`, the nearer neighbour along each axis. Each level adds, times the gains: the mean
- * over matches of 1 - complete IoU; the mean over all anchors of the binary cross-entropy of
+ * unless `darknet`, the nearer neighbour along each axis. Each level adds, times the gains: the
+ * mean over matches of 1 - complete IoU; the mean over all anchors of the binary cross-entropy of
  * objectness against their best complete IoU, or 0, which counts as a constant; and with several
  * classes the mean over matches and classes of their binary cross-entropy. */
 enum {

@@ -1,4 +1,4 @@
-/* mt_export: a trained model as an ONNX file or a state dict. */
+/* mt_export: a trained model as an ONNX file, a state dict or Darknet's weights. */
 #include "mtrain/export.h"
 #include "data/dataset.h"
 #include "data/names.h"
@@ -65,6 +65,15 @@ static mt_status write_safetensors(exporter *e, mt_error *err)
     return write_state_dict(e, MT_STATE_DICT_SAFETENSORS, err);
 }
 
+static mt_status write_darknet(exporter *e, mt_error *err)
+{
+    const mt_session *session = e->session;
+    const mt_darknet_model model = {&session->config, &session->model.params,
+                                    session->start.weights, e->trained.classes,
+                                    e->trained.class_count};
+    return mt_darknet_write(e->options->out, &model, session->stop, err);
+}
+
 typedef struct {
     const char *extension;
     bool holds_threshold;
@@ -73,7 +82,8 @@ typedef struct {
 
 static const export_format formats[] = {{".onnx", true, write_onnx},
                                         {".pth", false, write_pth},
-                                        {".safetensors", false, write_safetensors}};
+                                        {".safetensors", false, write_safetensors},
+                                        {".weights", false, write_darknet}};
 
 static mt_status choose_format(const mt_export_options *options, const export_format **out,
                                mt_error *err)
@@ -86,8 +96,8 @@ static mt_status choose_format(const mt_export_options *options, const export_fo
                        "%s: --threshold is for .onnx; a state dict holds no post-processing",
                        options->out);
     }
-    return mt_fail(err, MT_ERR_INPUT, "%s: the name must end in .onnx, .pth or .safetensors",
-                   options->out);
+    return mt_fail(err, MT_ERR_INPUT,
+                   "%s: the name must end in .onnx, .pth, .safetensors or .weights", options->out);
 }
 
 static mt_status check_output(const char *path, const char *weights, mt_error *err)

@@ -58,10 +58,26 @@ static void describe_foreign(const mt_trained *trained, const mt_session *sessio
                                    sizes[i].what);
     mt_info(session->log, "model    %s in %s's names: %s of width %" PRId64 "%s", a->title,
             trained->naming.dialect->name, a->backbone, a->width, list);
-    if (!session->job->config)
+    if (!session->job->config && !a->recipe)
         mt_info(session->log,
                 "         if it was not trained with the usual anchors and image sizes, set "
                 "rpn.sizes, rpn.ratios, data.min_size and data.max_size");
+}
+
+/* What a checkpoint's config would say of testing: the size, and the limits of YOLO's recipe. */
+static mt_status configure_darknet(const mt_trained *trained, mt_session *session, mt_error *err)
+{
+    const mt_darknet_file *file = mt_tensor_file_darknet(trained->file);
+    if (!file) return MT_OK;
+    const mt_name size = mt_name_of("%d", file->cfg.size);
+    const char *const settings[][2] = {{"data.min_size", size.text},
+                                       {"roi.score_threshold", "0.001"},
+                                       {"roi.nms_iou", "0.6"},
+                                       {"roi.detections", "300"}};
+    for (size_t i = 0; i < MT_COUNT(settings); i++)
+        MT_TRY(mt_config_adopt(&session->config, settings[i][0], settings[i][1],
+                               mt_tensor_file_path(trained->file), NULL, err));
+    return MT_OK;
 }
 
 mt_status mt_trained_open(mt_trained *trained, mt_session *session, mt_error *err)
@@ -81,7 +97,8 @@ mt_status mt_trained_open(mt_trained *trained, mt_session *session, mt_error *er
     if (strcmp(mt_config_origin(&session->config, "model.type"), "default") == 0)
         MT_TRY(mt_config_adopt(&session->config, "model.type", trained->architecture.type, source,
                                session->log, err));
-    return mt_import_configure(trained, &session->config, session->log, err);
+    MT_TRY(mt_import_configure(trained, &session->config, session->log, err));
+    return configure_darknet(trained, session, err);
 }
 
 mt_status mt_trained_load(mt_trained *trained, mt_session *session, const mt_store *data,
