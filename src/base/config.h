@@ -203,7 +203,7 @@ typedef struct {
     mt_yolo_coding box_coding;
     double anchor_ratio;
     double box_gain, objectness_gain, class_gain;
-} mt_yolo_config;
+} mt_yolo_settings;
 
 typedef struct {
     char path[MT_PATH_MAX];                                /* empty: the built-in set */
@@ -334,7 +334,7 @@ typedef struct {
     mt_roi_config roi;
     mt_mask_config mask;
     mt_ssh_config ssh;
-    mt_yolo_config yolo;
+    mt_yolo_settings yolo;
     mt_data_config data;
     mt_augment_config augment;
     mt_train_config train;

@@ -63,7 +63,7 @@ static void add_layers(mt_graph *g, const mt_model_config *config, const mt_dark
 static mt_yolo_rule rule_of(const mt_config *config, const mt_darknet *net, mt_tensor pixels)
 {
     static const double balance[MT_YOLO_MAX_LEVELS] = {4, 1, 0.4};
-    const mt_yolo_config *yolo = &config->yolo;
+    const mt_yolo_settings *yolo = &config->yolo;
     const double per_level = (double)MT_YOLO_MAX_LEVELS / net->levels;
     const double area = (double)pixels.h * pixels.w / USUAL_PIXELS;
     mt_yolo_rule rule = {
