@@ -43,7 +43,9 @@ static mt_status check_stages(mt_checker *c, const mt_check_options *options, mt
         const mt_stage *stage = &c->plan.stages[number];
         mt_session_drop_model(c->session);
         c->session->config = *stage->config;
-        if (stage->parts & MT_PART_RPN && !anchors_checked) {
+        const bool anchored =
+            stage->parts & MT_PART_RPN || mt_yolo_anchor_count(&stage->config->model);
+        if (anchored && !anchors_checked) {
             MT_TRY(mt_check_anchors(c, err));
             anchors_checked = true;
         }

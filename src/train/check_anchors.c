@@ -1,8 +1,9 @@
 /* Notes the objects that no anchor fits at the training size. */
 #include "train/check.h"
 
+#include "base/log.h"
 #include "base/poll.h"
-#include "data/sampler.h"
+#include "models/yolo_anchors.h"
 
 #include <math.h>
 
@@ -15,6 +16,9 @@ static const mt_problem_kind too_large = {
 static const mt_problem_kind too_thin = {
     "object_too_thin",
     "objects of a shape that no anchor has; add their height / width to rpn.ratios"};
+static const mt_problem_kind unmatched = {"object_unmatched",
+                                          "objects that no anchor matches; change yolo.anchors or "
+                                          "data.min_size, or raise yolo.anchor_ratio"};
 
 typedef struct {
     double width, height, iou;
@@ -49,15 +53,12 @@ static void check_object(mt_checker *c, size_t index, const mt_object *object)
 {
     const mt_config *config = &c->session->config;
     const mt_image_record *image = &c->train->images[index];
-    const double *box = object->box;
-    const double width = fmin(box[0] + box[2], image->width) - fmax(box[0], 0);
-    const double height = fmin(box[1] + box[3], image->height) - fmax(box[1], 0);
-    if (object->crowd || width <= 0 || height <= 0) return;
     anchor_fit best = {.iou = -1};
     for (int k = 0; k < config->data.min_size.count; k++) {
-        const mt_size size = mt_scaled_size(config, image, (int)config->data.min_size.values[k]);
-        const anchor_fit fit = best_fit(&config->rpn, width * size.width / image->width,
-                                        height * size.height / image->height);
+        double sides[2];
+        if (!mt_training_sides(config, image, object, (int)config->data.min_size.values[k], sides))
+            return;
+        const anchor_fit fit = best_fit(&config->rpn, sides[0], sides[1]);
         if (fit.iou >= config->rpn.sampling.negative_iou) return;
         if (fit.iou > best.iou) best = fit;
     }
@@ -67,13 +68,46 @@ static void check_object(mt_checker *c, size_t index, const mt_object *object)
                     c->train->classes[object->class_index].name, best.width, best.height, best.iou);
 }
 
+static void check_yolo_object(mt_checker *c, size_t index, const mt_object *object)
+{
+    const mt_config *config = &c->session->config;
+    double sides[2] = {0};
+    for (int k = 0; k < config->data.min_size.count; k++)
+        if (!mt_training_sides(config, &c->train->images[index], object,
+                               (int)config->data.min_size.values[k], sides) ||
+            mt_anchor_likeness(mt_yolo_anchors(config), mt_yolo_anchor_count(&config->model),
+                               sides) *
+                    config->yolo.anchor_ratio >
+                1)
+            return;
+    mt_problem_note(&c->pieces.problems, &unmatched,
+                    "%s/%s: \"%s\" is %.1fx%.1f pixels in training", c->train->image_folder,
+                    mt_store_file_name(c->train, index),
+                    c->train->classes[object->class_index].name, sides[0], sides[1]);
+}
+
+static mt_status tell_anchors(const mt_session *session, mt_error *err)
+{
+    const mt_number_list *sides = &session->config.yolo.anchors;
+    mt_text text = {0};
+    for (int i = 0; i < sides->count; i += 2)
+        mt_text_printf(&text, " %gx%g", sides->values[i], sides->values[i + 1]);
+    const mt_status status = mt_text_check(&text, err);
+    if (status == MT_OK) mt_info(session->log, "anchors %s", mt_text_string(&text));
+    mt_text_free(&text);
+    return status;
+}
+
 mt_status mt_check_anchors(mt_checker *checker, mt_error *err)
 {
+    const bool yolo = mt_yolo_anchor_count(&checker->session->config.model) > 0;
+    if (yolo) MT_TRY(tell_anchors(checker->session, err));
     const mt_store *store = checker->train;
     for (size_t i = 0; i < store->image_count; i++) {
         MT_TRY(mt_poll(checker->pieces.stop, err));
         for (uint32_t k = 0; k < store->images[i].object_count; k++)
-            check_object(checker, i, &store->objects[store->images[i].first_object + k]);
+            (yolo ? check_yolo_object
+                  : check_object)(checker, i, &store->objects[store->images[i].first_object + k]);
     }
     return MT_OK;
 }
