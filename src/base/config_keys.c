@@ -36,7 +36,8 @@ static const char *const metric_names[] = {
 
 const mt_config_key mt_config_keys[] = {
     {KEY(model.type, CHOICE, "faster_rcnn"),
-     CHOICES("faster_rcnn", "rpn", "fast_rcnn", "mask_rcnn", "ssh", "yolov3", "yolov3_tiny"), INHERITED},
+     CHOICES("faster_rcnn", "rpn", "fast_rcnn", "mask_rcnn", "ssh", "yolov3", "yolov3_tiny"),
+     INHERITED},
     {KEY(model.backbone, CHOICE, "resnet50"),
      CHOICES("resnet18", "resnet34", "resnet50", "resnet101", "alexnet", "vgg16"), INHERITED},
     {KEY(model.neck, CHOICE, "fpn"), CHOICES("fpn", "none"), INHERITED, QUIET},

@@ -328,7 +328,7 @@ static mt_onnx_pair decoded_candidates(const mt_onnx_lowering *l, const mt_node 
 {
     mt_onnx_builder *b = l->b;
     const value scores = mt_onnx_transpose(b, l->values[node->in[MT_DETECT_SCORES]], "10");
-    const value boxes = clipped(b, l->values[node->in[MT_DETECT_BOXES]], l->image.size);
+    const value boxes = mt_onnx_clip_to_picture(b, &l->image, l->values[node->in[MT_DETECT_BOXES]]);
     return (mt_onnx_pair){
         scores, MT_ONNX(b, "Expand", boxes, MT_ONNX_I64S(b, node->op.detect.classes - 1, 1, 1))};
 }

@@ -13,8 +13,10 @@ static const struct {
                                  .gives = {.detections = true, .proposals = true}},
     [MT_DETECTOR_RPN] = {mt_rcnn, mt_rcnn_proposer, .gives = {.proposals = true}},
     [MT_DETECTOR_SSH] = {mt_ssh, NULL, {.detections = true}, .own_boxes = true},
-    [MT_DETECTOR_YOLOV3] = {mt_yolo, NULL, {.detections = true}, .own_boxes = true, .resolve = mt_yolo_fit_anchors},
-    [MT_DETECTOR_YOLOV3_TINY] = {mt_yolo, NULL, {.detections = true}, .own_boxes = true, .resolve = mt_yolo_fit_anchors},
+    [MT_DETECTOR_YOLOV3] =
+        {mt_yolo, NULL, {.detections = true}, .own_boxes = true, .resolve = mt_yolo_fit_anchors},
+    [MT_DETECTOR_YOLOV3_TINY] =
+        {mt_yolo, NULL, {.detections = true}, .own_boxes = true, .resolve = mt_yolo_fit_anchors},
     [MT_DETECTOR_FAST_RCNN] = {mt_rcnn, NULL, .gives = {.detections = true}},
     [MT_DETECTOR_MASK_RCNN] = {mt_rcnn, mt_rcnn_proposer,
                                .gives = {.detections = true, .masks = true, .proposals = true}}};

@@ -2,7 +2,7 @@
 #include "models/yolo_anchors.h"
 
 #include "base/memory.h"
-#include "data/sampler.h"
+#include "data/sample.h"
 #include "models/darknet.h"
 
 #include <stdlib.h>
