@@ -221,8 +221,7 @@ static mt_status load_param(loading *l, const mt_param *param, mt_error *err)
     const bool fits = found && can_stand_for(found, &wanted);
     if (fits && (!per_class || l->kept_classes || is_yolo_output(param)))
         return read_param(l, param, (size_t)index, err);
-    /* An RPN on C4 has no layer4 to give to a head. */
-    /* Darknet's files may end at any layer. */
+    /* An RPN on C4 has no layer4 to give to a head, and Darknet's files end at any layer. */
     const bool whole_body = !mt_tensor_file_darknet(l->import->file);
     const bool needed =
         param->backbone && (found || (whole_body && mt_part_of(param->name) == MT_PART_BACKBONE));
