@@ -247,23 +247,44 @@ static void put_detector(const mt_config *config, size_t classes, mt_text *out)
     mt_text_printf(out, "\n%s", !gives.detections ? rpn_alone : !gives.proposals ? head_alone : "");
 }
 
-mt_status mt_state_dict_python(const mt_state_dict *dict, mt_text *python, mt_error *err)
+static void put_rcnn(const mt_state_dict *dict, mt_text *out)
 {
-    MT_TRY(mt_state_dict_check(dict, err));
     const mt_model_config *model = &dict->config->model;
     const mt_model_gives gives = mt_model_gives_of(dict->config);
-    const bool pth = dict->format == MT_STATE_DICT_PTH;
-    mt_text_printf(python,
-                   "import torch\n%sfrom torch import nn\nfrom torchvision import %s\n"
+    mt_text_printf(out,
+                   "from torch import nn\nfrom torchvision import %s\n"
                    "from torchvision.models.detection import backbone_utils, faster_rcnn%s%s%s\n\n",
-                   pth ? "" : "from safetensors.torch import load_file\n",
                    mt_is_resnet(model) ? "ops\nfrom torchvision.models import resnet"
                                        : "models, ops",
                    gives.masks ? ", mask_rcnn" : "", gives.proposals ? ", rpn" : "",
                    gives.proposals && gives.detections ? "" : ", transform");
-    (mt_is_resnet(model) ? put_resnet : put_plain_net)(model, python);
-    if (model->neck == MT_NECK_NONE) put_single_map(dict->config, python);
-    put_detector(dict->config, dict->class_count, python);
+    (mt_is_resnet(model) ? put_resnet : put_plain_net)(model, out);
+    if (model->neck == MT_NECK_NONE) put_single_map(dict->config, out);
+    put_detector(dict->config, dict->class_count, out);
+}
+
+/* torchvision has none. */
+static void put_ssh(const mt_state_dict *dict, mt_text *out)
+{
+    const mt_config *config = dict->config;
+    const bool resnet = mt_is_resnet(&config->model);
+    mt_text_printf(out,
+                   "from ssh import SSH  # bench/peers/ssh.py, in mtrain's sources\n\n"
+                   "# It normalises pixels and suppresses as ssh.ini does.\n"
+                   "model = SSH(\"%s%d\", %d, %d",
+                   resnet ? "resnet" : "vgg", resnet ? resnets[config->model.backbone].depth : 16,
+                   config->model.width, config->ssh.channels);
+    put_list(out, ", ", &config->ssh.sizes, "", "");
+    mt_text_printf(out, ", %d, %d)\n", config->eval.min_size, config->data.max_size);
+}
+
+mt_status mt_state_dict_python(const mt_state_dict *dict, mt_text *python, mt_error *err)
+{
+    MT_TRY(mt_state_dict_check(dict, err));
+    const bool pth = dict->format == MT_STATE_DICT_PTH;
+    mt_text_printf(python, "import torch\n%s",
+                   pth ? "" : "from safetensors.torch import load_file\n");
+    (dict->config->model.type == MT_DETECTOR_SSH ? put_ssh : put_rcnn)(dict, python);
     if (dict->config->data.resize != MT_RESIZE_BILINEAR)
         mt_text_printf(python, "# torchvision has no data.resize = antialias, so it sees scaled "
                                "images a little otherwise.\n");

@@ -4,6 +4,7 @@ import json
 from unittest import mock
 
 import numpy as np
+import peers.ssh
 import pytest
 import reference
 import runs
@@ -196,8 +197,11 @@ def test_crowded_and_empty_images_train_to_the_same_bytes(mtrain, faces, tmp_pat
         mtrain("eval", "--weights", weights, "--data", faces.path, "--json").stdout
     )
     assert measured["wider_ap"] == runs.lines(tmp_path / "1")[-1]["wider_ap"]
-    mtrain("export", "--weights", weights, "--out", tmp_path / "ssh.pth")
-    SSH(width=8, channels=16).load_state_dict(torch.load(tmp_path / "ssh.pth"))
+    exported = mtrain("export", "--weights", weights, "--out", tmp_path / "ssh.pth", "--json")
+    names = {}
+    with mock.patch.dict("sys.modules", ssh=peers.ssh):
+        exec(json.loads(exported.stdout)["python"], names)
+    assert names["model"].sides == [list(SIZES[i : i + 2]) for i in (0, 2, 4)]
 
 
 def test_data_with_several_classes_needs_a_choice(mtrain, tmp_path):
