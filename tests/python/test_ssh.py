@@ -133,12 +133,15 @@ def rows_of(path, image):
     return torch.tensor([[*d["bbox"], d["score"]] for d in found]).reshape(-1, 5)
 
 
-def assert_same_detections(rows, boxes, scores, pixels=0.01, score_error=1e-4):
+def assert_same_detections(rows, boxes, scores):
+    """Scores that nearly tie may swap places, so detections are paired by their boxes."""
     assert len(rows) == len(boxes) > 20
-    moved = (ops.box_convert(rows[:, :4], "xywh", "xyxy") - boxes).abs().max()
-    print(f"boxes within {moved:.1e} px; scores within {(rows[:, 4] - scores).abs().max():.1e}")
-    assert moved <= pixels
-    assert (rows[:, 4] - scores).abs().max() <= score_error
+    found = ops.box_convert(rows[:, :4], "xywh", "xyxy")
+    moved, twins = torch.cdist(found, boxes, p=float("inf")).min(dim=1)
+    score_error = (rows[:, 4] - scores[twins]).abs().max()
+    print(f"boxes within {moved.max():.1e} px; scores within {score_error:.1e}")
+    assert len(twins.unique()) == len(boxes)
+    assert moved.max() <= 0.01 and score_error <= 1e-4
 
 
 def test_detections(mtrain, faces, narrow, tmp_path):
@@ -158,18 +161,20 @@ def test_onnx_gives_the_same_detections(mtrain, faces, narrow, tmp_path):
 
 def test_a_pyramid_merges_its_sizes_and_spares_m3_the_largest(mtrain, faces, narrow, tmp_path):
     model, source = narrow
-    pyramid = [*source, "--set", "eval.pyramid=60,240,120"]
+    pyramid = [*source, "--set", "eval.pyramid=60,240,120", "--set", "ssh.pre_nms=40"]
     for cpus in (1, 2):
         mtrain("eval", *pyramid, "--cpus", cpus, "--results", tmp_path / f"{cpus}.json")
     assert (tmp_path / "1.json").read_bytes() == (tmp_path / "2.json").read_bytes()
-    mtrain("predict", *pyramid, "--threshold", 0, "--out", tmp_path / "predicted")
-    (predicted,) = (tmp_path / "predicted").glob("*.json")
+    mtrain("predict", *pyramid, "--threshold", 0.05, "--out", tmp_path / "predicted")
+    predicted = tmp_path / "predicted" / "results.json"
 
     for i, pixels in enumerate(faces.pictures):
         views = []
         for size in (60, 240, 120):
             with torch.no_grad(), mock.patch.object(model.transform, "min_size", (size,)):
-                views.append(model.detect(to_tensor(pixels), modules=2 if size == 240 else 3))
+                views.append(
+                    model.detect(to_tensor(pixels), 2 if size == 240 else 3, per_module=40)
+                )
         boxes, scores = (torch.cat([view[key] for view in views]) for key in ("boxes", "scores"))
         kept = ops.nms(boxes, scores, 0.3)
         assert_same_detections(rows_of(tmp_path / "1.json", i), boxes[kept], scores[kept])

@@ -183,6 +183,7 @@ def test_validation_eval_and_a_submission_agree(mtrain, tmp_path):
     wider = Wider(tmp_path)
     settings = ["model.width=8", "ssh.channels=16", "model.weights=none", "data.min_size=64"]
     settings += ["train.steps=1", "train.batch=1", "data.train_split=val", "eval.metric=wider_hard"]
+    settings += ["data.val_split=val", "data.val_fraction=0", "roi.detections=100"]
     flags = [*runs.arguments(tmp_path / "run", settings, "ssh_wider.ini"), "--data", wider.folder]
     assert "eval.wider_truth" in mtrain(*flags, "--cpus", 1, status=2).stderr
     wider.write_official()
