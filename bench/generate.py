@@ -166,12 +166,16 @@ def main() -> None:
     parser.add_argument("--pictures", action="store_true", help="JPEG files in train/")
     parser.add_argument("--detections", type=int, default=0, help="per image, in results.json")
     parser.add_argument("--proposals", type=int, default=0, help="per image, in proposals.pkl")
+    parser.add_argument("--one-class", action="store_true", help="as in a set of faces")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
 
     rng = random.Random(options.seed)
     image_ids = rng.sample(range(1, 5 * options.images), options.images)
     objects: Iterable[Object] = random_objects(rng, image_ids)
+    classes = 1 if options.one_class else CLASSES
+    if options.one_class:
+        objects = ((image_id, 1, box) for image_id, _, box in objects)
     (options.folder / "annotations").mkdir(parents=True)
     if options.detections:
         objects = list(objects)
@@ -180,7 +184,7 @@ def main() -> None:
     lists: dict[str, Iterable[str]] = {
         '{"info": {},"images": ': image_texts(image_ids),
         ',"annotations": ': object_texts(rng, objects),
-        ',"categories": ': (f'{{"id": {i},"name": "class {i}"}}' for i in range(1, CLASSES + 1)),
+        ',"categories": ': (f'{{"id": {i},"name": "class {i}"}}' for i in range(1, classes + 1)),
     }
     write_lists(options.folder / "annotations/instances_train.json", lists, "}")
     if options.proposals:

@@ -15,10 +15,20 @@ from harness import report
 from harness.bench import MODELS, ROOT, Bench
 from harness.modes import Tuning
 from harness.processes import LONGEST_WAIT_SECONDS, Failure, say
-from harness.suites import evaluation, growth, loader, memory, mosaic, proposals, speed
+from harness.suites import (
+    evaluation,
+    growth,
+    loader,
+    memory,
+    mosaic,
+    proposals,
+    single_stage,
+    speed,
+)
 
 SUITES = {
     "speed": speed,
+    "single-stage": single_stage,
     "memory": memory,
     "loader": loader,
     "mosaic": mosaic,
@@ -65,6 +75,10 @@ def settings(text: str) -> list[str]:
     return [] if text == "none" else list(map(among(SETTINGS), text.split(",")))
 
 
+def detectors(text: str) -> list[str]:
+    return list(map(among(list(single_stage.DETECTORS)), text.split(",")))
+
+
 def existing(text: str) -> Path:
     if not Path(text).exists():
         raise argparse.ArgumentTypeError(f"there is no {text!r}")
@@ -83,6 +97,7 @@ def parse_options() -> argparse.Namespace:
 
     add = parser.add_argument_group("the work").add_argument
     add("--model", choices=MODELS, default="r50-fpn")
+    add("--detectors", type=detectors, default="yolov3_tiny,ssh", help="default: %(default)s")
     add("--sizes", type=counts, default="480,800", help="short sides (default: %(default)s)")
     add("--device-batch", type=count, default=2, help="images per device and step (default: 2)")
     add("--precision", choices=["auto", "fp32", "bf16", "fp16"], default="auto")

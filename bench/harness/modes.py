@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -61,23 +61,33 @@ def cards_for(bench: Bench, devices: int) -> list[str]:
 
 
 def mtrain_settings(bench: Bench, work: Work) -> list[str]:
-    model, cards = bench.model, cards_for(bench, work.devices)
-    settings = {
+    """For Faster R-CNN."""
+    model = bench.model
+    own = {
         "model.backbone": f"resnet{model.depth}",
         "model.fpn_channels": model.fpn_channels,
-        "model.weights": "none",
         "rpn.pre_nms_train": model.proposals,
         "rpn.post_nms_train": model.proposals,
         "roi.channels": model.roi_channels,
         "roi.samples": model.roi_samples,
+        "train.batch": bench.device_batch * work.devices,
+        "train.micro_batch": bench.device_batch if bench.gpus else 1,
+    }
+    return training_settings(bench, work, own)
+
+
+def training_settings(bench: Bench, work: Work, own: Mapping[str, object]) -> list[str]:
+    """A model's own keys, and those that all share."""
+    cards = cards_for(bench, work.devices)
+    settings = {
+        **own,
+        "model.weights": "none",
         "data.path": work.data,
         "data.val_fraction": 0,
         "data.min_size": work.size,
         "data.max_size": MAX_SIZE,
         "data.flip": work.flip,
         "train.steps": 10**6,
-        "train.batch": bench.device_batch * work.devices,
-        "train.micro_batch": bench.device_batch if cards else 1,
         "train.precision": bench.precision,
         "train.tf32": str(bool(cards)).lower(),
         "train.share_devices": str(len(set(cards)) < len(cards)).lower(),
@@ -95,11 +105,18 @@ def mtrain_settings(bench: Bench, work: Work) -> list[str]:
 
 
 def mtrain(bench: Bench, work: Work, ranks: bool = False) -> Mode:
+    flags = ["--cfg", CONFIG, "--weights", str(bench.weights)]
+    batch = bench.device_batch * work.devices
+    return mtrain_with(bench, work, flags, mtrain_settings(bench, work), batch, ranks)
+
+
+def mtrain_with(
+    bench: Bench, work: Work, flags: list[str], settings: list[str], batch: int, ranks: bool = False
+) -> Mode:
     """Threads, or a process per device."""
     ranks = ranks and work.devices > 1
     mpirun = shlex.split(bench.options.mpirun) if ranks else []
-    command = [str(bench.program("mtrain")), "--cfg", CONFIG, "--weights", str(bench.weights)]
-    command += [f"--set={setting}" for setting in mtrain_settings(bench, work)]
+    command = [str(bench.program("mtrain")), *flags, *(f"--set={setting}" for setting in settings)]
     if cards := cards_for(bench, work.devices):
         command += ["--gpus", ",".join(cards)]
     else:
@@ -110,25 +127,39 @@ def mtrain(bench: Bench, work: Work, ranks: bool = False) -> Mode:
         command += ["--ranks", str(work.devices)]
     return Mode(
         "mtrain processes" if ranks else "mtrain threads",
-        bench.device_batch * work.devices,
+        batch,
         lambda folder: [([*command, "--out", folder], {})],
         grace_seconds=5 if mpirun else 0,
     )
 
 
 def peer(bench: Bench, library: str, work: Work, tuning: Tuning, ranks: bool) -> Mode:
+    name = "Detectron2" if library == "detectron2" else library
+    own = {**asdict(bench.model), "weights": str(bench.weights)}
+    return torch_mode(bench, library, name, work, tuning, ranks, bench.device_batch, own)
+
+
+def torch_mode(
+    bench: Bench,
+    script: str,
+    name: str,
+    work: Work,
+    tuning: Tuning,
+    ranks: bool,
+    device_batch: int,
+    own: Mapping[str, object],
+) -> Mode:
     """DistributedDataParallel, or one process that has all the cores."""
     count, cards = work.devices if ranks else 1, cards_for(bench, work.devices)
-    batch, threads = bench.device_batch * work.devices, 4 if cards else work.devices // count
+    batch, threads = device_batch * work.devices, 4 if cards else work.devices // count
     job = {
-        **asdict(bench.model),
+        **own,
         **asdict(tuning),
         **OPTIMIZER,
         "data": str(work.data),
         "size": work.size,
         "max_size": MAX_SIZE,
         "flip": work.flip,
-        "weights": str(bench.weights),
         "precision": bench.precision if tuning.autocast else "fp32",
         "images": batch // count,
         "workers": LOADER_WORKERS,
@@ -139,7 +170,6 @@ def peer(bench: Bench, library: str, work: Work, tuning: Tuning, ranks: bool) ->
 
     def processes(folder: Path) -> list[tuple[Command, dict[str, str]]]:
         jobs = (json.dumps({**job, "rank": rank, "out": str(folder)}) for rank in range(count))
-        return [(bench.peer_command(f"train_{library}", job), environment) for job in jobs]
+        return [(bench.peer_command(f"train_{script}", job), environment) for job in jobs]
 
-    name = "Detectron2" if library == "detectron2" else library
     return Mode(f"{name} {'DDP' if count > 1 else 'one process'}", batch, processes)

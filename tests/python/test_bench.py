@@ -239,3 +239,16 @@ def test_every_mode_trains_a_tiny_model(harness, tmp_path):
     assert speed[modes[0]]["later_loss"] == speed[modes[1]]["later_loss"]
     assert [row["mode"] for row in rows(tmp_path, "memory")][:4] == [modes[0], *modes]
     assert len(rows(tmp_path, "loader-64")) == len(rows(tmp_path, "mosaic-64")) == 4
+
+
+@pytest.mark.long
+def test_single_stage_detectors_are_timed_beside_pytorch(harness, tmp_path):
+    harness("single-stage", "--model=tiny", "--sizes=64", "--turn=0.2", "--search=none")
+    peers = ["PyTorch DDP", "PyTorch one process"]
+    for name, ours, batch in (
+        ("yolov3_tiny", ["mtrain", "mtrain, no cache"], 16),
+        ("ssh", ["mtrain"], 2),
+    ):
+        table = rows(tmp_path, f"single-stage-{name}")
+        assert [(row["mode"], row["batch"]) for row in table] == [(m, batch) for m in ours + peers]
+        assert all(0 <= row["data_wait"] < 1 for row in table)
