@@ -26,6 +26,14 @@ static const char batch_norm[] = "version = 1\n[model]\n type = mask_rcnn\n"
 #define ALEXNET "version = 1\n[model]\n backbone = alexnet\n neck = none\n"
 static const char classic[] = ALEXNET "[roi]\n pool = max\n dropout = 0.4\n samples = 13\n";
 static const char rpn_alone[] = ALEXNET " type = rpn\n";
+static const char yolo[] = "version = 1\n[model]\n type = yolov3_tiny\n norm = batch\n"
+                           "[roi]\n score_threshold = 0.001\n"
+                           "[data]\n letterbox = true\n min_size = 64\n"
+                           "[train]\n micro_batch = 2\n";
+static const char ssh[] = "version = 1\n[model]\n type = ssh\n neck = none\n"
+                          "[ssh]\n sizes = 12, 16, 20, 24, 28, 32\n channels = 16\n samples = 23\n"
+                          " positive_iou = 0.2\n negative_iou = 0.1\n pre_nms = 37\n"
+                          "[data]\n classes = circle\n";
 static const char full_classic[] =
     ALEXNET " width = 64\n"
             "[rpn]\n pre_nms_train = 12000\n post_nms_train = 2000\n post_nms_test = 300\n"
@@ -181,7 +189,7 @@ mt_status mt_selftest_gpu(const mt_selftest_options *options, int index, int cpu
                  {"fp16", MT_PRECISION_FP16, MT_F16, false},
                  {"fp32", MT_PRECISION_FP32, MT_F32, false},
                  {"tf32", MT_PRECISION_FP32, MT_BF16, true}};
-    static const char *const narrow[] = {batch_norm, classic, rpn_alone};
+    static const char *const narrow[] = {batch_norm, classic, rpn_alone, yolo, ssh};
     static const char *const full[] = {full_width, full_classic};
     bool wide = !options->quick;
     for (size_t m = 0; m < MT_COUNT(modes); m++) {

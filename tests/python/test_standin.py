@@ -93,6 +93,7 @@ def test_reduced_precision_stays_near_fp32(shared, train, settings):
 
 
 CLASSIC = {"model.neck": "none", "model.freeze": 0, "roi.pool": "max"}
+MOSAIC = {"data.letterbox": "true", "augment.mosaic": 1}
 FAMILY = {
     "rpn": {"model.type": "rpn"},
     "fast": {"model.type": "fast_rcnn"},
@@ -100,6 +101,18 @@ FAMILY = {
     "alexnet": {**CLASSIC, "model.backbone": "alexnet", "roi.dropout": 0.5},
     "vgg16": {**CLASSIC, "model.backbone": "vgg16", "roi.dropout": 0.5},
     "c4": {**CLASSIC, "roi.pool_size": 4},
+    "yolo": {**NORMS["batch"], "model.type": "yolov3_tiny", "model.freeze": 0, **MOSAIC},
+    # Every module must find a face among its few anchors.
+    "ssh": {
+        "model.type": "ssh",
+        "model.neck": "none",
+        "model.backbone": "vgg16",
+        "data.classes": "circle",
+        "ssh.sizes": "12,16,20,24,32,48",
+        "ssh.channels": 16,
+        "ssh.positive_iou": 0.1,
+        "ssh.negative_iou": 0.05,
+    },
 }
 
 
@@ -122,7 +135,7 @@ def test_each_model_matches_the_cpu_and_is_the_same_on_any_gpus(shared, tmp_path
 
 @pytest.mark.long
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-@pytest.mark.parametrize("model", ["mask", "alexnet", "c4"])
+@pytest.mark.parametrize("model", ["mask", "alexnet", "c4", "yolo", "ssh"])
 def test_each_kind_of_head_stays_near_fp32_in_16_bits(shared, train, model, precision):
     settings = FROZEN | FAMILY[model]
     run = train("--gpus 0", settings | {"train.precision": precision})
