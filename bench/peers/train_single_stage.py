@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import torch_loop
 from coco_images import CocoImages, Sample
-from ssh import Ssh
+from ssh import SSH
 from torch.nn import functional
 from yolo import Yolo
 
@@ -50,7 +50,9 @@ def main() -> None:
     ]
     model: torch.nn.Module
     if job.detector == "ssh":
-        model = Ssh(width=job.width)
+        model = SSH(
+            width=job.width, channels=2 * job.width, min_size=job.size, max_size=job.max_size
+        )
     else:
         model = Yolo(job.detector == "yolov3_tiny", len(data.labels), job.width)
     job.whole_batch = False  # each item of a batch is a micro-batch, and has a pass of its own

@@ -58,6 +58,7 @@ def ours(bench: Bench, name: str, work: Work) -> Iterator[Entrant]:
     batch = detector.micro_batch * work.devices
     own = {
         "model.width": width_of(bench),
+        "ssh.channels": 2 * width_of(bench),
         "train.optimizer": "adamw",
         "train.batch": batch,
         "train.micro_batch": detector.micro_batch,
