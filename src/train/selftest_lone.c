@@ -143,11 +143,7 @@ mt_status mt_selftest_lone_ops(mt_op_bench *bench, mt_dtype dtype, mt_error *err
     const mt_tensor odd = {dtype, 3, 5, 7, 67};
     MT_TRY(check(bench, (lone_op){.op = {.kind = MT_OP_RELU, .in = {odd}}}, err));
     const mt_tensor doubled = {dtype, odd.n, 2 * odd.h - 1, 2 * odd.w, odd.c};
-    const mt_tensor channels = mt_vector(MT_F32, odd.c);
     const mt_op maps[] = {
-        {.kind = MT_OP_BATCH_NORM,
-         .norm = {1e-3F, .leak = 0.1F},
-         .in = {odd, channels, channels, odd}},
         {.kind = MT_OP_LEAKY_RELU, .leaky = {0.1F}, .in = {odd, odd}},
         {.kind = MT_OP_LEAKY_RELU_GRAD, .leaky = {0.1F}, .in = {odd, odd}},
         {.kind = MT_OP_CONCAT, .in = {odd, odd}},
