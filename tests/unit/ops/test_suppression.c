@@ -412,14 +412,14 @@ static void check_detections(bench *b, flavour kind)
         mt_detect_attributes rule;
         int capacity, counts[IMAGES];
     } cases[] = {
-        {{5, 100, {10, 5}, 0.05F, 0.5F, 0.01F, false, true}, 131, {131, 0, 40}},
-        {{2, 7, {10, 5}, 0, 0.25F, 16, false, false}, 50, {50, 1, 49}},
-        {{6, 60, {10, 5}, 0.05F, 0.5F, FLT_MIN, true, true}, 41, {41, 0, 17}},
-        {{91, 100, {10, 5}, 0.02F, 0.5F, 0.01F, false, false}, 33, {20, 33, 3}},
-        {{4, 500, {8, 4}, 0, 0.5F, 0.01F, false, false},
+        {{5, 100, {10, 5}, 0.05F, 0.5F, 0.01F, false, true, false}, 131, {131, 0, 40}},
+        {{2, 7, {10, 5}, 0, 0.25F, 16, false, false, false}, 50, {50, 1, 49}},
+        {{6, 60, {10, 5}, 0.05F, 0.5F, FLT_MIN, true, true, false}, 41, {41, 0, 17}},
+        {{91, 100, {10, 5}, 0.02F, 0.5F, 0.01F, false, false, false}, 33, {20, 33, 3}},
+        {{4, 500, {8, 4}, 0, 0.5F, 0.01F, false, false, false},
          37,
          {37, 37, 37}}, /* the list cannot fill */
-        {{3, 10, {10, 5}, 1, 0.5F, 0.01F, false, false},
+        {{3, 10, {10, 5}, 1, 0.5F, 0.01F, false, false, false},
          9,
          {9, 9, 9}}, /* no score is high enough */
     };
@@ -462,7 +462,7 @@ static void decoding_caps_growth(void **state)
     }
     check_op(b, &rpn);
 
-    const mt_detect_attributes rule = {2, 1, {10, 5}, 0, 0.5F, 0.01F, false, false};
+    const mt_detect_attributes rule = {2, 1, {10, 5}, 0, 0.5F, 0.01F, false, false, false};
     op_case head = detection_case(p, rule, 1, (int[]){1, 1, 1}, TIED);
     for (int n = 0; n < IMAGES; n++) {
         double *deltas = item(head.in[MT_DETECT_SCORES], n, 0) + rule.classes + 4;
@@ -477,7 +477,7 @@ static void decoding_caps_growth(void **state)
 static void detections_survive_nan(void **state)
 {
     bench *b = begin(state);
-    const mt_detect_attributes rule = {5, 100, {10, 5}, 0.05F, 0.5F, 0.01F, false, false};
+    const mt_detect_attributes rule = {5, 100, {10, 5}, 0.05F, 0.5F, 0.01F, false, false, false};
     for (int one_in = 1; one_in < 100; one_in *= 4) {
         op_case c = detection_case(&b->pool, rule, 60, (int[]){60, 60, 9}, SMOOTH);
         spoil_first_image(&b->pool, c.in[MT_DETECT_SCORES], one_in);
