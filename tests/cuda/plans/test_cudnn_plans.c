@@ -83,8 +83,8 @@ static void plan_config(bench *b, const mt_shipped_config *shipped, mt_precision
     mt_config_defaults(&config);
     assert_ok(mt_config_load(&config, shipped->name, &err));
     config.train.precision = precision;
-    assert_ok(
-        mt_model_create(&model, &config, COCO_CLASSES, mt_gpu_backend()->image_channels, &err));
+    const int classes = config.model.type == MT_DETECTOR_SSH ? 1 : COCO_CLASSES;
+    assert_ok(mt_model_create(&model, &config, classes, mt_gpu_backend()->image_channels, &err));
 
     const mt_number_list *sizes = &config.data.min_size;
     double largest = sizes->count ? 0 : LARGEST_AUTO_SIZE;
