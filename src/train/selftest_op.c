@@ -51,6 +51,8 @@ static mt_status in_fp32(const mt_op *op, mt_op *wide, mt_error *err)
         break;
     case MT_OP_PATCHES_GRAD: widen_types(wide->patches.levels, MT_MAX_LEVELS); break;
     case MT_OP_AVERAGE_POOL_GRAD: widen_type(&wide->average.x.dtype); break;
+    case MT_OP_BILINEAR_GRAD: widen_type(&wide->bilinear.x.dtype); break;
+    case MT_OP_YOLO_LOSS: widen_type(&wide->yolo.dtype); break;
     case MT_OP_ROI_POOL_GRAD:
     case MT_OP_ROI_ALIGN_GRAD: widen_types(wide->roi.levels, MT_MAX_LEVELS); break;
     case MT_OP_RPN_LOSS:
