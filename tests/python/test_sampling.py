@@ -23,7 +23,18 @@ COMMON = (
     *("eval.every=3", "eval.metric=fitness", "eval.patience=3", "eval.min_gain=0.05"),
     *("checkpoint.every=4", "checkpoint.keep=99", "report.html=false"),
 )
-MODELS = {"faster_rcnn": (runs.TINY, COMMON)}
+SMALL = (
+    *("model.width=8", "data.min_size=64", "data.builtin_size=64", "roi.detections=20"),
+    *("data.builtin_train=23", "data.builtin_val=5", "train.bucket_mb=0.05"),
+)
+YOLO = ("augment.mosaic=1", "train.optimizer=sgd", "train.nesterov=true", "train.warmup=5")
+YOLO += ("train.warmup_momentum=0.8", "train.warmup_bias_lr=0.01")
+SSH = ("model.weights=none", "model.freeze=0", "ssh.channels=16", "data.classes=circle")
+MODELS = {
+    "faster_rcnn": (runs.TINY, COMMON),
+    "yolov3_tiny": ("yolov3_tiny.ini", (*COMMON, *SMALL, *YOLO)),
+    "ssh": ("ssh.ini", (*COMMON, *SMALL, *SSH, "train.micro_batch=1")),
+}
 
 Whole = namedtuple("Whole", "out config settings")
 
