@@ -98,7 +98,8 @@ class Yolo(nn.Module):
             x = functional.max_pool2d(finer, 2)
         x = functional.pad(self.unit(10, x, 512, 3), (0, 1, 0, 1), value=-math.inf)
         x = self.unit(13, self.unit(12, functional.max_pool2d(x, 2, 1), 1024, 3), 256, 1)
-        return [self.predict(21, self.join(18, x, 128, finer), 256), self.predict(14, x, 512)]
+        coarse = self.predict(14, x, 512)
+        return [self.predict(21, self.join(18, x, 128, finer), 256), coarse]
 
     def logits(self, x: Tensor) -> list[Tensor]:
         """From the finest level."""

@@ -182,6 +182,17 @@ static dnnl_status_t create_attributes(dnnl_primitive_attr_t *out, bool sum, boo
     return status;
 }
 
+/* On AMX, oneDNN 2.6 gives wrong 3x3 filter gradients for maps from 384 wide, and writes before
+ * them; 352 is right. That kernel declines a plain layout, which leaves them to a matrix product.
+ */
+static dnnl_format_tag_t filter_tag(const mt_conv_problem *p)
+{
+    const bool wide = p->filter.h > 1 && p->filter.h * p->x.w + p->y.w > 4 * 352;
+    const bool at_risk = DNNL_VERSION_MAJOR < 3 && p->pass == MT_PASS_FILTER &&
+                         p->x.dtype == MT_BF16 && has_instructions(dnnl_cpu_isa_avx512_core_amx);
+    return wide && at_risk ? dnnl_hwio : dnnl_format_tag_any;
+}
+
 /* A backward pass is described with a forward one as its hint, which needs like types. */
 static dnnl_status_t describe_problem(dnnl_primitive_desc_t *out, dnnl_engine_t engine,
                                       const mt_conv_problem *p)
@@ -198,7 +209,7 @@ static dnnl_status_t describe_problem(dnnl_primitive_desc_t *out, dnnl_engine_t 
     }
     if (!status) status = tensor_layout(&l.x, p->x, dnnl_nhwc);
     if (!status) status = tensor_layout(&l.y, p->y, dnnl_nhwc);
-    if (!status) status = tensor_layout(&l.filter, p->filter, dnnl_format_tag_any);
+    if (!status) status = tensor_layout(&l.filter, p->filter, filter_tag(p));
     if (!status && p->bias)
         status = create_layout(&l.bias, 1, (dnnl_dims_t){p->filter.n}, MT_F32, dnnl_x);
     if (!status) status = create_attributes(&attributes, p->add_to_output, p->relu);

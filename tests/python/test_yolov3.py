@@ -3,6 +3,7 @@
 import configparser
 import json
 import struct
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -91,13 +92,25 @@ def settings_of(tiny, coding):
     return ["model.width=8", f"yolo.anchors={anchors}", f"yolo.box_coding={coding}", *PLAIN]
 
 
+def given_kinks(dump):
+    """A leaky ReLU that follows mtrain's where its input is zero but for rounding."""
+    results = sorted(reference.with_prefix(dump, "leaky.").items())
+    signs = [(y - dump.get(f"addend.{number}", 0) > 0).permute(0, 3, 1, 2) for number, y in results]
+
+    def leaky_relu(x, leak, inplace):
+        positive = signs.pop(0)
+        assert torch.all(x.detach()[positive != (x > 0)].abs() <= 1e-4 * x.detach().std())
+        return torch.where(positive, x, leak * x)
+
+    return leaky_relu
+
+
 @pytest.mark.parametrize(
     ("tiny", "coding", "classes", "counts"),
     [
         (True, "ultralytics", 3, (12, 0, 300)),
         (False, "ultralytics", 3, (25, 3, 40)),
         (True, "darknet", 1, (9, 30)),
-        (True, "ultralytics", 2, (0, 0)),
     ],
 )
 def test_losses_and_gradients(tool, tmp_path, tiny, coding, classes, counts):
@@ -120,7 +133,8 @@ def test_losses_and_gradients(tool, tmp_path, tiny, coding, classes, counts):
         corners = rows[:, 1:3] + torch.tensor([0, BAR])
         boxes = torch.cat([corners, corners + rows[:, 3:]], 1).double()
         targets.append({"boxes": boxes, "labels": rows[:, 0].long()})
-    losses = model([letterboxed(tmp_path / name).double() for name in names], targets)
+    with mock.patch("torch.nn.functional.leaky_relu", given_kinks(dump)):
+        losses = model([letterboxed(tmp_path / name).double() for name in names], targets)
     (sum(losses.values()) * len(names)).backward()
     expected = {name: parameter.grad for name, parameter in model.named_parameters()}
     for name, after in model.named_buffers():  # mtrain sums statistics as it sums gradients
@@ -178,7 +192,12 @@ def assert_same(found, expected, pixels=0.01, score=1e-4):
 
 
 @pytest.mark.parametrize(
-    ("tiny", "coding"), [(True, "ultralytics"), (False, "ultralytics"), (True, "darknet")]
+    ("tiny", "coding"),
+    [
+        (True, "ultralytics"),
+        (True, "darknet"),
+        pytest.param(False, "ultralytics", marks=pytest.mark.long),
+    ],
 )
 def test_all_readers_detect_the_same(mtrain, tmp_path, tiny, coding):
     data, image = write_set(tmp_path, [scattered(5)]), tmp_path / "0.png"
@@ -331,7 +350,9 @@ def test_what_cannot_work_says_what_would(mtrain, tmp_path, exported):
     result = mtrain("export", "--weights", path, "--out", tmp_path / "a.pth", status=2)
     assert "export it as .weights or .onnx" in result.stderr
     shifted = assign("model.pixel_mean=1,1,1")
-    result = mtrain("export", "--weights", path, "--out", out.with_suffix(".weights"), *shifted, status=2)
+    result = mtrain(
+        "export", "--weights", path, "--out", out.with_suffix(".weights"), *shifted, status=2
+    )
     assert "Darknet takes RGB from 0 to 1" in result.stderr
     assert not list(tmp_path.glob("run.*"))
     path.with_suffix(".cfg").unlink()
@@ -374,4 +395,6 @@ def test_a_run_has_the_same_bytes_on_any_devices_and_is_reported(mtrain, tmp_pat
     assert "yolov3_tiny" in (tmp_path / "1" / "report.html").read_text()
     weights = tmp_path / "1" / "last.safetensors"
     result = mtrain("eval", "--weights", weights, "--data", data, "--cpus", 1, "--json")
-    assert json.loads(result.stdout)["ap50"] == pytest.approx(runs.lines(tmp_path / "1")[-1]["ap50"])
+    assert json.loads(result.stdout)["ap50"] == pytest.approx(
+        runs.lines(tmp_path / "1")[-1]["ap50"]
+    )

@@ -4,6 +4,7 @@
  * input. usage: probe train|eval OUT.safetensors CONFIG [section.key=value]... */
 #include "base/memory.h"
 #include "first_batch.h"
+#include "graph/layers.h"
 #include "math/update.h"
 
 #include <stdio.h>
@@ -74,12 +75,24 @@ static mt_value max_pooled_by(const mt_node *node)
     return node->op.kind == MT_OP_MAX_POOL && node->op.pool.size > 1 ? node->in[0] : MT_NO_VALUE;
 }
 
+/* A leaky ReLU's sign is that of its norm's result less the addend. */
+static mt_status add_leaky(dump *d, const mt_replica *replica, const mt_program *program,
+                           const mt_node *node, int number, mt_error *err)
+{
+    const mt_value values[] = {node->out[MT_NORM_OUT_Y], node->in[MT_NORM_ADDEND]};
+    for (size_t i = 0; i < MT_COUNT(values) && values[i]; i++)
+        MT_TRY(add_value(d, mt_name_of("%s.%03d", i ? "addend" : "leaky", number).text,
+                         node->op.out[0], mt_program_address(program, &replica->regions, values[i]),
+                         err));
+    return MT_OK;
+}
+
 static mt_status run_nodes(dump *d, const mt_replica *replica, const mt_program *program,
                            mt_error *err)
 {
     const mt_graph *graph = program->graph;
     const bool with_signs = graph->options.training && graph->options.dtype == MT_F32;
-    int relus = 0, dropouts = 0, poolings = 0;
+    int leaks = 0, relus = 0, dropouts = 0, poolings = 0;
     for (size_t n = 0; n < graph->node_count; n++) {
         const mt_op *op = &graph->nodes[n].op;
         const bool relu = (op->kind == MT_OP_CONV && op->conv.relu) ||
@@ -93,6 +106,8 @@ static mt_status run_nodes(dump *d, const mt_replica *replica, const mt_program 
                              mt_program_address(program, &replica->regions, pooled), err));
         }
         MT_TRY(mt_program_run(program, &replica->regions, n, n + 1, err));
+        if (with_signs && op->kind == MT_OP_BATCH_NORM && op->norm.leak != 0)
+            MT_TRY(add_leaky(d, replica, program, &graph->nodes[n], leaks++, err));
         if (!with_signs || (!relu && op->kind != MT_OP_DROPOUT)) continue;
         MT_TRY(add_signs(d, relu ? "relu" : "dropout", relu ? relus++ : dropouts++, op->out[0],
                          mt_program_address(program, &replica->regions, graph->nodes[n].out[0]),

@@ -19,6 +19,7 @@ static const geometry geometries[] = {
     {1, 8, 9, 8, 8, 7, 7, 1, 3},     /* most windows reach the padding */
     {2, 1, 2, 16, 17, 3, 3, 1, 1},   /* a map smaller than the filter */
     {4, 3, 3, 16, 16, 3, 3, 1, 1},   /* as large as the filter but padded: not a linear layer */
+    {1, 4, 416, 4, 16, 3, 3, 1, 1},  /* wider than oneDNN 2.6 gets right on AMX */
     {1, 1, 1, 1, 1, 1, 1, 1, 0},     /* one number */
     {13, 7, 7, 16, 33, 7, 7, 1, 0},  /* linear layers: over RoIs, */
     {37, 3, 3, 5, 8, 3, 3, 1, 0},    /* over patches, */
