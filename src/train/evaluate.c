@@ -1,10 +1,13 @@
 /* mt_evaluate: the metrics of given weights on one split. */
+#include "base/memory.h"
 #include "data/dataset.h"
 #include "io/wider_submission.h"
 #include "train/agreement.h"
 #include "train/test_proposals.h"
 #include "train/trained.h"
 #include "train/validation.h"
+
+#include <stdlib.h>
 
 typedef struct {
     const mt_evaluate_options *options;
@@ -24,6 +27,21 @@ static mt_status announce_devices(void *context, mt_error *err)
     return MT_OK;
 }
 
+/* A test split has no labels, and so no class to keep a detection under. */
+static mt_status lend_classes(const mt_trained *trained, mt_store *store, mt_error *err)
+{
+    free(store->classes);
+    if (!(store->classes = mt_alloc(trained->class_count, sizeof *store->classes, err)))
+        return MT_ERR_MEMORY;
+    for (; store->class_count < trained->class_count; store->class_count++) {
+        const mt_class *own = &trained->classes[store->class_count];
+        char *name = mt_strdup(own->name, err);
+        if (!name) return MT_ERR_MEMORY;
+        store->classes[store->class_count] = (mt_class){own->id, name};
+    }
+    return MT_OK;
+}
+
 static mt_status match_classes(evaluation *e, mt_error *err)
 {
     const mt_trained *trained = &e->trained;
@@ -33,6 +51,8 @@ static mt_status match_classes(evaluation *e, mt_error *err)
                        "%s: it has %zu classes and no names for them, but split %s has %zu",
                        mt_tensor_file_path(trained->file), trained->class_count, e->store->split,
                        e->store->class_count);
+    if (e->options->submission && !e->store->class_count)
+        MT_TRY(lend_classes(trained, e->store, err));
     return mt_validation_create(&e->validation, e->session, e->store, trained->classes,
                                 trained->class_count, err);
 }

@@ -432,6 +432,8 @@ def test_every_shipped_config_trains(mtrain, pictures, tmp_path, config):
     narrow = ("model.width=8", "model.fpn_channels=8", "roi.channels=8", "mask.channels=8")
     brief = ("train.steps=1", "train.batch=4", "data.min_size=96", "eval.min_size=96")
     flags = ("--data", pictures.annotations, "--weights", "none", "--out", tmp_path, "--cpus", 1)
+    if "ssh" in config:
+        flags += ("--set", "data.classes=RBC")
     if "fast" in config:
         drawn_proposals(pictures)
         flags += ("--proposals", pictures.folder / "proposals.json")

@@ -1,6 +1,7 @@
 """WIDER FACE's AP against a statement of the official protocol, and its files."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -204,3 +205,10 @@ def test_validation_eval_and_a_submission_agree(mtrain, tmp_path):
         assert wider.expected(level) > 0
         for result in (measured, runs.lines(tmp_path / "run")[-1], *scored):
             assert result[f"wider_{level}"] == pytest.approx(wider.expected(level), abs=1e-9)
+
+    # The test split has the same pictures here, and no labels.
+    shutil.copytree(wider.folder / "WIDER_val", wider.folder / "WIDER_test")
+    names = [f"{event}/{stem}.jpg" for event, stems in wider.events.items() for stem in stems]
+    wider.labels.with_name("wider_face_test_filelist.txt").write_text("\n".join(names))
+    mtrain("eval", *source, "--split", "test", "--submission", tmp_path / "test")
+    assert wider.score(mtrain, results=tmp_path / "test") == scored[0]
