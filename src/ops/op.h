@@ -307,7 +307,7 @@ typedef struct {
 } mt_target_attributes;
 
 /* MASK_TARGETS: picks, matches, the boxes and labels that TARGETS gave, infos, mask spans (as i32
- * [n,truths,1,3]), run ends (as i32) -> of the first `capacity` picks whose label is above 0 and
+ * [n,truths,1,k]), run ends (as i32) -> of the first `capacity` picks whose label is above 0 and
  * whose truth has a mask: boxes f32 [n,capacity,1,4], labels i32, counts, and targets f32
  * [n * capacity,size,size,1]. A target is ROI_ALIGN, with adaptive samples and at stride 1, of the
  * truth's bitmap, which is first flipped and then resized to the nearest pixel as PyTorch does.
