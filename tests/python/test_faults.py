@@ -42,6 +42,10 @@ LAST = ["--weights", "run/last.safetensors"]
 MASKS = standin.set_flags({"model.type": "mask_rcnn", "mask.channels": 8, "mask.layers": 1})
 FAST = ["--set", "model.type=fast_rcnn"]
 STAGED = runs.TINY.with_name("tiny_4stage.ini")
+YOLO = standin.set_flags({"model.width": 8, "data.sampler": "image_weights", "eval.every": 1})
+SSH = standin.set_flags(
+    {"model.type": "ssh", "model.neck": "none", "ssh.channels": 16, "eval.pyramid": "32,64"}
+)
 ONE_BIT = ["--set", "ranks.wire=1bit"]
 RELEASING = "Free|Destroy|gpu_release|gpu_destroy|gpu_close|enter_quietly|disconnect"
 
@@ -60,6 +64,10 @@ SCENARIOS = {
     "proposed": (["propose", *TRAINED, "--out", "model.proposals", "--cpus", "2"], None),
     "fast": ([*TRAIN, *FAST, "--proposals", "model.proposals", "--cpus", "1"], "proposed"),
     "stages": (["--cfg", STAGED, *TRAIN[2:], "--set", "train.steps=1", "--cpus", "1"], None),
+    "yolo": (["--cfg", "yolov3_tiny.ini", *TRAIN[2:], *YOLO, "--cpus", "2"], None),
+    "darknet": (["export", *LAST, "--out", "model.weights"], "yolo"),
+    "from darknet": (["predict", "--weights", "model.weights", "../coco/val", *PREDICT], "darknet"),
+    "ssh": ([*TRAIN, *SSH, "--cpus", "1"], None),
     "ranks": ([*TRAIN, "--ranks", "2", "--cpus", "1", *ONE_BIT], None),
     "evaluated": (["eval", *TRAINED, "--results", "results.json", "--cpus", "2"], None),
     "scored": (["score", "--truth", "../coco", "--results", "results.json"], "evaluated"),
