@@ -162,14 +162,15 @@ class SSH(nn.Module):
             coarse,
             functional.max_pool2d(coarse, 2, ceil_mode=True),
         ]
-        return [
-            (square_anchors(self.sides[i], 8 << i, maps[i]), *module(maps[i]))
-            for i, module in enumerate(self.ssh.values())
-        ]
+        heads = []
+        for i, module in enumerate(self.ssh.values()):
+            scores, deltas = module(maps[i])
+            heads.append((square_anchors(self.sides[i], 8 << i, maps[i]), scores, deltas))
+        return heads
 
     def losses(self, images: list[Tensor], targets: list[Labels]) -> Labels:
         batch, targets = self.transform(images, targets)
-        losses = {}
+        losses: Labels = {}
         for i, (anchors, scores, deltas) in enumerate(self.heads(batch.tensors)):
             name, entropy, miss, picks = f"m{i + 1}", scores.new_zeros(()), scores.new_zeros(()), []
             for n, size in enumerate(batch.image_sizes):

@@ -25,7 +25,7 @@ static mt_value conv_relu(const builder *b, int module, const char *name, int ou
                           mt_value x)
 {
     const mt_conv_layer layer = {
-        .parts = {{mt_name_of(MT_SSH "m%d.%s", module + 1, name), outputs, small}},
+        .parts = {{.name = mt_name_of(MT_SSH "m%d.%s", module + 1, name), outputs, small}},
         .size = size,
         .pad = size / 2,
         .frozen = mt_is_frozen(&b->config->model, MT_PART_HEAD)};
@@ -60,8 +60,8 @@ static mt_value module_features(const builder *b, int module, mt_value x)
 static mt_value module_scores(const builder *b, int module, mt_value features)
 {
     const mt_conv_layer layer = {
-        .parts = {{mt_name_of(MT_SSH "m%d.cls_score", module + 1), 2 * b->anchors, small},
-                  {mt_name_of(MT_SSH "m%d.bbox_pred", module + 1), 4 * b->anchors, small}},
+        .parts = {{.name = mt_name_of(MT_SSH "m%d.cls_score", module + 1), 2 * b->anchors, small},
+                  {.name = mt_name_of(MT_SSH "m%d.bbox_pred", module + 1), 4 * b->anchors, small}},
         .size = 1,
         .float_output = true,
         .frozen = mt_is_frozen(&b->config->model, MT_PART_HEAD)};
