@@ -35,14 +35,9 @@ __device__ __forceinline__ int count_examples(const int *labels, int rows, int l
 /* A row of scores with a label, and the loss terms of each of its columns. */
 struct example {
     const float *scores, *targets;
-    int label, slot;    /* the slot is the anchor or class whose deltas count */
-    mt_softmax softmax; /* box head only */
-
-    __device__ __forceinline__ mt_loss_term objectness(mt_loss_attributes rule) const
-    {
-        return mt_binary_cross_entropy(mt_anchor_logit(scores, slot, rule.logits, rule.paired),
-                                       label > 0 ? 1.0F : 0.0F);
-    }
+    int label, slot;         /* the slot is the anchor or class whose deltas count */
+    mt_softmax softmax;      /* box head only */
+    mt_loss_term objectness; /* RPN only */
 
     __device__ __forceinline__ mt_loss_term delta(mt_loss_attributes rule, int i) const
     {
@@ -53,7 +48,7 @@ struct example {
 
 __device__ __forceinline__ float2 terms_of(const loss_operands &in, const example &e)
 {
-    float2 terms = {in.picks ? e.objectness(in.rule).value
+    float2 terms = {in.picks ? e.objectness.value
                              : logf(e.softmax.sum) - (e.scores[e.slot] - e.softmax.top),
                     0};
     for (int i = 0; i < 4 && e.label > 0; i++)
@@ -69,8 +64,8 @@ __device__ __forceinline__ float slope_at(const loss_operands &in, const example
         return e.label > 0 && i >= 0 && i < 4 ? e.delta(in.rule, i).slope : 0;
     }
     if (in.picks && column == mt_object_column(e.slot, in.rule.logits, in.rule.paired))
-        return e.objectness(in.rule).slope;
-    if (in.picks) return column == e.slot ? -e.objectness(in.rule).slope : 0;
+        return e.objectness.slope;
+    if (in.picks) return column == e.slot ? -e.objectness.slope : 0;
     return mt_softmax_probability(e.softmax, e.scores[column]) - (float)(column == e.slot);
 }
 
@@ -85,8 +80,12 @@ __global__ void __launch_bounds__(LIST_THREADS)
     for (int row = list_thread() / WARP; row < in.rows; row += list_threads() / WARP) {
         const size_t first = (size_t)row * in.row_length;
         const int label = in.labels[row];
-        example e = {in.scores + first, in.targets + 4 * (size_t)row, label, label, {0, 0}};
-        if (label >= 0 && in.picks) e.slot = in.picks[row] % in.rule.logits;
+        example e = {in.scores + first, in.targets + 4 * (size_t)row, label, label, {0, 0}, {0, 0}};
+        if (label >= 0 && in.picks) {
+            e.slot = in.picks[row] % in.rule.logits;
+            const float logit = mt_anchor_logit(e.scores, e.slot, in.rule.logits, in.rule.paired);
+            e.objectness = mt_binary_cross_entropy(logit, label > 0 ? 1.0F : 0.0F);
+        }
         if (label >= 0 && !in.picks) {
             e.slot = mt_class_slot(label, in.rule.logits, in.rule.background_last);
             e.softmax = warp_softmax(e.scores, in.rule.logits);
