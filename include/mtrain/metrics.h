@@ -18,8 +18,16 @@ typedef enum {
     MT_MEASURE_VOC = 4,     /* Pascal VOC's AP since 2010, over all recalls */
     MT_MEASURE_VOC07 = 8,   /* that of 2007, at 11 recalls */
     MT_MEASURE_RECALL = 16, /* of proposals, which have no class */
-    MT_MEASURE_WIDER = 32   /* WIDER FACE's AP */
+    MT_MEASURE_WIDER = 32,  /* WIDER FACE's AP */
+    MT_MEASURE_ANSWERS = 64 /* the VQA challenge's accuracy */
 } mt_measure;
+
+typedef enum {
+    MT_ANSWER_YES_NO,
+    MT_ANSWER_NUMBER,
+    MT_ANSWER_OTHER,
+    MT_ANSWER_TYPES
+} mt_answer_type;
 
 /* Over all valid faces, and over those of each official list. */
 typedef enum {
@@ -66,6 +74,13 @@ typedef struct {
     double recall50;                          /* at IoU 0.5 */
 } mt_proposal_recall;
 
+/* Accuracy is a fraction. */
+typedef struct {
+    char *name;
+    size_t questions;
+    double accuracy;
+} mt_question_type_metrics;
+
 typedef struct {
     double stats[MT_STAT_COUNT]; /* of boxes */
     int max_detections;          /* per image and class */
@@ -80,6 +95,11 @@ typedef struct {
     double voc_ap, voc_iou; /* the mean over the classes, and the IoU that a match must exceed */
     mt_proposal_recall proposal_recall[MT_PROPOSAL_LIMITS];
     double wider_ap[MT_WIDER_LEVELS];
+
+    size_t questions, answer_type_questions[MT_ANSWER_TYPES];
+    double accuracy, answer_type_accuracy[MT_ANSWER_TYPES];
+    size_t question_type_count;
+    mt_question_type_metrics *question_types; /* by name */
 } mt_metrics;
 
 typedef struct {
@@ -92,7 +112,8 @@ enum { MT_MAX_FIGURES = 16 };
 
 /* Lists the main figures of what was measured, and returns how many. The keys are ap, ap50, ap75,
  * ar; mask_ap, mask_ap50, mask_ap75, mask_ar; voc_ap; wider_ap, and if they were measured
- * wider_easy, wider_medium, wider_hard; ar100, ar1000. The strings are literals. */
+ * wider_easy, wider_medium, wider_hard; ar100, ar1000; accuracy, accuracy_yes_no, accuracy_number,
+ * accuracy_other. The strings are literals. */
 size_t mt_metrics_figures(const mt_metrics *metrics, mt_figure figures[MT_MAX_FIGURES]);
 /* The value of one of those, or -1. */
 double mt_metrics_figure(const mt_metrics *metrics, const char *key);

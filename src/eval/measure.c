@@ -75,7 +75,7 @@ static mt_status measure(const mt_store *truth, const mt_results *results,
 mt_status mt_measure_results(const mt_store *truth, const mt_results *results,
                              const mt_measure_options *options, mt_metrics *metrics, mt_error *err)
 {
-    mt_metrics_begin(metrics, truth);
+    mt_metrics_begin(metrics, truth->image_count);
     const mt_status status = measure(truth, results, options, metrics, err);
     if (status != MT_OK) mt_metrics_free(metrics);
     return status;

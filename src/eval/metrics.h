@@ -13,7 +13,7 @@ static inline int mt_proposal_limit(int index)
 }
 
 /* Nothing is measured yet, and there are no classes. */
-void mt_metrics_begin(mt_metrics *metrics, const mt_store *truth);
+void mt_metrics_begin(mt_metrics *metrics, size_t images);
 /* Adds the truth's classes, unless they are there. */
 mt_status mt_metrics_add_classes(mt_metrics *metrics, const mt_store *truth, mt_error *err);
 

@@ -67,7 +67,7 @@ mt_status mt_coverage_conclude(mt_coverage *c, mt_ranks *ranks, const mt_log *lo
     MT_TRY(mt_ranks_sum(ranks, c->closest,
                         c->store->object_count * (sizeof *c->closest / sizeof(int64_t)), MT_I64,
                         err));
-    mt_metrics_begin(metrics, c->store);
+    mt_metrics_begin(metrics, c->store->image_count);
     mt_recall_conclude(&c->counts, log, metrics);
     return MT_OK;
 }

@@ -115,7 +115,7 @@ static mt_status score_proposals(const mt_score_options *options, const mt_store
     const mt_status status = mt_recall_count_proposals(proposals, &counts, err);
     mt_proposals_free(proposals);
     MT_TRY(status);
-    mt_metrics_begin(metrics, truth);
+    mt_metrics_begin(metrics, truth->image_count);
     mt_recall_conclude(&counts, &options->log, metrics);
     return MT_OK;
 }

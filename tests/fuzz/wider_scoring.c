@@ -11,7 +11,7 @@ static void check_scoring(const mt_store *store, const mt_wider_truth *official,
 {
     mt_error err;
     mt_metrics metrics;
-    mt_metrics_begin(&metrics, store);
+    mt_metrics_begin(&metrics, store->image_count);
     expect_ok(mt_wider_measure(store, official, results, &metrics, &err));
     for (const double *ap = metrics.wider_ap; ap < metrics.wider_ap + MT_WIDER_LEVELS; ap++)
         expect(*ap == -1 || (*ap >= 0 && *ap <= 1));
