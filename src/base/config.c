@@ -161,6 +161,7 @@ static mt_status check_ssh(const mt_config *config, mt_error *err)
 mt_status mt_config_check_model(const mt_config *config, mt_error *err)
 {
     const mt_model_config *model = &config->model;
+    if (model->type == MT_MODEL_MLB) return MT_OK;
     if (model->type == MT_DETECTOR_SSH) return check_ssh(config, err);
     const bool pyramid = model->neck == MT_NECK_FPN, has_rpn = model->type != MT_DETECTOR_FAST_RCNN;
     const int sizes = config->rpn.sizes.count, sides = config->yolo.anchors.count;
@@ -178,17 +179,23 @@ mt_status mt_config_check_model(const mt_config *config, mt_error *err)
 
 mt_status mt_config_resolve_metric(mt_config *config, mt_error *err)
 {
+    const bool answers = config->model.type == MT_MODEL_MLB;
     const bool rpn = config->model.type == MT_DETECTOR_RPN;
     const bool masks = config->model.type == MT_DETECTOR_MASK_RCNN;
     const bool wider = config->eval.protocol == MT_PROTOCOL_WIDER;
     const bool voc = !wider && config->eval.protocol != MT_PROTOCOL_COCO;
     if (config->eval.metric == MT_METRIC_AUTO)
-        config->eval.metric = rpn     ? MT_METRIC_AR1000
+        config->eval.metric = answers ? MT_METRIC_ACCURACY
+                              : rpn   ? MT_METRIC_AR1000
                               : voc   ? MT_METRIC_VOC_AP
                               : wider ? MT_METRIC_WIDER_AP
                               : masks ? MT_METRIC_MASK_AP
                                       : MT_METRIC_AP;
     const mt_metric_kind metric = config->eval.metric;
+    MT_TRY(suit(config, answers == (metric == MT_METRIC_ACCURACY), "eval.metric",
+                answers ? "answers have only an accuracy" : "it measures answers to questions",
+                "model.type", err));
+    if (answers) return MT_OK;
     const bool of_masks = metric >= MT_METRIC_MASK_AP && metric <= MT_METRIC_MASK_AR;
     MT_TRY(suit(config, rpn == (metric >= MT_METRIC_AR100), "eval.metric",
                 rpn ? "an RPN alone has only ar100 and ar1000" : "it measures an RPN alone",

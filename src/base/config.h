@@ -12,7 +12,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { MT_CONFIG_VERSION = 1, MT_LIST_MAX = 16, MT_NAME_MAX = 128, MT_CONFIG_MAX_KEYS = 192 };
+enum { MT_CONFIG_VERSION = 1, MT_LIST_MAX = 16, MT_NAME_MAX = 128, MT_CONFIG_MAX_KEYS = 224 };
 
 enum { MT_ORIGIN_MAX = 256, MT_MAX_STAGES = 16, MT_STAGE_NAME_MAX = 32 };
 
@@ -48,7 +48,8 @@ typedef enum {
     MT_DETECTOR_MASK_RCNN,
     MT_DETECTOR_SSH,
     MT_DETECTOR_YOLOV3,
-    MT_DETECTOR_YOLOV3_TINY
+    MT_DETECTOR_YOLOV3_TINY,
+    MT_MODEL_MLB
 } mt_detector_kind;
 typedef enum {
     MT_RESNET18,
@@ -111,7 +112,8 @@ typedef enum {
     MT_METRIC_WIDER_MEDIUM,
     MT_METRIC_WIDER_HARD,
     MT_METRIC_AR100,
-    MT_METRIC_AR1000
+    MT_METRIC_AR1000,
+    MT_METRIC_ACCURACY
 } mt_metric_kind;
 typedef enum {
     MT_PRECISION_AUTO,
@@ -234,6 +236,22 @@ typedef struct {
     bool masks; /* not a key: set from the model, and makes the readers keep masks */
 } mt_data_config;
 
+typedef struct {
+    mt_path_list path, val_path; /* without the second, the first serves validation too */
+    mt_number_list shape;        /* height, width and channels as the model reads them; or empty */
+    double memory_mb;            /* or MT_AUTO */
+    bool blank;
+} mt_features_config;
+
+typedef enum { MT_TARGET_DRAWN, MT_TARGET_COMMONEST } mt_target_kind;
+
+typedef struct {
+    int max_words; /* of a question; later ones are dropped */
+    int min_word_count, answers;
+    mt_target_kind target;
+    int words; /* not a key: the vocabulary's highest id */
+} mt_questions_config;
+
 /* But for the probability, each is how far a draw may go either way. All zero: none. */
 typedef struct {
     double mosaic; /* a probability */
@@ -336,6 +354,8 @@ typedef struct {
     mt_ssh_config ssh;
     mt_yolo_settings yolo;
     mt_data_config data;
+    mt_features_config features;
+    mt_questions_config questions;
     mt_augment_config augment;
     mt_train_config train;
     mt_eval_config eval;

@@ -30,13 +30,13 @@
 #define LOCAL INCIDENTAL, .local = true
 
 static const char *const metric_names[] = {
-    "auto",       "ap",           "ap50",       "ap75",    "ar",     "fitness",
-    "mask_ap",    "mask_ap50",    "mask_ap75",  "mask_ar", "voc_ap", "wider_ap",
-    "wider_easy", "wider_medium", "wider_hard", "ar100",   "ar1000", NULL};
+    "auto",       "ap",        "ap50",    "ap75",     "ar",       "fitness",    "mask_ap",
+    "mask_ap50",  "mask_ap75", "mask_ar", "voc_ap",   "wider_ap", "wider_easy", "wider_medium",
+    "wider_hard", "ar100",     "ar1000",  "accuracy", NULL};
 
 const mt_config_key mt_config_keys[] = {
     {KEY(model.type, CHOICE, "faster_rcnn"),
-     CHOICES("faster_rcnn", "rpn", "fast_rcnn", "mask_rcnn", "ssh", "yolov3", "yolov3_tiny"),
+     CHOICES("faster_rcnn", "rpn", "fast_rcnn", "mask_rcnn", "ssh", "yolov3", "yolov3_tiny", "mlb"),
      INHERITED},
     {KEY(model.backbone, CHOICE, "resnet50"),
      CHOICES("resnet18", "resnet34", "resnet50", "resnet101", "alexnet", "vgg16"), INHERITED},
@@ -151,6 +151,18 @@ const mt_config_key mt_config_keys[] = {
     {KEY(data.builtin_train, INT, "2000"), RANGE(1, 1e6)},
     {KEY(data.builtin_val, INT, "200"), RANGE(1, 1e6), INCIDENTAL},
     {KEY(data.builtin_size, INT, "128"), RANGE(32, 4096)},
+
+    {KEY(features.path, PATHS, ""), LOCAL},
+    {KEY(features.val_path, PATHS, ""), LOCAL},
+    {KEY(features.shape, NUMBERS, "auto"), RANGE(1, 65536), .multiple = 1, COUNT(3, 3),
+     .word = "auto", QUIET},
+    {KEY(features.memory_mb, REAL, "auto"), RANGE(1, 1e8), .word = "auto", LOCAL},
+    {KEY(features.blank, BOOL, "false"), QUIET},
+
+    {KEY(questions.max_words, INT, "26"), RANGE(1, 64), INHERITED, QUIET},
+    {KEY(questions.min_word_count, INT, "1"), RANGE(1, 1e9), QUIET},
+    {KEY(questions.answers, INT, "2000"), RANGE(2, 65536), QUIET},
+    {KEY(questions.target, CHOICE, "drawn"), CHOICES("drawn", "commonest"), QUIET},
 
     {KEY(augment.mosaic, REAL, "0"), FRACTION, QUIET},
     {KEY(augment.scale, REAL, "0"), RANGE(0, 0.95), QUIET},

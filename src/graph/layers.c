@@ -12,6 +12,18 @@ mt_inputs mt_batch_inputs(mt_graph *g, mt_batch_shape shape)
     const mt_region batch = MT_REGION_BATCH;
     mt_inputs in = {.largest_view = shape.largest_view};
     in.infos = mt_graph_external(g, batch, at.infos, mt_list(MT_U8, n, 1, sizeof(mt_image_info)));
+    if (shape.word_capacity > 0) {
+        const mt_feature_grid grid = shape.features;
+        mt_question_inputs *asked = &in.questions;
+        asked->infos = in.infos;
+        asked->word_counts = mt_graph_external(g, batch, at.word_counts, mt_vector(MT_I32, n));
+        asked->words =
+            mt_graph_external(g, batch, at.words, mt_list(MT_I32, n, shape.word_capacity, 1));
+        asked->answers = mt_graph_external(g, batch, at.targets, mt_vector(MT_I32, n));
+        asked->features = mt_graph_external(
+            g, batch, at.features, (mt_tensor){MT_F32, n, grid.height, grid.width, grid.channels});
+        return in;
+    }
     in.truth_counts = mt_graph_external(g, batch, at.truth_counts, mt_vector(MT_I32, n));
     in.truth_labels = mt_graph_external(g, batch, at.truth_labels, mt_list(MT_I32, n, truths, 1));
     in.truth_boxes = mt_graph_external(g, batch, at.truth_boxes, mt_list(MT_F32, n, truths, 4));

@@ -7,10 +7,15 @@
 #include "math/batch_layout.h"
 
 typedef struct {
+    mt_value infos, word_counts, words, answers, features;
+} mt_question_inputs;
+
+typedef struct {
     mt_value infos, truth_counts, truth_labels, truth_boxes, pixels;
     mt_value proposal_boxes, proposal_counts; /* MT_NO_VALUE where the shape has no capacity */
     mt_value mask_spans, mask_ends;           /* likewise */
     bool largest_view;                        /* as in the shape */
+    mt_question_inputs questions; /* where the shape has words, and then nothing but the infos */
 } mt_inputs;
 
 mt_inputs mt_batch_inputs(mt_graph *g, mt_batch_shape shape);

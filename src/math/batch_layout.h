@@ -65,7 +65,18 @@ typedef struct {
     mt_mask_warp warp;
 } mt_mask_span;
 
-/* Capacities are per image. 0 leaves that part out. */
+/* Word ids count from 1. */
+enum { MT_NO_WORD = 0 };
+/* Answers count from 0. A sample with this target teaches nothing. */
+enum { MT_NO_TARGET = -1 };
+
+/* Of one image's stored features. Pooled ones are 1 x 1. */
+typedef struct {
+    int height, width, channels;
+} mt_feature_grid;
+
+/* Capacities are per image. 0 leaves that part out. A question counts as an image of its own, which
+ * has features in place of pixels; of its info only the position is set. */
 typedef struct {
     int images;
     int height, width; /* padded */
@@ -73,6 +84,8 @@ typedef struct {
     int proposal_capacity;
     int mask_capacity; /* run ends of all of an image's objects */
     int largest_view;  /* 1 for the largest of several sizes of eval.pyramid, else 0 */
+    int word_capacity;
+    mt_feature_grid features;
 } mt_batch_shape;
 
 /* Byte offsets. Unused boxes, labels and spans are zero; unused run ends and pixels outside an
@@ -86,6 +99,10 @@ typedef struct {
     size_t proposal_boxes;  /* float [images, proposal_capacity, 4], as the truth's */
     size_t mask_spans;      /* mt_mask_span [images, truth_capacity] */
     size_t mask_ends;       /* uint32 [images, mask_capacity] */
+    size_t word_counts;     /* int32 [images], at most word_capacity */
+    size_t words;           /* int32 [images, word_capacity], padded with MT_NO_WORD at the end */
+    size_t targets;         /* int32 [images]: the answer to learn */
+    size_t features;        /* float [images, height, width, channels] of shape.features */
     size_t pixels;          /* uint16 [images, height, width, 3], RGB */
     size_t bytes;
 } mt_batch_layout;
@@ -100,6 +117,9 @@ MT_INLINE mt_batch_layout mt_batch_layout_of(mt_batch_shape shape)
     const size_t images = (size_t)shape.images, truths = images * (size_t)shape.truth_capacity;
     const size_t proposals = images * (size_t)shape.proposal_capacity;
     const size_t ends = images * (size_t)shape.mask_capacity;
+    const size_t questions = shape.word_capacity ? images : 0;
+    const size_t features = images * (size_t)shape.features.height * (size_t)shape.features.width *
+                            (size_t)shape.features.channels;
     mt_batch_layout at;
     at.infos = 0;
     at.truth_counts = mt_batch_align(images * sizeof(mt_image_info));
@@ -110,7 +130,12 @@ MT_INLINE mt_batch_layout mt_batch_layout_of(mt_batch_shape shape)
         mt_batch_align(at.proposal_counts + (proposals ? images : 0) * sizeof(int32_t));
     at.mask_spans = mt_batch_align(at.proposal_boxes + proposals * 4 * sizeof(float));
     at.mask_ends = mt_batch_align(at.mask_spans + (ends ? truths : 0) * sizeof(mt_mask_span));
-    at.pixels = mt_batch_align(at.mask_ends + ends * sizeof(uint32_t));
+    at.word_counts = mt_batch_align(at.mask_ends + ends * sizeof(uint32_t));
+    at.words = mt_batch_align(at.word_counts + questions * sizeof(int32_t));
+    at.targets =
+        mt_batch_align(at.words + questions * (size_t)shape.word_capacity * sizeof(int32_t));
+    at.features = mt_batch_align(at.targets + questions * sizeof(int32_t));
+    at.pixels = mt_batch_align(at.features + features * sizeof(float));
     at.bytes =
         at.pixels + images * (size_t)shape.height * (size_t)shape.width * 3 * sizeof(uint16_t);
     return at;

@@ -6,7 +6,8 @@
 static const struct {
     mt_detector_fn *build, *propose;
     mt_model_gives gives;
-    bool own_boxes; /* a single stage, which takes no proposals */
+    mt_model_needs (*needs)(const mt_config *config); /* NULL: a detector's */
+    bool own_boxes;                                   /* a single stage, which takes no proposals */
     mt_status (*resolve)(mt_config *config, const mt_store *train, mt_error *err);
 } detectors[] = {
     [MT_DETECTOR_FASTER_RCNN] = {mt_rcnn, mt_rcnn_proposer,
@@ -37,6 +38,7 @@ mt_part mt_part_of(const char *name)
 mt_model_needs mt_model_needs_of(const mt_config *config)
 {
     const mt_model_gives gives = mt_model_gives_of(config);
+    if (detectors[config->model.type].needs) return detectors[config->model.type].needs(config);
     if (detectors[config->model.type].own_boxes) return (mt_model_needs){0};
     const bool fixed = !gives.proposals || config->roi.proposals == MT_PROPOSALS_FIXED;
     return (mt_model_needs){.masks = gives.masks,
@@ -66,7 +68,7 @@ static void add_detector(const mt_model *model, mt_detector_fn *build, mt_graph 
                          mt_batch_shape shape)
 {
     const mt_inputs in = mt_batch_inputs(g, shape);
-    build(g, model->config, model->classes + 1, &in);
+    build(g, model->config, model->classes + !model->gives.answers, &in);
 }
 
 static mt_status finish(mt_graph **graph, mt_error *err)
@@ -79,15 +81,25 @@ static mt_status finish(mt_graph **graph, mt_error *err)
     return status;
 }
 
-/* Building the detector at any size declares its parameters. */
+mt_batch_shape mt_model_question_shape(const mt_config *config, int questions)
+{
+    const double *sides = config->features.shape.values;
+    return (mt_batch_shape){.images = questions,
+                            .word_capacity = config->questions.max_words,
+                            .features = {(int)sides[0], (int)sides[1], (int)sides[2]}};
+}
+
+/* Building the model at any size declares its parameters. */
 static mt_status declare(mt_model *model, bool training, mt_error *err)
 {
-    const mt_batch_shape any = {.images = 1,
-                                .height = 64,
-                                .width = 64,
-                                .truth_capacity = 1,
-                                .proposal_capacity = 1,
-                                .mask_capacity = 1};
+    const mt_batch_shape picture = {.images = 1,
+                                    .height = 64,
+                                    .width = 64,
+                                    .truth_capacity = 1,
+                                    .proposal_capacity = 1,
+                                    .mask_capacity = 1};
+    const mt_batch_shape any =
+        model->needs.questions ? mt_model_question_shape(model->config, 1) : picture;
     mt_graph *g;
     MT_TRY(new_graph(model, training, &g, err));
     g->declaring = &model->params;

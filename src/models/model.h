@@ -1,4 +1,4 @@
-/* model.h: a detector as the trainer sees it: parameters, and a graph for each use and shape.
+/* model.h: a model as the trainer sees it: parameters, and a graph for each use and shape.
  * Ownership: a model owns its parameter table and borrows the config. Graphs are the caller's, and
  *   must not outlive the model.
  * Threads: read-only once created, so all workers build their graphs from the one model. */
@@ -11,8 +11,8 @@
 #include "math/batch_layout.h"
 #include "models/kinds.h"
 
-/* The values that every model names outside training, as DETECTIONS writes them: by falling score,
- * in the original image's pixels. Proposals have the label 1. */
+/* The values that every detector names outside training, as DETECTIONS writes them: by falling
+ * score, in the original image's pixels. Proposals have the label 1. */
 #define MT_RESULT_BOXES "boxes"
 #define MT_RESULT_SCORES "scores"
 #define MT_RESULT_LABELS "labels"
@@ -21,16 +21,20 @@
 #define MT_RESULT_MASKS "masks"
 /* The boxes that a head refines, in the resized image's pixels. */
 #define MT_HEAD_PROPOSALS "proposals"
+/* With `gives.answers`, in place of those: f32 [n,1,1,at least `classes`], each answer's logit.
+ */
+#define MT_RESULT_ANSWERS "answers"
 
 typedef struct {
-    bool detections; /* else its results are proposals, which have no class */
+    bool answers;    /* to questions, and no boxes at all */
+    bool detections; /* else its boxes are proposals, which have no class */
     bool masks;
     bool proposals; /* it has an RPN, and so a proposal graph */
 } mt_model_gives;
 
 typedef struct {
     const mt_config *config;
-    int classes; /* without the background */
+    int classes; /* without the background; or the answers */
     mt_model_needs needs;
     mt_model_gives gives;
     int result_limit; /* per image */
@@ -49,6 +53,9 @@ mt_model_gives mt_model_gives_of(const mt_config *config);
 
 /* Resolves the model's keys that are fitted to the data. Image sizes must be resolved first. */
 mt_status mt_model_resolve(mt_config *config, const mt_store *train, mt_error *err);
+
+/* With `needs.questions`: the largest shape of a batch. features.shape must be resolved. */
+mt_batch_shape mt_model_question_shape(const mt_config *config, int questions);
 
 /* config->train.precision must be resolved. Free the model also after a failure. */
 mt_status mt_model_create(mt_model *model, const mt_config *config, int classes, int image_channels,
