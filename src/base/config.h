@@ -56,6 +56,7 @@ typedef enum {
     MT_RESNET34,
     MT_RESNET50,
     MT_RESNET101,
+    MT_RESNET152,
     MT_ALEXNET,
     MT_VGG16
 } mt_backbone_kind;
@@ -80,6 +81,9 @@ typedef enum { MT_CHANNELS_RGB, MT_CHANNELS_BGR } mt_channel_order;
 typedef enum { MT_ANCHORS_ROUNDED, MT_ANCHORS_EXACT } mt_anchor_kind;
 typedef enum { MT_BACKGROUND_FIRST, MT_BACKGROUND_LAST } mt_background_place;
 typedef enum { MT_RESIZE_BILINEAR, MT_RESIZE_ANTIALIAS } mt_resize_kind;
+typedef enum { MT_LAYOUT_AUTO, MT_LAYOUT_NCHW, MT_LAYOUT_NHWC } mt_feature_layout;
+typedef enum { MT_STORED_FP32, MT_STORED_FP16, MT_STORED_BF16 } mt_stored_type;
+typedef enum { MT_FIT_CROP, MT_FIT_STRETCH } mt_fit_kind;
 typedef enum { MT_CACHE_FILES, MT_CACHE_PIXELS } mt_cache_kind;
 typedef enum { MT_OPTIMIZER_SGD, MT_OPTIMIZER_ADAMW } mt_optimizer_kind;
 typedef enum {
@@ -232,6 +236,10 @@ typedef struct {
     mt_path_list proposals, val_proposals; /* without the second, the first serves validation too */
     int proposals_train, proposals_test;   /* the best that are kept per image */
     mt_box_order proposal_order;
+    mt_path_list features;
+    double features_mb; /* or MT_AUTO */
+    mt_feature_layout features_layout;
+    char features_array[MT_NAME_MAX]; /* empty: found by the usual names */
     int builtin_train, builtin_val, builtin_size;
     bool masks; /* not a key: set from the model, and makes the readers keep masks */
 } mt_data_config;
@@ -251,6 +259,17 @@ typedef struct {
     mt_target_kind target;
     int words; /* not a key: the vocabulary's highest id */
 } mt_questions_config;
+
+/* How pictures become features, with the backbone that [model] describes. */
+typedef struct {
+    char weights[MT_PATH_MAX];
+    int size; /* the side of the square that the backbone sees */
+    mt_fit_kind fit;
+    int stage;
+    bool pooled;
+    mt_stored_type type;
+    bool compress;
+} mt_extract_config;
 
 /* But for the probability, each is how far a draw may go either way. All zero: none. */
 typedef struct {
@@ -356,6 +375,7 @@ typedef struct {
     mt_data_config data;
     mt_features_config features;
     mt_questions_config questions;
+    mt_extract_config extract;
     mt_augment_config augment;
     mt_train_config train;
     mt_eval_config eval;

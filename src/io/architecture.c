@@ -47,7 +47,9 @@ static int64_t find_backbone(const mt_naming *naming, mt_architecture *a)
             naming, is_alexnet(naming) ? MT_PLAIN_BODY "10.weight" : MT_PLAIN_BODY "28.weight", 0);
     }
     if (mt_naming_tensor(naming, MT_BODY "layer1.0.conv3.weight"))
-        a->backbone = has_block(naming, 6) ? "resnet101" : "resnet50";
+        a->backbone = has_block(naming, 23)  ? "resnet152"
+                      : has_block(naming, 6) ? "resnet101"
+                                             : "resnet50";
     else
         a->backbone = has_block(naming, 2) ? "resnet34" : "resnet18";
     a->width = extent(naming, MT_BODY "conv1.weight", 0);

@@ -12,7 +12,8 @@ static const struct {
 } resnets[] = {[MT_RESNET18] = {18, 1, "BasicBlock", "2, 2, 2, 2"},
                [MT_RESNET34] = {34, 1, "BasicBlock", "3, 4, 6, 3"},
                [MT_RESNET50] = {50, 4, "Bottleneck", "3, 4, 6, 3"},
-               [MT_RESNET101] = {101, 4, "Bottleneck", "3, 4, 23, 3"}};
+               [MT_RESNET101] = {101, 4, "Bottleneck", "3, 4, 23, 3"},
+               [MT_RESNET152] = {152, 4, "Bottleneck", "3, 8, 36, 3"}};
 
 /* Of the maps that the RPN and the heads read. */
 static int map_channels(const mt_model_config *model)

@@ -61,7 +61,8 @@ static mt_value stage(builder b, const char *prefix, mt_value x)
     } variants[] = {[MT_RESNET18] = {false, {2, 2, 2, 2}},
                     [MT_RESNET34] = {false, {3, 4, 6, 3}},
                     [MT_RESNET50] = {true, {3, 4, 6, 3}},
-                    [MT_RESNET101] = {true, {3, 4, 23, 3}}};
+                    [MT_RESNET101] = {true, {3, 4, 23, 3}},
+                    [MT_RESNET152] = {true, {3, 8, 36, 3}}};
     const mt_model_config *config = b.config;
     for (int block = 0; block < variants[config->backbone].blocks[b.stage - 1]; block++) {
         b.scope = mt_name_of("%slayer%d.%d", prefix, b.stage, block);
