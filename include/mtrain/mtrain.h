@@ -39,7 +39,8 @@ typedef struct {
      */
     void (*give_up)(void *user, const mt_error *why);
     mt_ranks *ranks; /* the job's other processes, each of which makes the same call; or NULL */
-    const char *proposals; /* overrides data.proposals */
+    const char *proposals;       /* overrides data.proposals */
+    const char *const *features; /* files or folders, ended by NULL; overrides data.features */
 } mt_job;
 
 /* What a training run leaves behind, however it ends. */

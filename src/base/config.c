@@ -101,6 +101,18 @@ mt_status mt_config_set_data(mt_config *config, const char *first, const char *c
     return empty ? mt_fail(err, MT_ERR_INPUT, "--data: the path is empty") : MT_OK;
 }
 
+mt_status mt_config_set_features(mt_config *config, const char *const *paths, mt_error *err)
+{
+    MT_TRY(mt_config_set(config, "data.features", "", "--features", err));
+    for (; *paths; paths++) {
+        if (!**paths) return mt_fail(err, MT_ERR_INPUT, "--features: the path is empty");
+        if (mt_path_list_add(&config->data.features, NULL, *paths, err) == MT_OK) continue;
+        mt_error_prefix(err, "--features");
+        return err->status;
+    }
+    return MT_OK;
+}
+
 const char *mt_config_origin(const mt_config *config, const char *key)
 {
     const mt_config_key *found;

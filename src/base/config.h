@@ -240,16 +240,12 @@ typedef struct {
     double features_mb; /* or MT_AUTO */
     mt_feature_layout features_layout;
     char features_array[MT_NAME_MAX]; /* empty: found by the usual names */
+    mt_number_list
+        features_shape; /* height, width and channels, as a model reads them. Empty: auto */
+    bool features_blank;
     int builtin_train, builtin_val, builtin_size;
     bool masks; /* not a key: set from the model, and makes the readers keep masks */
 } mt_data_config;
-
-typedef struct {
-    mt_path_list path, val_path; /* without the second, the first serves validation too */
-    mt_number_list shape;        /* height, width and channels as the model reads them; or empty */
-    double memory_mb;            /* or MT_AUTO */
-    bool blank;
-} mt_features_config;
 
 typedef enum { MT_TARGET_DRAWN, MT_TARGET_COMMONEST } mt_target_kind;
 
@@ -373,7 +369,6 @@ typedef struct {
     mt_ssh_config ssh;
     mt_yolo_settings yolo;
     mt_data_config data;
-    mt_features_config features;
     mt_questions_config questions;
     mt_extract_config extract;
     mt_augment_config augment;
@@ -406,6 +401,8 @@ mt_status mt_config_assign(mt_config *config, const char *assignment, mt_error *
 /* Sets data.path to `first`, and data.join to `more`, which is NULL or ends with NULL. */
 mt_status mt_config_set_data(mt_config *config, const char *first, const char *const *more,
                              mt_error *err);
+/* Likewise data.features. */
+mt_status mt_config_set_features(mt_config *config, const char *const *paths, mt_error *err);
 
 /* Sets a key as the weights in `file` need it. A value that the user chose stays, with a warning if
  * it is another. */

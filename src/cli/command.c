@@ -88,5 +88,6 @@ mt_job cli_job(const cli_arguments *arguments, cli_session *session)
         .give_up = give_up,
         .ranks = session->ranks,
         .proposals = arguments->proposals,
+        .features = arguments->features.items,
     };
 }

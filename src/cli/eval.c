@@ -11,6 +11,8 @@ static const cli_option options[] = {
     {"--cfg", "FILE", CLI_TEXT, CLI_FIELD(config), .help = "a config, for weights that carry none"},
     {"--proposals", "PATH", CLI_TEXT, CLI_FIELD(proposals),
      .help = "the images' proposals, for a model with no RPN"},
+    {"--features", "PATH", CLI_TEXT_LIST, CLI_FIELD(features),
+     .help = "the images' stored features, for questions; repeatable"},
     {"--results", "FILE", CLI_TEXT, CLI_FIELD(results),
      .help = "also write the detections as a COCO results file"},
     {"--submission", "DIR", CLI_TEXT, CLI_FIELD(submission),

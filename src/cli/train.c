@@ -12,6 +12,8 @@ static const cli_option options[] = {
      .help = "initial weights: a file, hf:OWNER/NAME or none"},
     {"--proposals", "FILE", CLI_TEXT, CLI_FIELD(proposals),
      .help = "fixed proposals for Fast R-CNN: a file or a folder"},
+    {"--features", "PATH", CLI_TEXT_LIST, CLI_FIELD(features),
+     .help = "the images' stored features, for questions; repeatable"},
     {"--out", "DIR", CLI_TEXT, CLI_FIELD(out),
      .help = "the run's folder (default: runs/<config's name>)"},
     {"--resume", NULL, CLI_SWITCH, CLI_FIELD(resume),

@@ -83,7 +83,7 @@ static mt_status finish(mt_graph **graph, mt_error *err)
 
 mt_batch_shape mt_model_question_shape(const mt_config *config, int questions)
 {
-    const double *sides = config->features.shape.values;
+    const double *sides = config->data.features_shape.values;
     return (mt_batch_shape){.images = questions,
                             .word_capacity = config->questions.max_words,
                             .features = {(int)sides[0], (int)sides[1], (int)sides[2]}};

@@ -54,7 +54,7 @@ mt_model_gives mt_model_gives_of(const mt_config *config);
 /* Resolves the model's keys that are fitted to the data. Image sizes must be resolved first. */
 mt_status mt_model_resolve(mt_config *config, const mt_store *train, mt_error *err);
 
-/* With `needs.questions`: the largest shape of a batch. features.shape must be resolved. */
+/* With `needs.questions`: the largest shape of a batch. data.features_shape must be resolved. */
 mt_batch_shape mt_model_question_shape(const mt_config *config, int questions);
 
 /* config->train.precision must be resolved. Free the model also after a failure. */

@@ -91,6 +91,7 @@ mt_status mt_session_configure(mt_session *session, mt_error *err)
         MT_TRY(mt_config_set(config, "model.weights", job->weights, "--weights", err));
     if (job->proposals)
         MT_TRY(mt_config_set(config, "data.proposals", job->proposals, "--proposals", err));
+    if (job->features) MT_TRY(mt_config_set_features(config, job->features, err));
     MT_TRY(mt_config_check(config, err));
     set_time_limits(session);
     return MT_OK;
