@@ -212,6 +212,14 @@ typedef struct {
 } mt_yolo_settings;
 
 typedef struct {
+    int embedding, question_channels;
+    int channels; /* of the fusion, for each glimpse */
+    int glimpses; /* 0: no attention */
+    int attention_channels;
+    double dropout, question_dropout;
+} mt_mlb_config;
+
+typedef struct {
     char path[MT_PATH_MAX];                                /* empty: the built-in set */
     mt_path_list join;                                     /* further data sets */
     char train_split[MT_NAME_MAX], val_split[MT_NAME_MAX]; /* empty: found by the usual names */
@@ -368,6 +376,7 @@ typedef struct {
     mt_mask_config mask;
     mt_ssh_config ssh;
     mt_yolo_settings yolo;
+    mt_mlb_config mlb;
     mt_data_config data;
     mt_questions_config questions;
     mt_extract_config extract;

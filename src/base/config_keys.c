@@ -119,6 +119,14 @@ const mt_config_key mt_config_keys[] = {
     {KEY(yolo.objectness_gain, REAL, "1"), NOT_NEGATIVE, QUIET},
     {KEY(yolo.class_gain, REAL, "0.5"), NOT_NEGATIVE, QUIET},
 
+    {KEY(mlb.embedding, INT, "620"), RANGE(1, 4096), INHERITED, QUIET},
+    {KEY(mlb.question_channels, INT, "2400"), CHANNELS(8192), INHERITED, QUIET},
+    {KEY(mlb.channels, INT, "1200"), CHANNELS(8192), INHERITED, QUIET},
+    {KEY(mlb.glimpses, INT, "4"), RANGE(0, 8), INHERITED, QUIET},
+    {KEY(mlb.attention_channels, INT, "1200"), CHANNELS(8192), INHERITED, QUIET},
+    {KEY(mlb.dropout, REAL, "0.5"), RANGE(0, 0.9), QUIET},
+    {KEY(mlb.question_dropout, REAL, "0.25"), RANGE(0, 0.9), QUIET},
+
     {KEY(data.path, PATH, ""), LOCAL},
     {KEY(data.join, PATHS, ""), LOCAL},
     {KEY(data.train_split, NAME, ""), INCIDENTAL},

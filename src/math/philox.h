@@ -16,7 +16,8 @@ typedef enum {
     MT_RANDOM_ANCHORS,      /* position: sample */
     MT_RANDOM_ROIS,         /* position: sample */
     MT_RANDOM_BUILTIN_DATA, /* position: image */
-    MT_RANDOM_DROPOUT       /* position: sample */
+    MT_RANDOM_DROPOUT,      /* position: sample */
+    MT_RANDOM_ANSWER        /* position: sample */
 } mt_random_purpose;
 
 typedef struct {
