@@ -102,7 +102,7 @@ mt_status mt_replay(const mt_replay_options *options, mt_replay_result *result, 
 typedef struct {
     const char *truth;   /* a COCO annotation file or a data set's folder */
     const char *split;   /* of that folder */
-    const char *results; /* a COCO results file, or a WIDER FACE submission's folder */
+    const char *results; /* COCO or VQA results, or a WIDER FACE submission's folder */
     int max_detections;  /* per image and class; by default 100 */
     mt_log log;
     const char *const *more_truth; /* further data sets to join to `truth`, ended by NULL */

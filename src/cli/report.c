@@ -81,10 +81,26 @@ static void append_recall(const mt_metrics *metrics, mt_text *out)
     }
 }
 
+/* In percent, as the challenge gives it. */
+static void append_answers(const mt_metrics *metrics, mt_text *out)
+{
+    static const char *const names[MT_ANSWER_TYPES] = {"yes/no", "number", "other"};
+    mt_text_printf(out,
+                   "VQA accuracy of %zu question%s about %zu image%s\n\n"
+                   "answers  questions  accuracy\n%-7s %10zu %8.2f%%\n",
+                   metrics->questions, plural(metrics->questions), metrics->images,
+                   plural(metrics->images), "all", metrics->questions, 100 * metrics->accuracy);
+    for (int type = 0; type < MT_ANSWER_TYPES; type++)
+        if (metrics->answer_type_questions[type])
+            mt_text_printf(out, "%-7s %10zu %8.2f%%\n", names[type],
+                           metrics->answer_type_questions[type],
+                           100 * metrics->answer_type_accuracy[type]);
+}
+
 static void append_summary(const mt_metrics *metrics, mt_text *out)
 {
     const char *gap = "";
-    for (unsigned measure = 1; measure <= MT_MEASURE_WIDER; measure *= 2) {
+    for (unsigned measure = 1; measure <= MT_MEASURE_ANSWERS; measure *= 2) {
         if (!(metrics->measured & measure)) continue;
         mt_text_printf(out, "%s", gap);
         gap = "\n";
@@ -93,6 +109,7 @@ static void append_summary(const mt_metrics *metrics, mt_text *out)
         if (measure & VOC) append_voc(metrics, out);
         if (measure == MT_MEASURE_RECALL) append_recall(metrics, out);
         if (measure == MT_MEASURE_WIDER) append_wider(metrics, out);
+        if (measure == MT_MEASURE_ANSWERS) append_answers(metrics, out);
     }
     if (metrics->measured & COCO && !isnan(metrics->threshold))
         mt_text_printf(
@@ -210,6 +227,25 @@ static void append_json_recall(const mt_metrics *metrics, mt_text *out)
     mt_text_printf(out, "]");
 }
 
+static void append_json_answers(const mt_metrics *metrics, mt_text *out)
+{
+    mt_figure figures[MT_MAX_FIGURES];
+    const size_t count = mt_metrics_figures(metrics, figures);
+    mt_text_printf(out, ", \"questions\": %zu", metrics->questions);
+    for (size_t i = 0; i < count; i++)
+        append_json_field(out, figures[i].key, figures[i].value);
+    mt_text_printf(out, ", \"question_types\": [");
+    for (size_t i = 0; i < metrics->question_type_count; i++) {
+        const mt_question_type_metrics *type = &metrics->question_types[i];
+        mt_text_printf(out, "%s{\"name\": ", i ? ", " : "");
+        mt_text_json_string(out, type->name);
+        mt_text_printf(out, ", \"questions\": %zu", type->questions);
+        append_json_field(out, "accuracy", type->accuracy);
+        mt_text_printf(out, "}");
+    }
+    mt_text_printf(out, "]");
+}
+
 static void append_json_classes(const mt_metrics *metrics, mt_text *out)
 {
     mt_text_printf(out, ", \"classes\": [");
@@ -247,6 +283,7 @@ static void append_json(const mt_metrics *metrics, mt_text *out)
     }
     if (measured & MT_MEASURE_WIDER) append_json_wider(metrics, out);
     if (measured & MT_MEASURE_RECALL) append_json_recall(metrics, out);
+    if (measured & MT_MEASURE_ANSWERS) append_json_answers(metrics, out);
     if (measured & (COCO | VOC)) append_json_classes(metrics, out);
     mt_text_printf(out, "}\n");
 }

@@ -7,11 +7,11 @@ static const cli_option options[] = {
     {"--truth", "PATH", CLI_REQUIRED_LIST, CLI_FIELD(data),
      .help = "a data set's folder or file; repeat to join several"},
     {"--results", "FILE", CLI_REQUIRED_TEXT, CLI_FIELD(results),
-     .help = "COCO results, a WIDER submission, or any proposals"},
+     .help = "COCO or VQA results, a WIDER submission, or proposals"},
     {"--split", "NAME", CLI_TEXT, CLI_FIELD(split),
      .help = "its split (default: val, else test, else all)"},
     {"--metric", "NAME", CLI_TEXT, CLI_FIELD(metric),
-     .help = "bbox (the default), segm, voc, voc07, wider or recall"},
+     .help = "bbox (default), segm, voc, voc07, wider, recall or vqa"},
     {"--iou", "X", CLI_FRACTION, CLI_FIELD(iou),
      .help = "what a VOC match must exceed (default: 0.5)"},
     {"--max-detections", "N", CLI_COUNT, CLI_FIELD(max_detections),
@@ -28,13 +28,14 @@ static mt_status find_measure(const char *name, mt_measure *measure, mt_error *e
         mt_measure measure;
     } known[] = {{"bbox", MT_MEASURE_BOXES},  {"segm", MT_MEASURE_MASKS},
                  {"voc", MT_MEASURE_VOC},     {"voc07", MT_MEASURE_VOC07},
-                 {"wider", MT_MEASURE_WIDER}, {"recall", MT_MEASURE_RECALL}};
+                 {"wider", MT_MEASURE_WIDER}, {"recall", MT_MEASURE_RECALL},
+                 {"vqa", MT_MEASURE_ANSWERS}};
     for (size_t i = 0; i < MT_COUNT(known); i++) {
         *measure = known[i].measure;
         if (!name || strcmp(name, known[i].name) == 0) return MT_OK;
     }
     return mt_fail(err, MT_ERR_INPUT,
-                   "--metric must be bbox, segm, voc, voc07, wider or recall, not '%s'", name);
+                   "--metric must be bbox, segm, voc, voc07, wider, recall or vqa, not '%s'", name);
 }
 
 static mt_status check_flags(const cli_arguments *arguments, mt_measure measure, mt_error *err)
@@ -74,7 +75,7 @@ static mt_status run(const cli_arguments *arguments, cli_session *session, mt_er
 
 const cli_command cli_score_command = {
     .name = "score",
-    .summary = "Measure the boxes, masks or proposals of a results file",
+    .summary = "Measure the boxes, masks, proposals or answers of a results file",
     .usage = "score --truth PATH --results FILE [OPTION]...",
     .example = "score --truth instances_val2017.json --results detections.json",
     .options = (const cli_option *const[]){options, cli_output_options, NULL},

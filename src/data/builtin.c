@@ -1,7 +1,6 @@
 #include "data/builtin.h"
 
 #include "data/chosen_classes.h"
-#include "data/scene.h"
 #include "data/store_builder.h"
 
 #include <stdio.h>
@@ -11,6 +10,13 @@ static mt_scene scene_of(const char *split, size_t index, int size)
 {
     const uint64_t first = strcmp(split, "train") == 0 ? 0 : UINT64_C(1) << 32;
     return mt_scene_make(first + index, size);
+}
+
+mt_builtin_picture mt_builtin_picture_at(const char *split, int index, int size)
+{
+    mt_builtin_picture picture = {.id = index + 1, .scene = scene_of(split, (size_t)index, size)};
+    snprintf(picture.name, sizeof picture.name, "%s-%05d", split, index + 1);
+    return picture;
 }
 
 static mt_status trace_shape(const mt_scene *scene, int index, mt_rle *mask, mt_error *err)
@@ -42,11 +48,10 @@ static mt_status add_mask(mt_builder *builder, const mt_scene *scene, int index,
 static mt_status add_scene(mt_builder *builder, const char *split, int index, int size,
                            mt_error *err)
 {
-    const mt_scene scene = scene_of(split, (size_t)index, size);
-    const int id = index + 1;
-    char name[32];
-    snprintf(name, sizeof name, "%s-%05d", split, id);
-    MT_TRY(mt_builder_add_image(builder, id, name, scene.width, scene.height, err));
+    const mt_builtin_picture picture = mt_builtin_picture_at(split, index, size);
+    const mt_scene scene = picture.scene;
+    const int64_t id = picture.id;
+    MT_TRY(mt_builder_add_image(builder, id, picture.name, scene.width, scene.height, err));
     for (int i = 0; i < scene.shape_count; i++) {
         const mt_scene_shape *shape = &scene.shapes[i];
         const double side = shape->side;
@@ -60,9 +65,8 @@ static mt_status add_scene(mt_builder *builder, const char *split, int index, in
 static mt_status build(mt_builder *builder, const char *split, int count, int size, mt_store **out,
                        mt_error *err)
 {
-    static const char *const names[MT_SHAPE_KINDS] = {"circle", "square", "triangle"};
     for (int kind = 0; kind < MT_SHAPE_KINDS; kind++)
-        MT_TRY(mt_builder_add_class(builder, kind + 1, names[kind], err));
+        MT_TRY(mt_builder_add_class(builder, kind + 1, mt_shape_names[kind], err));
     for (int index = 0; index < count; index++)
         MT_TRY(add_scene(builder, split, index, size, err));
     return mt_builder_finish(builder, split, NULL, out, err);

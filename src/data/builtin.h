@@ -7,7 +7,17 @@
 
 #include "base/config.h"
 #include "data/image.h"
+#include "data/scene.h"
 #include "data/store.h"
+
+typedef struct {
+    int64_t id;
+    char name[32];
+    mt_scene scene;
+} mt_builtin_picture;
+
+/* `size` is data.builtin_size. */
+mt_builtin_picture mt_builtin_picture_at(const char *split, int index, int size);
 
 /* `split` is "train" or "val". */
 mt_status mt_builtin_store(const mt_data_config *data, const char *split, mt_store **out,

@@ -3,6 +3,7 @@
 #include "data/coco_reader.h"
 #include "data/format.h"
 #include "data/locate.h"
+#include "data/question_files.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -16,6 +17,14 @@ static mt_status add_split(const char *path, mt_layout *layout, mt_error *err)
         snprintf(name, sizeof name, "%.*s", (int)strcspn(mt_path_name(path), "."),
                  mt_path_name(path));
     return mt_layout_add(layout, &mt_coco_format, name, path, NULL, err);
+}
+
+static mt_status add_unless_questions(const char *path, mt_stop stop, mt_layout *layout,
+                                      mt_error *err)
+{
+    bool questions;
+    MT_TRY(mt_is_question_file(path, stop, &questions, err));
+    return questions ? MT_OK : add_split(path, layout, err);
 }
 
 typedef struct {
@@ -54,7 +63,7 @@ static mt_status add_split_if_boxes(const char *path, mt_stop stop, mt_layout *l
         v.is_coco = strcasestr(name, "annotation") || strcasestr(name, "instances") ||
                     strcasestr(name, "coco") || mt_split_meaning_of(name).kind != MT_NAMED_OTHER;
     }
-    return v.is_coco ? add_split(path, layout, err) : MT_OK;
+    return v.is_coco ? add_unless_questions(path, stop, layout, err) : MT_OK;
 }
 
 static mt_status find_in_folder(const char *folder, mt_stop stop, mt_layout *layout, mt_error *err)
@@ -74,7 +83,7 @@ static mt_status find_splits(const char *path, mt_stop stop, mt_layout *layout, 
 {
     static const char *const places[] = {"/annotations", "/Annotations", ""};
     if (!mt_is_folder(path))
-        return mt_ends_with(path, ".json") ? add_split(path, layout, err)
+        return mt_ends_with(path, ".json") ? add_unless_questions(path, stop, layout, err)
                                            : add_split_if_boxes(path, stop, layout, err);
     for (size_t i = 0; i < MT_COUNT(places) && !layout->count; i++) {
         char folder[MT_PATH_MAX];

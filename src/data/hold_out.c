@@ -12,7 +12,7 @@
 typedef struct {
     uint64_t number;
     const char *name;
-    const mt_image_record *image;
+    size_t image;
 } lot;
 
 /* SplitMix64's last step: FNV-1a alone gives names that differ in one digit close numbers. */
@@ -34,7 +34,7 @@ static int compare_lots(const void *a, const void *b)
     const lot *left = a, *right = b;
     if (left->number != right->number) return left->number < right->number ? -1 : 1;
     const int order = strcmp(left->name, right->name);
-    return order ? order : mt_compare_ids(left->image, right->image);
+    return order ? order : (left->image > right->image) - (left->image < right->image);
 }
 
 /* With a fixed bar, no image changes sides when others are added. Only in a small set can chance
@@ -69,7 +69,7 @@ static size_t take_lowest(const mt_store *store, const lot *lots, size_t wanted,
     size_t taken = 0;
     bool measurable = false;
     for (size_t i = 0; i < store->image_count && taken < wanted; i++) {
-        const mt_image_record *image = lots[i].image;
+        const mt_image_record *image = &store->images[lots[i].image];
         const int64_t left = count_objects(store, image, -1, counts);
         /* Until an image with an object is taken, the last place is kept for one. */
         if (left == 0 || (left < 0 && !measurable && taken + 1 == wanted)) {
@@ -94,7 +94,7 @@ mt_status mt_hold_out(const mt_store *store, double fraction, uint64_t seed, boo
     if (status == MT_OK) {
         for (size_t i = 0; i < images; i++) {
             const char *name = mt_store_file_name(store, i);
-            lots[i] = (lot){draw(name, seed), name, &store->images[i]};
+            lots[i] = (lot){draw(name, seed), name, i};
             count_objects(store, &store->images[i], 1, counts);
         }
         qsort(lots, images, sizeof *lots, compare_lots);
@@ -103,4 +103,19 @@ mt_status mt_hold_out(const mt_store *store, double fraction, uint64_t seed, boo
     free(lots);
     free(counts);
     return status;
+}
+
+mt_status mt_hold_out_names(const mt_names *names, double fraction, uint64_t seed, bool *held,
+                            size_t *count, mt_error *err)
+{
+    lot *lots = mt_alloc(names->count, sizeof *lots, err);
+    if (!lots) return MT_ERR_MEMORY;
+    for (size_t i = 0; i < names->count; i++)
+        lots[i] = (lot){draw(names->items[i], seed), names->items[i], i};
+    qsort(lots, names->count, sizeof *lots, compare_lots);
+    const size_t wanted = count_to_hold(lots, names->count, fraction);
+    for (*count = 0; *count < wanted && *count + 1 < names->count; ++*count)
+        held[lots[*count].image] = true;
+    free(lots);
+    return MT_OK;
 }

@@ -1,5 +1,6 @@
 #include "data/layout.h"
 
+#include "data/question_files.h"
 #include "data/split_name.h"
 #include "data/unread_format.h"
 
@@ -146,6 +147,13 @@ mt_status mt_layout_find(const char *path, mt_stop stop, mt_layout *layout, mt_e
     MT_TRY(is_folder ? search(root, SEARCH_DEPTH, stop, layout, err)
                      : find_here(root, stop, layout, err));
     if (layout->count) return MT_OK;
+    bool questions;
+    MT_TRY(mt_has_question_files(root, stop, &questions, err));
+    if (questions)
+        return mt_fail(err, MT_ERR_INPUT,
+                       "%s: holds VQA questions and no boxes; they are for training with "
+                       "model.type = mlb, and for score --metric vqa",
+                       path);
     if (is_folder) MT_TRY(mt_refuse_unread_format(root, stop, err));
 
     mt_error_set(err, MT_ERR_INPUT, "%s: no data set found; looked for", path);

@@ -21,4 +21,8 @@ mt_status mt_questions_read_evaluation(const mt_data_config *data, const char *n
                                        mt_trained_on model, const mt_log *log, mt_stop stop,
                                        mt_questions **out, mt_error *err);
 
+/* The same for scoring: it needs annotations, and does without the question file. */
+mt_status mt_questions_read_truth(const mt_data_config *data, const char *name, const mt_log *log,
+                                  mt_questions **out, mt_error *err);
+
 #endif

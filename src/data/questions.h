@@ -7,7 +7,8 @@
 #include "data/words.h"
 #include "mtrain/metrics.h"
 
-enum { MT_MAX_QUESTION_BYTES = 4096, MT_MAX_ANSWER_BYTES = 4096, MT_MAX_ANSWERS_GIVEN = 255 };
+enum { MT_MAX_QUESTIONS = 1 << 24, MT_MAX_ANSWERS_GIVEN = 255 };
+enum { MT_MAX_PHRASE_BYTES = 4096 }; /* of a question, an answer or a name */
 
 /* Its features are found by its name if it has one, and else by its id. */
 typedef struct {
@@ -44,6 +45,11 @@ size_t mt_questions_bytes(const mt_questions *questions);
 /* A hash of the questions, their images and their answers; where the files lie does not count. */
 uint64_t mt_questions_fingerprint(const mt_questions *questions);
 
+/* The question file, or words for the built-in set. */
+const char *mt_questions_source(const mt_questions *questions);
+/* An input error unless the split is annotated. */
+mt_status mt_questions_require_answers(const mt_questions *questions, mt_error *err);
+
 /* The index of the question with that id, or -1. */
 ptrdiff_t mt_questions_find(const mt_questions *questions, int64_t id);
 const char *mt_question_text(const mt_questions *questions, size_t index);
@@ -52,6 +58,10 @@ const char *mt_question_main_answer(const mt_questions *questions, size_t index)
 const char *mt_question_answer(const mt_questions *questions, size_t index, int person);
 /* "" if the image has only an id. */
 const char *mt_questions_image_name(const mt_questions *questions, size_t image);
+
+enum { MT_ID_DIGITS = 24 };
+/* What tells an image from the others: its name, or without one its id, written in `digits`. */
+const char *mt_image_key(int64_t id, const char *name, char digits[MT_ID_DIGITS]);
 
 /* A new store of the questions that are `wanted`, and of their images alone. */
 typedef bool (*mt_question_filter)(const void *context, const mt_questions *questions,

@@ -6,6 +6,8 @@ enum { SEED = 2015, EMPTY_ONE_IN = 20, PLACING_TRIES = 20 };
 enum { MIN_SIDE_PERCENT = 16, MAX_SIDE_PERCENT = 45, MAX_OVERLAP_PERCENT = 8 };
 enum { MIN_CONTRAST = 170 }; /* summed over the channels */
 
+const char *const mt_shape_names[MT_SHAPE_KINDS] = {"circle", "square", "triangle"};
+
 /* Both ends are included. */
 static int between(mt_random *random, int low, int high)
 {

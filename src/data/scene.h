@@ -11,6 +11,7 @@
 enum { MT_SCENE_MAX_SHAPES = 4 };
 
 typedef enum { MT_SHAPE_CIRCLE, MT_SHAPE_SQUARE, MT_SHAPE_TRIANGLE, MT_SHAPE_KINDS } mt_shape_kind;
+extern const char *const mt_shape_names[MT_SHAPE_KINDS];
 
 /* A shape touches all four sides of its square box. */
 typedef struct {

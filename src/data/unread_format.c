@@ -56,12 +56,18 @@ static mt_status sniff(void *context, mt_json_event *event, mt_error *err)
                                                          : MT_OK;
 }
 
-static mt_status refuse_file(const char *path, mt_stop stop, mt_error *err)
+mt_status mt_refuse_archive(const char *path, mt_error *err)
 {
     for (size_t i = 0; i < MT_COUNT(archives); i++)
         if (mt_ends_with(path, archives[i]))
             return mt_fail(err, MT_ERR_INPUT, "%s: is an archive; unpack it and give the folder",
                            path);
+    return MT_OK;
+}
+
+static mt_status refuse_file(const char *path, mt_stop stop, mt_error *err)
+{
+    MT_TRY(mt_refuse_archive(path, err));
     if (mt_ends_with(path, ".xlsx") || mt_ends_with(path, ".xls") || mt_ends_with(path, ".ods"))
         return mt_fail(err, MT_ERR_INPUT, "%s: is a spreadsheet; save it as CSV", path);
     json_sniffer sniffer = {0};

@@ -9,5 +9,7 @@
 /* An input error that says what to do, if the file is of such a format, or the folder or one just
  * below it holds such a file. Otherwise MT_OK. */
 mt_status mt_refuse_unread_format(const char *path, mt_stop stop, mt_error *err);
+/* The same for a file that is named as an archive. */
+mt_status mt_refuse_archive(const char *path, mt_error *err);
 
 #endif

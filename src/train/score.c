@@ -5,11 +5,14 @@
 #include "base/team.h"
 #include "data/dataset.h"
 #include "data/names.h"
+#include "data/question_sets.h"
 #include "data/split_name.h"
 #include "eval/measure.h"
 #include "eval/metrics.h"
 #include "eval/recall.h"
 #include "eval/results.h"
+#include "eval/vqa_eval.h"
+#include "eval/vqa_results.h"
 #include "io/proposals/proposals.h"
 #include "io/wider_submission.h"
 #include "io/wider_truth.h"
@@ -28,13 +31,17 @@ static void warn_of_annotation_zero(const mt_store *truth, const char *path, con
         }
 }
 
-static mt_status read_truth(const mt_score_options *options, mt_config *config, mt_store **truth,
-                            mt_error *err)
+static mt_status configure(const mt_score_options *options, mt_config *config, mt_error *err)
 {
     mt_config_defaults(config);
     for (const char *const *next = options->overrides; next && *next; next++)
         MT_TRY(mt_config_assign(config, *next, err));
-    MT_TRY(mt_config_set_data(config, options->truth, options->more_truth, err));
+    return mt_config_set_data(config, options->truth, options->more_truth, err);
+}
+
+static mt_status read_truth(const mt_score_options *options, mt_config *config, mt_store **truth,
+                            mt_error *err)
+{
     if (!config->data.join.count && mt_is_wider_truth(config->data.path))
         return mt_wider_truth_as_store(config->data.path, truth, err);
     config->data.masks = options->measure == MT_MEASURE_MASKS;
@@ -120,6 +127,33 @@ static mt_status score_proposals(const mt_score_options *options, const mt_store
     return MT_OK;
 }
 
+static mt_status score_objects(const mt_score_options *options, mt_config *config,
+                               mt_measure measure, mt_metrics *metrics, mt_error *err)
+{
+    mt_store *truth = NULL;
+    mt_status status = read_truth(options, config, &truth, err);
+    if (status == MT_OK)
+        status = measure == MT_MEASURE_RECALL && !mt_ends_with(options->results, ".json")
+                     ? score_proposals(options, truth, &config->data, metrics, err)
+                     : score_results(options, config, truth, measure, metrics, err);
+    mt_store_free(truth);
+    return status;
+}
+
+static mt_status score_answers(const mt_score_options *options, const mt_data_config *data,
+                               mt_metrics *metrics, mt_error *err)
+{
+    mt_questions *truth;
+    MT_TRY(mt_questions_read_truth(data, options->split ? options->split : data->val_split,
+                                   &options->log, &truth, err));
+    mt_vqa_results results;
+    mt_status status = mt_vqa_results_read(options->results, truth, (mt_stop){0}, &results, err);
+    if (status == MT_OK) status = mt_vqa_evaluate(truth, results.answers, metrics, err);
+    mt_vqa_results_free(&results);
+    mt_questions_free(truth);
+    return status;
+}
+
 mt_status mt_score(const mt_score_options *options, mt_metrics *metrics, mt_error *err)
 {
     *metrics = (mt_metrics){0};
@@ -129,20 +163,18 @@ mt_status mt_score(const mt_score_options *options, mt_metrics *metrics, mt_erro
         return mt_fail(err, MT_ERR_INPUT, "max_detections is %d; it must be positive",
                        options->max_detections);
     const unsigned measure = options->measure ? options->measure : MT_MEASURE_BOXES;
-    if (measure > MT_MEASURE_WIDER || measure & (measure - 1))
+    if (measure > MT_MEASURE_ANSWERS || measure & (measure - 1))
         return mt_fail(err, MT_ERR_INPUT, "measure is %u; it must be one mt_measure", measure);
     if (!(options->voc_iou >= 0 && options->voc_iou < 1))
         return mt_fail(err, MT_ERR_INPUT, "voc_iou is %g; it must be from 0 to below 1",
                        options->voc_iou);
 
     mt_config *config = mt_alloc(1, sizeof *config, err);
-    mt_store *truth = NULL;
-    mt_status status = config ? read_truth(options, config, &truth, err) : MT_ERR_MEMORY;
+    mt_status status = config ? configure(options, config, err) : MT_ERR_MEMORY;
     if (status == MT_OK)
-        status = measure == MT_MEASURE_RECALL && !mt_ends_with(options->results, ".json")
-                     ? score_proposals(options, truth, &config->data, metrics, err)
-                     : score_results(options, config, truth, (mt_measure)measure, metrics, err);
-    mt_store_free(truth);
+        status = measure == MT_MEASURE_ANSWERS
+                     ? score_answers(options, &config->data, metrics, err)
+                     : score_objects(options, config, (mt_measure)measure, metrics, err);
     free(config);
     return status;
 }

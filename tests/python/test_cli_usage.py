@@ -60,7 +60,7 @@ def test_help_lists_the_options_within_80_columns(mtrain, command):
         ("train", "--cfg FILE is required"),
         ("eval", "--weights W is required"),
         ("score --truth a", "--results FILE is required"),
-        ("score --truth a --results b --metric mask", "voc07, wider or recall, not 'mask'"),
+        ("score --truth a --results b --metric mask", "voc07, wider, recall or vqa, not 'mask'"),
         ("score --truth absent.json --results b", "absent.json"),
         ("--\x1b[2J", "unknown option '--\\x1b[2J'"),
     ],

@@ -178,7 +178,7 @@ def test_average_recall(mtrain, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--metric", "mask"], "--metric must be bbox, segm, voc, voc07, wider or recall"),
+        (["--metric", "mask"], "--metric must be bbox, segm, voc, voc07, wider, recall or vqa"),
         (["--iou", "0.3"], "--iou is for --metric voc"),
         (["--metric", "voc", "--iou", "1"], "below 1"),
         (["--metric", "recall", "--max-detections", "5"], "--max-detections is for"),
