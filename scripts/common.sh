@@ -7,7 +7,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 build_packages=(
     gcc g++ libc6-dev cmake ninja-build ca-certificates
     libdnnl-dev libjpeg-dev libpng-dev zlib1g-dev libyajl-dev libexpat1-dev libssl-dev
-    libunistring-dev libyaml-dev libzip-dev
+    libunistring-dev libyaml-dev libzip-dev libzstd-dev libhdf5-dev
     libfreetype-dev libfontconfig-dev libraqm-dev fonts-dejavu-core
     'libcurl4-openssl-dev|libcurl4-gnutls-dev'
 )
@@ -74,7 +74,7 @@ install_python_tools() {
 # Takes a preset, then any further arguments for configuring it.
 build() {
     announce "Building the '$1' preset"
-    cmake --preset "$@" | sed -n '/^-- .*\(CUDA \|cuDNN\|oneDNN\|NCCL\|MPI\)/p'
+    cmake --preset "$@" | sed -n '/^-- .*\(CUDA \|cuDNN\|oneDNN\|NCCL\|MPI\|HDF5\)/p'
     cmake --build --preset "$1"
 }
 

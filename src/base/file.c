@@ -161,8 +161,7 @@ mt_status mt_writer_seek(mt_writer *writer, uint64_t offset, mt_error *err)
                                                           : MT_OK;
 }
 
-/* Makes the rename durable. Some file systems cannot sync a folder, so failure is no error. */
-static void sync_parent(const char *path)
+void mt_sync_parent(const char *path)
 {
     char parent[MT_PATH_MAX];
     mt_path_parent(parent, path);
@@ -195,7 +194,7 @@ mt_status mt_writer_close_keeping(mt_writer *writer, mt_status status, const cha
     if (close(writer->fd) != 0 && status == MT_OK) status = write_failure(writer->path, err);
     if (status == MT_OK) status = replace(writer, earlier, err);
     if (status == MT_OK)
-        sync_parent(writer->path);
+        mt_sync_parent(writer->path);
     else
         unlink(writer->temporary);
     mt_activity_woken();

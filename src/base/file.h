@@ -52,6 +52,9 @@ mt_status mt_write_file(const char *path, const void *data, size_t size, mt_erro
  */
 mt_status mt_check_writable(const char *path, mt_error *err);
 
+/* Makes a rename durable. Some file systems cannot sync a folder, so failure is no error. */
+void mt_sync_parent(const char *path);
+
 /* Writes every byte to `fd`; `path` is for the message. */
 mt_status mt_write_all(int fd, const char *path, const void *data, size_t size, mt_error *err);
 

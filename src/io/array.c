@@ -2,6 +2,7 @@
 
 #include "io/safetensors_format.h"
 #include "math/bf16.h"
+#include "math/f16.h"
 
 #include <math.h>
 #include <string.h>
@@ -34,11 +35,7 @@ bool mt_array_fits(const mt_array *array, uint64_t bytes)
 
 static float from_f16(uint64_t bits)
 {
-    const int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    const float magnitude = exponent == 31  ? (fraction ? NAN : INFINITY)
-                            : exponent == 0 ? fraction * 0x1p-24f
-                                            : (1024 + fraction) * 0x1p-25f * (1 << exponent);
-    return bits >> 15 ? -magnitude : magnitude;
+    return mt_f16_to_float((uint16_t)bits);
 }
 
 static float from_bf16(uint64_t bits)

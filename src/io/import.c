@@ -20,7 +20,7 @@ mt_status mt_import_open(mt_import *import, const char *path, mt_stop stop, mt_e
     if (other)
         return mt_fail(err, MT_ERR_INPUT,
                        "%s: this model is %s; mtrain has the RPN and Fast, Faster and Mask R-CNN, "
-                       "on ResNet-18, 34, 50 and 101, AlexNet and VGG16, and YOLOv3",
+                       "on ResNet-18, 34, 50, 101 and 152, AlexNet and VGG16, and YOLOv3",
                        path, other);
     const size_t count = mt_tensor_file_count(import->file);
     if (!known)

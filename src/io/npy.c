@@ -61,8 +61,9 @@ static mt_status read_objects(const char *name, char *data, size_t size, size_t 
     return mt_fail(err, MT_ERR_INPUT, "%s: its pickle holds no array", name);
 }
 
-static mt_status parse(const char *name, char *data, size_t size, mt_stop stop, mt_npy *npy,
-                       mt_error *err)
+/* `data` has `size` bytes, and the header ends at `*end`. */
+static mt_status parse_header(const char *name, const char *data, size_t size,
+                              mt_numpy_array *array, size_t *end, mt_error *err)
 {
     size_t offset = MAGIC_BYTES + VERSION_BYTES;
     uint32_t length = 0;
@@ -81,17 +82,29 @@ static mt_status parse(const char *name, char *data, size_t size, mt_stop stop, 
 
     char *header = mt_alloc((size_t)length + 1, 1, err);
     if (!header) return MT_ERR_MEMORY;
-    const mt_status status =
-        read_header(name, memcpy(header, data + offset, length), &npy->array, err);
+    const mt_status status = read_header(name, memcpy(header, data + offset, length), array, err);
     free(header);
-    MT_TRY(status);
-    offset += length;
+    *end = offset + length;
+    return status;
+}
+
+static mt_status check_length(const char *name, const mt_numpy_array *array, size_t offset,
+                              size_t size, mt_error *err)
+{
+    if (mt_numpy_fits(array, size - offset)) return MT_OK;
+    return mt_fail(err, MT_ERR_INPUT, "%s: cut short at byte %zu, before the array ends", name,
+                   size);
+}
+
+static mt_status parse(const char *name, char *data, size_t size, mt_stop stop, mt_npy *npy,
+                       mt_error *err)
+{
+    size_t offset;
+    MT_TRY(parse_header(name, data, size, &npy->array, &offset, err));
     if (npy->array.kind == MT_NUMPY_OBJECTS)
         return read_objects(name, data, size, offset, stop, npy, err);
     npy->array.data = data + offset;
-    if (mt_numpy_fits(&npy->array, size - offset)) return MT_OK;
-    return mt_fail(err, MT_ERR_INPUT, "%s: cut short at byte %zu, before the array ends", name,
-                   size);
+    return check_length(name, &npy->array, offset, size, err);
 }
 
 mt_status mt_npy_read(const char *path, mt_stop stop, mt_npy *npy, mt_error *err)
@@ -101,18 +114,40 @@ mt_status mt_npy_read(const char *path, mt_stop stop, mt_npy *npy, mt_error *err
     return parse(path, npy->file.data, npy->file.size, stop, npy, err);
 }
 
+static mt_status find_array(const mt_zip *zip, const char *name, mt_zip_entry *entry,
+                            char place[MT_PATH_MAX], bool *found, mt_error *err)
+{
+    *found = false;
+    MT_TRY(mt_path(place, err, "%s%s", name, suffix));
+    *found = mt_zip_find(zip, place, entry);
+    return mt_path(place, err, "%s: %s", zip->path, name);
+}
+
 mt_status mt_npz_read(const mt_zip *zip, const char *name, mt_stop stop, mt_npy *npy, bool *found,
                       mt_error *err)
 {
-    char member[MT_PATH_MAX], place[MT_PATH_MAX];
+    char place[MT_PATH_MAX];
     mt_zip_entry entry;
     *npy = (mt_npy){0};
-    *found = false;
-    MT_TRY(mt_path(member, err, "%s%s", name, suffix));
-    if (!(*found = mt_zip_find(zip, member, &entry))) return MT_OK;
-    MT_TRY(mt_path(place, err, "%s: %s", zip->path, name));
+    MT_TRY(find_array(zip, name, &entry, place, found, err));
+    if (!*found) return MT_OK;
     MT_TRY(mt_zip_read(zip, entry, MT_NPZ_MAX_BYTES, stop, &npy->unpacked, err));
     return parse(place, npy->unpacked, entry.size, stop, npy, err);
+}
+
+mt_status mt_npz_describe(const mt_zip *zip, const char *name, mt_npy *npy, bool *found,
+                          mt_error *err)
+{
+    char place[MT_PATH_MAX], start[4096]; /* only arrays with named fields have longer headers */
+    mt_zip_entry entry;
+    *npy = (mt_npy){0};
+    MT_TRY(find_array(zip, name, &entry, place, found, err));
+    if (!*found) return MT_OK;
+    size_t offset, size = entry.size < sizeof start ? entry.size : sizeof start;
+    MT_TRY(mt_zip_read_start(zip, entry, start, size, err));
+    MT_TRY(parse_header(place, start, size, &npy->array, &offset, err));
+    if (npy->array.kind == MT_NUMPY_OBJECTS) return MT_OK;
+    return check_length(place, &npy->array, offset, entry.size, err);
 }
 
 void mt_npy_free(mt_npy *npy)

@@ -27,6 +27,9 @@ mt_status mt_npy_read(const char *path, mt_stop stop, mt_npy *npy, mt_error *err
 /* `name` is as NumPy gives it, without ".npy". `*found` is false if the archive lacks it. */
 mt_status mt_npz_read(const mt_zip *zip, const char *name, mt_stop stop, mt_npy *npy, bool *found,
                       mt_error *err);
+/* The same from its header alone: the array has its type and layout, and no data. */
+mt_status mt_npz_describe(const mt_zip *zip, const char *name, mt_npy *npy, bool *found,
+                          mt_error *err);
 /* Accepts a zeroed one. */
 void mt_npy_free(mt_npy *npy);
 

@@ -97,3 +97,14 @@ mt_status mt_zip_read(const mt_zip *zip, mt_zip_entry entry, uint64_t limit, mt_
     }
     return status;
 }
+
+mt_status mt_zip_read_start(const mt_zip *zip, mt_zip_entry entry, void *data, size_t size,
+                            mt_error *err)
+{
+    zip_file_t *file = zip_fopen_index(zip->archive, entry.index, 0);
+    if (!file) return failure(zip, "the zip archive", zip_get_error(zip->archive), err);
+    const zip_stat_t start = {.name = mt_zip_name(zip, entry.index), .size = size};
+    const mt_status status = read_pieces(zip, file, &start, (mt_stop){0}, data, err);
+    zip_fclose(file);
+    return status;
+}

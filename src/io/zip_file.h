@@ -28,5 +28,8 @@ bool mt_zip_find(const mt_zip *zip, const char *name, mt_zip_entry *entry);
 /* Puts a NUL after the data. */
 mt_status mt_zip_read(const mt_zip *zip, mt_zip_entry entry, uint64_t limit, mt_stop stop,
                       char **data, mt_error *err);
+/* Its first `size` bytes, which no checksum covers. */
+mt_status mt_zip_read_start(const mt_zip *zip, mt_zip_entry entry, void *data, size_t size,
+                            mt_error *err);
 
 #endif

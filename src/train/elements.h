@@ -3,6 +3,7 @@
 #define MT_TRAIN_ELEMENTS_H
 
 #include "math/bf16.h"
+#include "math/f16.h"
 #include "ops/tensor.h"
 
 #include <math.h>
@@ -10,15 +11,6 @@
 static inline bool mt_is_floating(mt_dtype dtype)
 {
     return dtype == MT_F16 || dtype == MT_BF16 || dtype == MT_F32 || dtype == MT_F64;
-}
-
-static inline float mt_f16_to_float(uint16_t half)
-{
-    const int exponent = half >> 10 & 31, fraction = half & 1023;
-    const float size = exponent == 0    ? ldexpf((float)fraction, -24)
-                       : exponent == 31 ? (fraction ? NAN : INFINITY)
-                                        : ldexpf((float)(fraction + 1024), exponent - 25);
-    return half >> 15 ? -size : size;
 }
 
 static inline double mt_floating_element(mt_dtype dtype, const void *data, size_t i)
