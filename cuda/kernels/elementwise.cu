@@ -5,6 +5,7 @@
 #include "kernels/places.cuh"
 #include "math/batch_layout.h"
 #include "math/dense.h"
+#include "math/gates.h"
 
 namespace
 {
@@ -26,6 +27,19 @@ __global__ void normalize_pixels(Runs runs, nhwc_grid grid, mt_normalize_attribu
                      colours.mean[c]) /
                     colours.std[c];
     }
+    runs.store(out, index, values);
+}
+
+template <class Runs>
+__global__ void convert_rows(Runs runs, unsigned count, divisor row_runs, int given_runs,
+                             const float *x, void *out)
+{
+    const unsigned index = thread_index();
+    if (index >= count) return;
+    unsigned row = index;
+    const int run = row_runs.split(row);
+    floats<Runs::LENGTH> values = {};
+    if (run < given_runs) values = ((const floats<Runs::LENGTH> *)x)[row * given_runs + run];
     runs.store(out, index, values);
 }
 
@@ -132,9 +146,28 @@ void launch_slopes(const mt_cuda_call *call, const void *x, const void *addend)
     });
 }
 
+/* With `y`, the gradient. */
+template <class Runs>
+__global__ void apply_tanh(Runs runs, unsigned count, const void *in, const void *y, void *out)
+{
+    const unsigned index = thread_index();
+    if (index >= count) return;
+    floats<Runs::LENGTH> values = runs.load(in, index);
+    if (y) {
+        const floats<Runs::LENGTH> results = runs.load(y, index);
+        for (int i = 0; i < Runs::LENGTH; i++)
+            values.at[i] *= mt_tanh_slope(results.at[i]);
+    } else {
+#pragma unroll
+        for (int i = 0; i < Runs::LENGTH; i++)
+            values.at[i] = mt_hyperbolic_tangent(values.at[i]);
+    }
+    runs.store(out, index, values);
+}
+
 /* A run is one block of Philox, or a quarter of one. */
 template <class Runs>
-__global__ void drop_elements(Runs runs, unsigned count, divisor image_runs,
+__global__ void drop_elements(Runs runs, unsigned count, divisor span_runs, divisor image_spans,
                               mt_dropout_attributes rule, const mt_image_info *infos, const void *x,
                               void *out)
 {
@@ -142,7 +175,8 @@ __global__ void drop_elements(Runs runs, unsigned count, divisor image_runs,
     if (index >= count) return;
     floats<Runs::LENGTH> values = runs.load(x, index);
     unsigned image = index;
-    const unsigned first = image_runs.split(image) * Runs::LENGTH;
+    const unsigned first = span_runs.split(image) * Runs::LENGTH;
+    image = image_spans.quotient(image);
     const mt_philox_block block =
         mt_dropout_block(rule.seed, rule.layer, infos[image].position, first / 4);
     const float scale = 1 / (1 - rule.rate);
@@ -191,6 +225,19 @@ void mt_cuda_normalize(const mt_cuda_call *call)
         MT_LAUNCH_EACH(normalize_pixels<decltype(runs)>, grid.count, call->stream, runs, grid,
                        call->op->normalize, (const uint16_t *)call->in[MT_NORMALIZE_PIXELS],
                        (const mt_image_info *)call->in[MT_NORMALIZE_INFOS], call->out[0]);
+    });
+}
+
+void mt_cuda_convert(const mt_cuda_call *call)
+{
+    const mt_tensor out = call->op->out[0];
+    const int given = call->op->in[0].c;
+    const bool aligned = given % 4 == 0 && vector_aligned(call->in[0], call->out[0]);
+    with_short_runs(out.dtype, out.c, aligned, [&](auto runs) {
+        const unsigned count = (unsigned)(mt_elements(out) / runs.LENGTH);
+        MT_LAUNCH_EACH(convert_rows<decltype(runs)>, count, call->stream, runs, count,
+                       divisor_of(out.c / runs.LENGTH), given / runs.LENGTH,
+                       (const float *)call->in[0], call->out[0]);
     });
 }
 
@@ -280,15 +327,28 @@ void mt_cuda_leaky_relu_grad(const mt_cuda_call *call)
     launch_slopes(call, call->in[MT_GRAD_FORWARD], nullptr);
 }
 
+void mt_cuda_tanh(const mt_cuda_call *call)
+{
+    const mt_tensor out = call->op->out[0];
+    const void *in = call->in[0], *y = call->in[MT_GRAD_FORWARD];
+    with_runs(out.dtype, mt_elements(out), vector_aligned(in, y, call->out[0]), [&](auto runs) {
+        const unsigned count = (unsigned)(mt_elements(out) / runs.LENGTH);
+        MT_LAUNCH_EACH(apply_tanh<decltype(runs)>, count, call->stream, runs, count, in, y,
+                       call->out[0]);
+    });
+}
+
 void mt_cuda_dropout(const mt_cuda_call *call)
 {
     const mt_tensor out = call->op->out[0];
-    const size_t length = mt_elements(out) / call->op->in[MT_DROPOUT_INFOS].n;
+    const size_t span = mt_dropout_span(call->op);
+    const size_t image_spans = mt_elements(out) / call->op->in[MT_DROPOUT_INFOS].n / span;
     const void *x = call->in[MT_DROPOUT_X];
-    with_short_runs(out.dtype, length, vector_aligned(x, call->out[0]), [&](auto runs) {
+    with_short_runs(out.dtype, span, vector_aligned(x, call->out[0]), [&](auto runs) {
         const unsigned count = (unsigned)(mt_elements(out) / runs.LENGTH);
         MT_LAUNCH_EACH(drop_elements<decltype(runs)>, count, call->stream, runs, count,
-                       divisor_of((int)(length / runs.LENGTH)), call->op->dropout,
-                       (const mt_image_info *)call->in[MT_DROPOUT_INFOS], x, call->out[0]);
+                       divisor_of((int)(span / runs.LENGTH)), divisor_of((int)image_spans),
+                       call->op->dropout, (const mt_image_info *)call->in[MT_DROPOUT_INFOS], x,
+                       call->out[0]);
     });
 }

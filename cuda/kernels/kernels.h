@@ -30,7 +30,8 @@ mt_cuda_launch_fn mt_cuda_normalize, mt_cuda_fold, mt_cuda_add, mt_cuda_relu, mt
 mt_cuda_launch_fn mt_cuda_max_pool, mt_cuda_max_pool_grad, mt_cuda_upsample, mt_cuda_upsample_grad;
 mt_cuda_launch_fn mt_cuda_batch_norm, mt_cuda_batch_norm_grad, mt_cuda_bias, mt_cuda_bias_grad;
 mt_cuda_launch_fn mt_cuda_leaky_relu, mt_cuda_leaky_relu_grad, mt_cuda_concat, mt_cuda_concat_grad;
-mt_cuda_launch_fn mt_cuda_bilinear; /* both passes */
+mt_cuda_launch_fn mt_cuda_bilinear, mt_cuda_tanh; /* both passes */
+mt_cuda_launch_fn mt_cuda_convert, mt_cuda_multiply, mt_cuda_multiply_grad;
 mt_cuda_launch_fn mt_cuda_dropout, mt_cuda_average_pool, mt_cuda_average_pool_grad;
 mt_cuda_launch_fn mt_cuda_patches, mt_cuda_patches_grad, mt_cuda_roi_align, mt_cuda_roi_align_grad;
 mt_cuda_launch_fn mt_cuda_roi_pool, mt_cuda_roi_pool_grad;
@@ -40,11 +41,17 @@ mt_cuda_workspace_fn mt_cuda_batch_norm_workspace; /* both passes */
 mt_cuda_workspace_fn mt_cuda_bias_grad_workspace;
 mt_cuda_workspace_fn mt_cuda_patches_grad_workspace, mt_cuda_roi_align_grad_workspace;
 
+/* Ops on words, and attention. */
+mt_cuda_launch_fn mt_cuda_embed, mt_cuda_embed_grad, mt_cuda_item, mt_cuda_item_grad;
+mt_cuda_launch_fn mt_cuda_gru; /* both passes */
+mt_cuda_launch_fn mt_cuda_attend, mt_cuda_attend_grad;
+mt_cuda_workspace_fn mt_cuda_attend_grad_workspace;
+
 /* Ops on boxes. */
 mt_cuda_launch_fn mt_cuda_anchors, mt_cuda_append_boxes, mt_cuda_match, mt_cuda_sample;
 mt_cuda_launch_fn mt_cuda_targets, mt_cuda_proposals, mt_cuda_proposal_results, mt_cuda_detections;
 mt_cuda_launch_fn mt_cuda_mine, mt_cuda_suppress_proposals;
-mt_cuda_launch_fn mt_cuda_head_loss; /* of the RPN and of the box head */
+mt_cuda_launch_fn mt_cuda_head_loss; /* of the RPN, the box head and a classifier */
 mt_cuda_launch_fn mt_cuda_mask_targets, mt_cuda_mask_loss, mt_cuda_masks;
 mt_cuda_launch_fn mt_cuda_yolo_loss, mt_cuda_yolo_boxes;
 mt_cuda_workspace_fn mt_cuda_yolo_loss_workspace;

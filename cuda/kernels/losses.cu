@@ -1,5 +1,5 @@
-/* The losses of the RPN, the box head and the mask head, with their gradients. A warp works out
- * each row, or a block each mask; one block then adds up their terms in a fixed order. */
+/* The losses of the RPN, the box head, the mask head and a classifier, with their gradients. A warp
+ * works out each row, or a block each mask; one block then adds up their terms in a fixed order. */
 #include "kernels/block_sum.cuh"
 #include "kernels/elements.cuh"
 #include "kernels/softmax.cuh"
@@ -12,8 +12,8 @@ constexpr int MOST_BLOCKS = 512; /* each counts the examples for itself */
 
 struct loss_operands {
     mt_loss_attributes rule;
-    const float *scores, *targets;
-    const int *labels, *picks; /* no picks for the box head */
+    const float *scores, *targets; /* no targets for a classifier */
+    const int *labels, *picks;     /* no picks for the box head */
     const mt_pass_controls *controls;
     int rows, row_length;
 };
@@ -39,6 +39,11 @@ struct example {
     mt_softmax softmax;      /* box head only */
     mt_loss_term objectness; /* RPN only */
 
+    __device__ __forceinline__ bool has_box() const
+    {
+        return label > 0 && targets;
+    }
+
     __device__ __forceinline__ mt_loss_term delta(mt_loss_attributes rule, int i) const
     {
         const int first = mt_score_columns(rule.logits, rule.paired);
@@ -51,7 +56,7 @@ __device__ __forceinline__ float2 terms_of(const loss_operands &in, const exampl
     float2 terms = {in.picks ? e.objectness.value
                              : logf(e.softmax.sum) - (e.scores[e.slot] - e.softmax.top),
                     0};
-    for (int i = 0; i < 4 && e.label > 0; i++)
+    for (int i = 0; i < 4 && e.has_box(); i++)
         terms.y += e.delta(in.rule, i).value;
     return terms;
 }
@@ -61,7 +66,7 @@ __device__ __forceinline__ float slope_at(const loss_operands &in, const example
     const int first_delta = mt_score_columns(in.rule.logits, in.rule.paired);
     if (column >= first_delta) {
         const int i = column - first_delta - 4 * e.slot;
-        return e.label > 0 && i >= 0 && i < 4 ? e.delta(in.rule, i).slope : 0;
+        return e.has_box() && i >= 0 && i < 4 ? e.delta(in.rule, i).slope : 0;
     }
     if (in.picks && column == mt_object_column(e.slot, in.rule.logits, in.rule.paired))
         return e.objectness.slope;
@@ -71,7 +76,7 @@ __device__ __forceinline__ float slope_at(const loss_operands &in, const example
 
 template <class Runs>
 __global__ void __launch_bounds__(LIST_THREADS)
-    row_losses(Runs runs, loss_operands in, float2 *row_terms, void *gradient)
+    row_losses(Runs runs, loss_operands in, float *row_terms, void *gradient)
 {
     constexpr int N = Runs::LENGTH;
     const float scale = in.controls ? in.controls->loss_scale : 1;
@@ -80,7 +85,8 @@ __global__ void __launch_bounds__(LIST_THREADS)
     for (int row = list_thread() / WARP; row < in.rows; row += list_threads() / WARP) {
         const size_t first = (size_t)row * in.row_length;
         const int label = in.labels[row];
-        example e = {in.scores + first, in.targets + 4 * (size_t)row, label, label, {0, 0}, {0, 0}};
+        const float *targets = in.targets ? in.targets + 4 * (size_t)row : nullptr;
+        example e = {in.scores + first, targets, label, label, {0, 0}, {0, 0}};
         if (label >= 0 && in.picks) {
             e.slot = in.picks[row] % in.rule.logits;
             const float logit = mt_anchor_logit(e.scores, e.slot, in.rule.logits, in.rule.paired);
@@ -98,7 +104,13 @@ __global__ void __launch_bounds__(LIST_THREADS)
                 slopes.at[i] = label >= 0 ? slope_at(in, e, run * N + i) * weight : 0;
             runs.store(gradient, first / N + run, slopes);
         }
-        if (lane_index() == 0) row_terms[row] = label >= 0 ? terms_of(in, e) : float2{0, 0};
+        if (lane_index() == 0) {
+            const float2 terms = label >= 0 ? terms_of(in, e) : float2{0, 0};
+            if (in.targets)
+                ((float2 *)row_terms)[row] = terms;
+            else
+                row_terms[row] = terms.x;
+        }
     }
 }
 
@@ -168,7 +180,7 @@ void mt_cuda_head_loss(const mt_cuda_call *call)
 {
     const mt_op *op = call->op;
     const loss_operands in = operands_of(call);
-    float2 *row_terms = (float2 *)call->workspace;
+    float *row_terms = (float *)call->workspace;
     void *gradient = call->out[MT_LOSS_OUT_GRADIENT];
 
     const dim3 grid = list_grid(1, mt_min_int(in.rows, MOST_BLOCKS * LIST_WARPS), LIST_WARPS);

@@ -102,3 +102,62 @@ void mt_cpu_average_pool_grad(const mt_cpu_call *call)
 {
     mt_cpu_parallel(call, (size_t)call->op->out[0].n, share_maps);
 }
+
+MT_INLINE void multiply_run(const mt_cpu_call *call, size_t map, size_t at, size_t channel,
+                            int count)
+{
+    const mt_tensor x = call->op->out[0];
+    float lanes[MT_LANES], factors[MT_LANES];
+    mt_load_lanes(lanes, call->in[MT_MULTIPLY_X], x.dtype, at + channel, count);
+    mt_load_lanes(factors, call->in[MT_MULTIPLY_FACTORS], x.dtype, map * (size_t)x.c + channel,
+                  count);
+    for (int i = 0; i < count; i++)
+        lanes[i] *= factors[i];
+    mt_store_lanes(call->out[0], x.dtype, at + channel, lanes, count);
+}
+
+MT_VECTORISED static void multiply_rows(const mt_cpu_call *call, size_t begin, size_t end,
+                                        int thread)
+{
+    (void)thread;
+    const mt_tensor x = call->op->out[0];
+    const size_t cells = (size_t)x.h * (size_t)x.w, channels = (size_t)x.c;
+    for (size_t row = begin; row < end; row++)
+        for (size_t c = 0; c < channels; c += MT_LANES)
+            MT_ON_RUN(mt_run_length(c, channels), multiply_run, call, row / cells, row * channels,
+                      c);
+}
+
+void mt_cpu_multiply(const mt_cpu_call *call)
+{
+    mt_cpu_parallel(call, mt_rows(call->op->out[0]), multiply_rows);
+}
+
+MT_INLINE void sum_products_run(const mt_cpu_call *call, size_t map, size_t channel, int count)
+{
+    const mt_tensor x = call->op->in[MT_GRAD_FORWARD];
+    float sums[MT_LANES] = {0}, dy[MT_LANES], lanes[MT_LANES];
+    for (int cell = 0; cell < x.h * x.w; cell++) {
+        const size_t at = mt_position(x, map, 0, cell) + channel;
+        mt_load_lanes(dy, call->in[MT_GRAD_DY], x.dtype, at, count);
+        mt_load_lanes(lanes, call->in[MT_GRAD_FORWARD], x.dtype, at, count);
+        for (int i = 0; i < count; i++)
+            sums[i] += dy[i] * lanes[i];
+    }
+    mt_store_lanes(call->out[0], x.dtype, map * (size_t)x.c + channel, sums, count);
+}
+
+MT_VECTORISED static void sum_products(const mt_cpu_call *call, size_t begin, size_t end,
+                                       int thread)
+{
+    (void)thread;
+    const size_t channels = (size_t)call->op->out[0].c;
+    for (size_t map = begin; map < end; map++)
+        for (size_t c = 0; c < channels; c += MT_LANES)
+            MT_ON_RUN(mt_run_length(c, channels), sum_products_run, call, map, c);
+}
+
+void mt_cpu_multiply_grad(const mt_cpu_call *call)
+{
+    mt_cpu_parallel(call, (size_t)call->op->out[0].n, sum_products);
+}

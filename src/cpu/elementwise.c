@@ -3,6 +3,7 @@
 #include "cpu/lanes.h"
 #include "math/batch_layout.h"
 #include "math/dense.h"
+#include "math/gates.h"
 
 MT_VECTORISED static void normalize_lines(const mt_cpu_call *call, size_t begin, size_t end,
                                           int thread)
@@ -33,6 +34,21 @@ void mt_cpu_normalize(const mt_cpu_call *call)
 {
     const mt_tensor out = call->op->out[0];
     mt_cpu_parallel(call, (size_t)out.n * (size_t)out.h, normalize_lines);
+}
+
+MT_VECTORISED static void convert_rows(const mt_cpu_call *call, size_t begin, size_t end,
+                                       int thread)
+{
+    (void)thread;
+    const size_t channels = (size_t)call->op->in[0].c;
+    for (size_t row = begin; row < end; row++)
+        mt_store_padded_row(call->out[0], call->op->out[0], row,
+                            (const float *)call->in[0] + row * channels, channels);
+}
+
+void mt_cpu_convert(const mt_cpu_call *call)
+{
+    mt_cpu_parallel(call, mt_rows(call->op->out[0]), convert_rows);
 }
 
 MT_INLINE void scale_run(void *to, mt_dtype dtype, size_t at, const float *from, float scale,
@@ -212,13 +228,42 @@ void mt_cpu_leaky_relu_grad(const mt_cpu_call *call)
     mt_cpu_parallel(call, mt_elements(call->op->out[0]), leaky_grad_range);
 }
 
-/* `first` counts from the image's start, and is a multiple of four. */
-MT_INLINE void dropout_run(const mt_cpu_call *call, size_t image, size_t length, size_t first,
+MT_INLINE void tanh_run(const mt_cpu_call *call, mt_dtype dtype, size_t at, int count)
+{
+    float lanes[MT_LANES], y[MT_LANES];
+    mt_load_lanes(lanes, call->in[0], dtype, at, count);
+    if (call->op->kind == MT_OP_TANH) {
+        for (int i = 0; i < count; i++)
+            lanes[i] = mt_hyperbolic_tangent(lanes[i]);
+    } else {
+        mt_load_lanes(y, call->in[MT_GRAD_FORWARD], dtype, at, count);
+        for (int i = 0; i < count; i++)
+            lanes[i] *= mt_tanh_slope(y[i]);
+    }
+    mt_store_lanes(call->out[0], dtype, at, lanes, count);
+}
+
+MT_VECTORISED static void tanh_range(const mt_cpu_call *call, size_t begin, size_t end, int thread)
+{
+    (void)thread;
+    for (size_t at = begin; at < end; at += MT_LANES)
+        MT_ON_RUN(mt_run_length(at, end), tanh_run, call, call->op->out[0].dtype, at);
+}
+
+void mt_cpu_tanh(const mt_cpu_call *call)
+{
+    mt_cpu_parallel(call, mt_elements(call->op->out[0]), tanh_range);
+}
+
+/* The words of one run serve all of an image's spans. `first` counts from the start of a span, and
+ * is a multiple of four. */
+MT_INLINE void dropout_run(const mt_cpu_call *call, size_t image, size_t span, size_t first,
                            int count)
 {
     const mt_dropout_attributes rule = call->op->dropout;
     const uint64_t position = ((const mt_image_info *)call->in[MT_DROPOUT_INFOS])[image].position;
     const mt_dtype dtype = call->op->out[0].dtype;
+    const size_t length = mt_elements(call->op->out[0]) / (size_t)call->op->in[MT_DROPOUT_INFOS].n;
     uint32_t words[MT_LANES];
     for (size_t i = 0; i < MT_LANES; i += 4) {
         const mt_philox_block block =
@@ -228,28 +273,25 @@ MT_INLINE void dropout_run(const mt_cpu_call *call, size_t image, size_t length,
     float lanes[MT_LANES];
     const uint32_t threshold = mt_dropout_threshold(rule.rate);
     const float scale = 1 / (1 - rule.rate);
-    mt_load_lanes(lanes, call->in[MT_DROPOUT_X], dtype, image * length + first, count);
-    for (int i = 0; i < count; i++)
-        lanes[i] = words[i] < threshold ? 0 : lanes[i] * scale;
-    mt_store_lanes(call->out[0], dtype, image * length + first, lanes, count);
-}
-
-static size_t elements_per_image(const mt_op *op)
-{
-    return mt_elements(op->out[0]) / (size_t)op->in[MT_DROPOUT_INFOS].n;
+    for (size_t at = image * length + first; at < (image + 1) * length; at += span) {
+        mt_load_lanes(lanes, call->in[MT_DROPOUT_X], dtype, at, count);
+        for (int i = 0; i < count; i++)
+            lanes[i] = words[i] < threshold ? 0 : lanes[i] * scale;
+        mt_store_lanes(call->out[0], dtype, at, lanes, count);
+    }
 }
 
 MT_VECTORISED static void dropout_runs(const mt_cpu_call *call, size_t begin, size_t end,
                                        int thread)
 {
     (void)thread;
-    const size_t length = elements_per_image(call->op);
+    const size_t span = mt_dropout_span(call->op);
     for (size_t image = 0; image < (size_t)call->op->in[MT_DROPOUT_INFOS].n; image++)
         for (size_t first = begin * MT_LANES; first < end * MT_LANES; first += MT_LANES)
-            MT_ON_RUN(mt_run_length(first, length), dropout_run, call, image, length, first);
+            MT_ON_RUN(mt_run_length(first, span), dropout_run, call, image, span, first);
 }
 
 void mt_cpu_dropout(const mt_cpu_call *call)
 {
-    mt_cpu_parallel(call, mt_run_count(elements_per_image(call->op)), dropout_runs);
+    mt_cpu_parallel(call, mt_run_count(mt_dropout_span(call->op)), dropout_runs);
 }

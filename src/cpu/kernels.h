@@ -27,7 +27,8 @@ mt_cpu_kernel_fn mt_cpu_normalize, mt_cpu_fold, mt_cpu_add, mt_cpu_relu, mt_cpu_
 mt_cpu_kernel_fn mt_cpu_max_pool, mt_cpu_max_pool_grad, mt_cpu_upsample, mt_cpu_upsample_grad;
 mt_cpu_kernel_fn mt_cpu_batch_norm, mt_cpu_batch_norm_grad, mt_cpu_dropout;
 mt_cpu_kernel_fn mt_cpu_leaky_relu, mt_cpu_leaky_relu_grad, mt_cpu_concat, mt_cpu_concat_grad;
-mt_cpu_kernel_fn mt_cpu_bilinear; /* both passes */
+mt_cpu_kernel_fn mt_cpu_bilinear, mt_cpu_tanh, mt_cpu_gru; /* both passes */
+mt_cpu_kernel_fn mt_cpu_convert, mt_cpu_multiply, mt_cpu_multiply_grad;
 mt_cpu_kernel_fn mt_cpu_bias, mt_cpu_bias_grad, mt_cpu_average_pool, mt_cpu_average_pool_grad;
 mt_cpu_kernel_fn mt_cpu_anchors, mt_cpu_append_boxes, mt_cpu_match, mt_cpu_sample, mt_cpu_targets;
 mt_cpu_kernel_fn mt_cpu_proposals, mt_cpu_proposal_results, mt_cpu_detections;
@@ -36,6 +37,8 @@ mt_cpu_kernel_fn mt_cpu_patches, mt_cpu_patches_grad;
 mt_cpu_kernel_fn mt_cpu_roi_align, mt_cpu_roi_pool, mt_cpu_roi_grad;
 mt_cpu_kernel_fn mt_cpu_head_loss, mt_cpu_mask_targets, mt_cpu_mask_loss, mt_cpu_masks;
 mt_cpu_kernel_fn mt_cpu_yolo_loss, mt_cpu_yolo_boxes;
+mt_cpu_kernel_fn mt_cpu_embed, mt_cpu_embed_grad, mt_cpu_item, mt_cpu_item_grad;
+mt_cpu_kernel_fn mt_cpu_attend, mt_cpu_attend_grad;
 mt_cpu_kernel_fn mt_cpu_accumulate, mt_cpu_chunk_squares, mt_cpu_update;
 mt_cpu_kernel_fn mt_cpu_pack, mt_cpu_unpack;
 
@@ -45,7 +48,7 @@ mt_cpu_workspace_fn mt_cpu_sample_workspace, mt_cpu_proposals_workspace;
 mt_cpu_workspace_fn mt_cpu_suppress_workspace;
 mt_cpu_workspace_fn mt_cpu_detections_workspace, mt_cpu_patches_grad_workspace;
 mt_cpu_workspace_fn mt_cpu_roi_align_workspace, mt_cpu_roi_grad_workspace;
-mt_cpu_workspace_fn mt_cpu_yolo_loss_workspace;
+mt_cpu_workspace_fn mt_cpu_yolo_loss_workspace, mt_cpu_attend_grad_workspace;
 mt_cpu_workspace_fn mt_cpu_mask_targets_workspace;
 
 #endif

@@ -85,6 +85,16 @@ MT_INLINE void mt_store_one(void *to, mt_dtype dtype, size_t at, float value)
     mt_store_lanes(to, dtype, at, &value, 1);
 }
 
+/* Fills a row of `to` with `count` floats, and then zeros. */
+MT_INLINE void mt_store_padded_row(void *to, mt_tensor shape, size_t row, const float *from,
+                                   size_t count)
+{
+    const size_t size = mt_dtype_size(shape.dtype), at = row * (size_t)shape.c;
+    for (size_t c = 0; c < count; c += MT_LANES)
+        MT_ON_RUN(mt_run_length(c, count), mt_store_lanes, to, shape.dtype, at + c, from + c);
+    memset((char *)to + (at + count) * size, 0, ((size_t)shape.c - count) * size);
+}
+
 /* Where the channels of position (y, x) of an image begin. */
 MT_INLINE size_t mt_position(mt_tensor tensor, size_t image, int y, int x)
 {

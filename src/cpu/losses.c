@@ -1,4 +1,4 @@
-/* The class and box losses of the RPN and of the box head, with their gradients. */
+/* The class and box losses of the RPN, the box head and a classifier, with their gradients. */
 #include "math/losses.h"
 #include "cpu/kernels.h"
 #include "cpu/lanes.h"
@@ -51,6 +51,7 @@ void mt_cpu_head_loss(const mt_cpu_call *call)
     const size_t rows = mt_rows(gradient), length = (size_t)gradient.c;
     const int32_t *labels = call->in[MT_LOSS_LABELS], *picks = call->in[MT_LOSS_PICKS];
     const bool rpn = call->op->kind == MT_OP_RPN_LOSS;
+    const bool with_boxes = call->op->kind != MT_OP_CLASS_LOSS;
     const size_t first_delta = (size_t)mt_score_columns(rule->logits, rule->paired);
 
     int examples = 0;
@@ -72,11 +73,11 @@ void mt_cpu_head_loss(const mt_cpu_call *call)
                              : mt_class_slot(labels[i], rule->logits, rule->background_last);
         class_sum += rpn ? objectness_loss(row, rule, slot, labels[i] > 0)
                          : class_loss(row, rule->logits, slot);
-        if (labels[i] > 0)
+        if (labels[i] > 0 && with_boxes)
             box_sum += box_loss(row, first_delta + 4 * (size_t)slot,
                                 (const float *)call->in[MT_LOSS_DELTAS] + 4 * i, rule->beta);
     }
     float *terms = call->out[MT_LOSS_OUT_TERMS];
     terms[0] = (float)(class_sum / examples);
-    terms[1] = (float)(box_sum / examples);
+    if (with_boxes) terms[1] = (float)(box_sum / examples);
 }

@@ -5,9 +5,18 @@
 
 #include <stdlib.h>
 
+/* What a recurrent filter has met so far, as lists with an item for each of its uses. */
+typedef struct {
+    int length;
+    mt_value dy, x;
+} filter_uses;
+
 typedef struct {
     mt_graph *g;
-    mt_value *gradients; /* so far, of each forward value */
+    /* Each has an entry for every forward value. */
+    mt_value *gradients; /* so far */
+    int *readers;        /* that have yet to be passed */
+    filter_uses *uses;
 } backward_pass;
 
 /* `dy` is the gradient of the node's first output. */
@@ -48,6 +57,33 @@ static mt_value through_relu(backward_pass *b, const mt_node *node, mt_value dy)
     return apply(b, (mt_op){.kind = MT_OP_RELU_GRAD}, dy, node->out[0]);
 }
 
+static mt_value add_to_item(backward_pass *b, mt_value lists, mt_item_attributes item,
+                            mt_value rows)
+{
+    return apply(b, (mt_op){.kind = MT_OP_ITEM_GRAD, .item = item}, rows, lists);
+}
+
+/* A gradient as large as the filter at every step would cost far more than the steps themselves, so
+ * their operands are collected for one product. */
+static void note_use(backward_pass *b, mt_value filter, mt_value dy, mt_value x)
+{
+    filter_uses *uses = &b->uses[filter];
+    if (uses->length == 0) uses->length = b->readers[filter];
+    const mt_item_attributes item = {b->readers[filter] - 1, uses->length};
+    uses->dy = add_to_item(b, uses->dy, item, dy);
+    uses->x = add_to_item(b, uses->x, item, x);
+}
+
+static void settle_uses(backward_pass *b, mt_value filter)
+{
+    const filter_uses uses = b->uses[filter];
+    if (uses.length == 0) return;
+    const mt_op op = {
+        .kind = MT_OP_CONV_FILTER_GRAD,
+        .conv = {.stride = 1, .x = mt_shape(b->g, uses.x), .filter = mt_shape(b->g, filter)}};
+    contribute(b, filter, apply(b, op, uses.dy, uses.x));
+}
+
 static void conv_rule(backward_pass *b, const mt_node *node, mt_value dy)
 {
     const mt_value x = node->in[MT_CONV_X], filter = node->in[MT_CONV_FILTER];
@@ -59,7 +95,9 @@ static void conv_rule(backward_pass *b, const mt_node *node, mt_value dy)
                                      .filter = node->op.in[MT_CONV_FILTER]};
     if (node->op.conv.relu) dy = through_relu(b, node, dy);
     contribute(b, node->in[MT_CONV_ADDEND], dy);
-    if (wanted(b, filter) || wanted(b, bias)) {
+    if (wanted(b, filter) && !bias && b->g->values[filter].recurrent) {
+        note_use(b, filter, dy, x);
+    } else if (wanted(b, filter) || wanted(b, bias)) {
         const mt_outputs out = mt_graph_add(
             b->g, &(mt_node){.op = {.kind = MT_OP_CONV_FILTER_GRAD, .conv = conv}, .in = {dy, x}});
         contribute(b, filter, out.at[MT_FILTER_GRAD_OUT_FILTER]);
@@ -133,6 +171,51 @@ static void leaky_relu_rule(backward_pass *b, const mt_node *node, mt_value dy)
     const mt_op op = {.kind = MT_OP_LEAKY_RELU_GRAD, .leaky = node->op.leaky};
     contribute(b, node->in[MT_LEAKY_ADDEND], dy);
     if (wanted(b, x)) contribute(b, x, apply(b, op, dy, x));
+}
+
+static void tanh_rule(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    contribute(b, node->in[0], apply(b, (mt_op){.kind = MT_OP_TANH_GRAD}, dy, node->out[0]));
+}
+
+static void multiply_rule(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    const mt_value x = node->in[MT_MULTIPLY_X], factors = node->in[MT_MULTIPLY_FACTORS];
+    if (wanted(b, factors))
+        contribute(b, factors, apply(b, (mt_op){.kind = MT_OP_MULTIPLY_GRAD}, dy, x));
+    if (wanted(b, x)) contribute(b, x, apply(b, node->op, dy, factors));
+}
+
+static void embed_rule(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    const mt_op op = {.kind = MT_OP_EMBED_GRAD, .embed = {.table = node->op.in[MT_EMBED_TABLE]}};
+    contribute(b, node->in[MT_EMBED_TABLE], apply(b, op, node->in[MT_EMBED_WORDS], dy));
+}
+
+static void item_rule(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    b->gradients[node->in[0]] = add_to_item(b, b->gradients[node->in[0]], node->op.item, dy);
+}
+
+static void gru_rule(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    mt_node gradient = {.op = {.kind = MT_OP_GRU_GRAD, .gru = node->op.gru}};
+    memcpy(gradient.in, node->in, sizeof gradient.in);
+    gradient.in[MT_GRU_DY] = dy;
+    const mt_outputs out = mt_graph_add(b->g, &gradient);
+    contribute(b, node->in[MT_GRU_INPUT_TERMS], out.at[MT_GRU_OUT_INPUT_TERMS]);
+    contribute(b, node->in[MT_GRU_STATE], out.at[MT_GRU_OUT_STATE]);
+    for (int gate = 0; gate < MT_GATES; gate++)
+        contribute(b, node->in[MT_GRU_STATE_TERMS + gate], out.at[MT_GRU_OUT_STATE_TERMS + gate]);
+}
+
+static void attend_rule(backward_pass *b, const mt_node *node, mt_value dy)
+{
+    const mt_node gradient = {
+        .op = {.kind = MT_OP_ATTEND_GRAD,
+               .attend = {node->op.attend.glimpses, node->op.in[MT_ATTEND_SCORES].c}},
+        .in = {node->out[MT_ATTEND_OUT_WEIGHTS], node->in[MT_ATTEND_X], dy}};
+    contribute(b, node->in[MT_ATTEND_SCORES], mt_graph_add(b->g, &gradient).at[0]);
 }
 
 static void concat_rule(backward_pass *b, const mt_node *node, mt_value dy)
@@ -218,6 +301,8 @@ static const gradient_rule rules[MT_OP_COUNT] = {
     [MT_OP_ADD] = add_rule,
     [MT_OP_RELU] = relu_rule,
     [MT_OP_LEAKY_RELU] = leaky_relu_rule,
+    [MT_OP_TANH] = tanh_rule,
+    [MT_OP_MULTIPLY] = multiply_rule,
     [MT_OP_DROPOUT] = dropout_rule,
     [MT_OP_CONCAT] = concat_rule,
     [MT_OP_MAX_POOL] = max_pool_rule,
@@ -227,6 +312,10 @@ static const gradient_rule rules[MT_OP_COUNT] = {
     [MT_OP_PATCHES] = patches_rule,
     [MT_OP_ROI_ALIGN] = roi_align_rule,
     [MT_OP_ROI_POOL] = roi_pool_rule,
+    [MT_OP_EMBED] = embed_rule,
+    [MT_OP_ITEM] = item_rule,
+    [MT_OP_GRU] = gru_rule,
+    [MT_OP_ATTEND] = attend_rule,
 };
 
 bool mt_gradient_flows_through(mt_op_kind kind)
@@ -248,13 +337,13 @@ static void loss_rule(backward_pass *b, const mt_node *node)
         contribute(b, node->in[o - MT_LOSS_OUT_GRADIENT], node->out[o]);
 }
 
-static void derive(backward_pass *b, int *readers)
+static void derive(backward_pass *b)
 {
     mt_graph *g = b->g;
     const size_t forward_nodes = g->node_count;
     for (size_t n = 0; n < forward_nodes; n++)
         for (int i = 0; i < MT_MAX_INPUTS; i++)
-            readers[g->nodes[n].in[i]]++;
+            b->readers[g->nodes[n].in[i]]++;
 
     for (size_t n = forward_nodes; n-- > 0;) {
         const mt_node node = g->nodes[n];
@@ -264,10 +353,12 @@ static void derive(backward_pass *b, int *readers)
             rules[node.op.kind](b, &node, b->gradients[node.out[0]]);
 
         /* A parameter's gradient is complete once its earliest reader has been passed. */
-        for (int i = 0; i < MT_MAX_INPUTS; i++)
-            if (--readers[node.in[i]] == 0 && b->gradients[node.in[i]] &&
-                g->values[node.in[i]].region != MT_REGION_ARENA)
-                accumulate(b, node.in[i], b->gradients[node.in[i]]);
+        for (int i = 0; i < MT_MAX_INPUTS; i++) {
+            const mt_value value = node.in[i];
+            if (--b->readers[value] > 0 || g->values[value].region == MT_REGION_ARENA) continue;
+            settle_uses(b, value);
+            if (b->gradients[value]) accumulate(b, value, b->gradients[value]);
+        }
     }
 }
 
@@ -284,10 +375,12 @@ static void require_all_sums(mt_graph *g)
 void mt_graph_derive_backward(mt_graph *g)
 {
     if (g->error.status != MT_OK) return;
-    backward_pass b = {g, mt_alloc(g->value_count, sizeof *b.gradients, &g->error)};
-    int *readers = mt_alloc(g->value_count, sizeof *readers, &g->error);
-    if (b.gradients && readers) derive(&b, readers);
+    backward_pass b = {g, mt_alloc(g->value_count, sizeof *b.gradients, &g->error),
+                       mt_alloc(g->value_count, sizeof *b.readers, &g->error),
+                       mt_alloc(g->value_count, sizeof *b.uses, &g->error)};
+    if (b.gradients && b.readers && b.uses) derive(&b);
     free(b.gradients);
-    free(readers);
+    free(b.readers);
+    free(b.uses);
     require_all_sums(g);
 }

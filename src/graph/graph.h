@@ -36,6 +36,7 @@ typedef struct {
     size_t offset;    /* in bytes; in the arena, set by the memory plan */
     const char *name; /* a named value can still be read after the run */
     bool needs_gradient;
+    bool recurrent; /* a filter that meets rows of one shape at many steps */
     mt_value_source source;
     mt_value counts; /* see mt_graph_skip_padding() */
 } mt_value_info;

@@ -54,6 +54,11 @@ mt_name mt_name_of(const char *format, ...)
     return name;
 }
 
+static int padded(int channels)
+{
+    return (int)mt_round_up((size_t)channels, 8);
+}
+
 /* Finds, or in the first graph adds, the parameter "<layer>.<suffix>". */
 static int declare_param(mt_graph *g, const mt_name *layer, const char *suffix, mt_param param)
 {
@@ -123,12 +128,13 @@ static mt_filter declare_layer(mt_graph *g, const mt_conv_layer *layer, mt_tenso
         param.tensor = mt_vector(MT_F32, part->outputs);
         param.file_rank = 1;
         param.role = MT_ROLE_BIAS;
+        param.trainable &= !layer->fixed_biases;
         param.init = part->biases;
-        if (!layer->norm.name.text[0])
+        if (!layer->norm.name.text[0] && !layer->unbiased)
             filter.biases[i] = declare_param(g, &part->name, "bias", param);
         filter.tensor.n += part->outputs;
     }
-    filter.tensor.n = (int)mt_round_up((size_t)filter.tensor.n, 8);
+    filter.tensor.n = padded(filter.tensor.n);
     declare_norm(g, layer, filter.norm);
     return declare_filter(g, filter);
 }
@@ -188,13 +194,16 @@ mt_value mt_conv(mt_graph *g, const mt_conv_layer *layer, mt_value x)
     set_source(g, folded.at[MT_FOLD_OUT_FILTER], filter.weights,
                scaled ? folded.at[MT_FOLD_OUT_SCALE] : MT_NO_VALUE);
     set_source(g, folded.at[MT_FOLD_OUT_BIAS], filter.biases, MT_NO_VALUE);
+    if (folded.at[MT_FOLD_OUT_FILTER])
+        g->values[folded.at[MT_FOLD_OUT_FILTER]].recurrent = layer->recurrent;
 
-    const mt_node node = {.op = {.kind = MT_OP_CONV,
-                                 .conv = {.stride = layer->stride ? layer->stride : 1,
-                                          .pad = layer->pad,
-                                          .float_output = layer->float_output}},
-                          .in = {x, folded.at[MT_FOLD_OUT_FILTER],
-                                 apart ? MT_NO_VALUE : folded.at[MT_FOLD_OUT_BIAS]}};
+    const mt_node node = {
+        .op = {.kind = MT_OP_CONV,
+               .conv = {.stride = layer->stride ? layer->stride : 1,
+                        .pad = layer->pad,
+                        .float_output = layer->float_output}},
+        .in = {x, folded.at[MT_FOLD_OUT_FILTER],
+               apart || layer->unbiased ? MT_NO_VALUE : folded.at[MT_FOLD_OUT_BIAS]}};
     const mt_value y = mt_graph_add(g, &node).at[0];
     return apart ? batch_norm(g, &filter, y) : y;
 }
@@ -245,6 +254,54 @@ mt_value mt_leaky_relu(mt_graph *g, mt_value x, float leak)
 {
     const mt_node node = {.op = {.kind = MT_OP_LEAKY_RELU, .leaky = {leak}}, .in = {x}};
     return mt_graph_add(g, &node).at[0];
+}
+
+mt_value mt_tanh(mt_graph *g, mt_value x)
+{
+    return mt_graph_add(g, &(mt_node){.op = {.kind = MT_OP_TANH}, .in = {x}}).at[0];
+}
+
+mt_value mt_multiply(mt_graph *g, mt_value x, mt_value factors)
+{
+    return mt_graph_add(g, &(mt_node){.op = {.kind = MT_OP_MULTIPLY}, .in = {x, factors}}).at[0];
+}
+
+mt_value mt_in_compute_type(mt_graph *g, mt_value x)
+{
+    const mt_tensor from = mt_shape(g, x);
+    const mt_convert_attributes to = {g->options.dtype, padded(from.c)};
+    if (to.dtype == from.dtype && to.channels == from.c) return x;
+    return mt_graph_add(g, &(mt_node){.op = {.kind = MT_OP_CONVERT, .convert = to}, .in = {x}})
+        .at[0];
+}
+
+mt_value mt_embed(mt_graph *g, const mt_layer_part *table, int highest, mt_value words)
+{
+    const mt_param rows = {.tensor = {MT_F32, highest + 1, 1, 1, table->outputs},
+                           .file_rank = 2,
+                           .role = MT_ROLE_WEIGHT,
+                           .trainable = true,
+                           .init = table->weights};
+    const mt_node node = {
+        .op = {.kind = MT_OP_EMBED,
+               .embed = {g->options.dtype, .channels = padded(table->outputs)}},
+        .in = {words, mt_graph_param(g, declare_param(g, &table->name, "weight", rows))}};
+    return mt_graph_add(g, &node).at[0];
+}
+
+mt_value mt_list_item(mt_graph *g, mt_value lists, int index, int length)
+{
+    const mt_node node = {.op = {.kind = MT_OP_ITEM, .item = {index, length}}, .in = {lists}};
+    return mt_graph_add(g, &node).at[0];
+}
+
+mt_outputs mt_attend(mt_graph *g, mt_value scores, int glimpses, mt_value x)
+{
+    if (g->values[x].needs_gradient && g->error.status == MT_OK)
+        mt_error_set(&g->error, MT_ERR_INTERNAL, "attention cannot train the maps that it pools");
+    return mt_graph_add(g,
+                        &(mt_node){.op = {.kind = MT_OP_ATTEND, .attend = {.glimpses = glimpses}},
+                                   .in = {scores, x}});
 }
 
 mt_value mt_concat(mt_graph *g, const mt_value *parts, int count)

@@ -39,14 +39,16 @@ typedef struct {
 } mt_layer_norm;
 
 /* Two parts read one input and are computed as one, their outputs side by side. Outputs are padded
- * to a multiple of 8, as tensor cores want. A layer has either a norm or biases. */
+ * to a multiple of 8, as tensor cores want. A layer has a norm or biases, unless `unbiased`. */
 typedef struct {
     mt_layer_part parts[MT_FILTER_PARTS];
     mt_layer_norm norm;
     int size, stride, pad; /* `stride` defaults to 1 */
     int inputs;            /* if x has more channels, as padding */
     bool linear;           /* the filter covers x, and files hold it as a matrix */
-    bool float_output, frozen, backbone;
+    bool recurrent;        /* linear and unbiased, and used at each step of a sequence */
+    bool fixed_biases;     /* they do not train, though the weights do */
+    bool unbiased, float_output, frozen, backbone;
 } mt_conv_layer;
 
 mt_value mt_conv(mt_graph *g, const mt_conv_layer *layer, mt_value x);
@@ -57,6 +59,18 @@ mt_value mt_transposed_conv(mt_graph *g, const mt_layer_part *part, int size, bo
 mt_value mt_add(mt_graph *g, mt_value a, mt_value b);
 mt_value mt_relu(mt_graph *g, mt_value x);
 mt_value mt_leaky_relu(mt_graph *g, mt_value x, float leak);
+mt_value mt_tanh(mt_graph *g, mt_value x);
+/* Each position of x times its map's one row of factors. */
+mt_value mt_multiply(mt_graph *g, mt_value x, mt_value factors);
+/* Stored fp32 numbers in the compute type, with their channels padded to a multiple of 8. */
+mt_value mt_in_compute_type(mt_graph *g, mt_value x);
+/* A vector of `table->outputs` numbers, padded likewise, for each of the words, whose ids go from 1
+ * to `highest`. Files hold a row for id 0 too, which is never read. */
+mt_value mt_embed(mt_graph *g, const mt_layer_part *table, int highest, mt_value words);
+/* Of each of the lists, whose items are rows. */
+mt_value mt_list_item(mt_graph *g, mt_value lists, int index, int length);
+/* The outputs of ATTEND. No gradient flows to x. */
+mt_outputs mt_attend(mt_graph *g, mt_value scores, int glimpses, mt_value x);
 /* Of up to MT_MAX_CONCAT maps, none of which has padding among its channels. */
 mt_value mt_concat(mt_graph *g, const mt_value *parts, int count);
 mt_value mt_max_pool(mt_graph *g, mt_value x, int size, int stride, int pad);

@@ -20,12 +20,10 @@ mt_value mt_pool_boxes(mt_graph *g, const mt_heads *heads, mt_pool_kind kind, in
     return mt_graph_add(g, &pool).at[MT_ROI_OUT_POOLED];
 }
 
-/* PyTorch's default for a linear layer. */
 static mt_layer_part linear_part(const mt_graph *g, const char *name, mt_value x, int outputs)
 {
     const mt_tensor shape = mt_shape(g, x);
-    const mt_init init = {MT_INIT_UNIFORM, 1 / sqrtf((float)(shape.h * shape.w * shape.c))};
-    return (mt_layer_part){mt_name_of("roi_heads.%s", name), outputs, init, init};
+    return mt_linear_part(mt_name_of("roi_heads.%s", name), shape.h * shape.w * shape.c, outputs);
 }
 
 static mt_value hidden_layers(mt_graph *g, const mt_heads *heads, mt_value x)
@@ -36,7 +34,8 @@ static mt_value hidden_layers(mt_graph *g, const mt_heads *heads, mt_value x)
         const mt_conv_layer layer = {.parts = {linear_part(g, names[i], x, config->roi.channels)},
                                      .linear = true,
                                      .frozen = mt_is_frozen(&config->model, MT_PART_HEAD)};
-        const mt_dropout_attributes dropout = {(float)config->roi.dropout, i, config->train.seed};
+        const mt_dropout_attributes dropout = {(float)config->roi.dropout, i,
+                                               .seed = config->train.seed};
         x = mt_dropout(g, mt_relu(g, mt_conv(g, &layer, x)), heads->in->infos, dropout);
     }
     return x;

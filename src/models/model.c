@@ -20,7 +20,8 @@ static const struct {
         {mt_yolo, NULL, {.detections = true}, .own_boxes = true, .resolve = mt_yolo_fit_anchors},
     [MT_DETECTOR_FAST_RCNN] = {mt_rcnn, NULL, .gives = {.detections = true}},
     [MT_DETECTOR_MASK_RCNN] = {mt_rcnn, mt_rcnn_proposer,
-                               .gives = {.detections = true, .masks = true, .proposals = true}}};
+                               .gives = {.detections = true, .masks = true, .proposals = true}},
+    [MT_MODEL_MLB] = {mt_mlb, NULL, {.answers = true}, .needs = mt_mlb_needs}};
 
 mt_dtype mt_precision_dtype(mt_precision precision)
 {

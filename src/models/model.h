@@ -24,6 +24,8 @@
 /* With `gives.answers`, in place of those: f32 [n,1,1,at least `classes`], each answer's logit.
  */
 #define MT_RESULT_ANSWERS "answers"
+/* Beside it, in a model with attention: f32 [n,h,w,glimpses], each cell's share of a glimpse. */
+#define MT_RESULT_ATTENTION "attention"
 
 typedef struct {
     bool answers;    /* to questions, and no boxes at all */

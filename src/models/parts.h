@@ -3,6 +3,7 @@
 #ifndef MT_MODELS_PARTS_H
 #define MT_MODELS_PARTS_H
 
+#include "data/batch_needs.h"
 #include "graph/layers.h"
 #include "models/kinds.h"
 
@@ -21,6 +22,13 @@ typedef struct {
 static inline bool mt_is_frozen(const mt_model_config *config, mt_part part)
 {
     return config->frozen & part;
+}
+
+/* With PyTorch's first values for a linear layer. */
+static inline mt_layer_part mt_linear_part(mt_name name, int inputs, int outputs)
+{
+    const mt_init init = {MT_INIT_UNIFORM, 1 / sqrtf((float)inputs)};
+    return (mt_layer_part){name, outputs, init, init};
 }
 
 /* backbone.c. From pixels to P2 to P5, or without a neck to one map at stride 16. */
@@ -126,5 +134,12 @@ mt_detector_fn mt_rcnn, mt_rcnn_proposer;
 void mt_give_proposals(mt_graph *g, const mt_inputs *in, mt_outputs found);
 /* ssh.c and yolo.c */
 mt_detector_fn mt_ssh, mt_yolo;
+
+/* question_encoder.c. Each question's vector. It takes the first 2 * MT_GATES of dropout's layers.
+ */
+mt_value mt_encode_questions(mt_graph *g, const mt_config *config, const mt_question_inputs *in);
+/* mlb.c. Its classes are the answers, with no background. */
+mt_detector_fn mt_mlb;
+mt_model_needs mt_mlb_needs(const mt_config *config);
 
 #endif

@@ -35,6 +35,13 @@ static bool normalize_shape(mt_op *op)
     return op->in[MT_NORMALIZE_PIXELS].c == 3 && op->normalize.channels >= 3;
 }
 
+static bool convert_shape(mt_op *op)
+{
+    op->out[0] = mt_with_dtype(op->in[0], op->convert.dtype);
+    op->out[0].c = op->convert.channels;
+    return op->in[0].dtype == MT_F32 && op->convert.channels >= op->in[0].c;
+}
+
 static bool fold_shape(mt_op *op)
 {
     const mt_tensor filter = op->fold.filter, first = op->in[MT_FOLD_WEIGHTS];
@@ -154,7 +161,7 @@ static bool bilinear_grad_shape(mt_op *op)
 static bool elementwise_shape(mt_op *op)
 {
     op->out[0] = op->in[0];
-    return op->kind == MT_OP_RELU || mt_same_tensor(op->in[0], op->in[1]);
+    return op->kind == MT_OP_RELU || op->kind == MT_OP_TANH || mt_same_tensor(op->in[0], op->in[1]);
 }
 
 static bool bias_shape(mt_op *op)
@@ -177,6 +184,13 @@ static bool dropout_shape(mt_op *op)
            op->dropout.rate < 1;
 }
 
+size_t mt_dropout_span(const mt_op *op)
+{
+    const mt_tensor x = op->in[MT_DROPOUT_X];
+    return op->dropout.by_channel ? (size_t)x.c
+                                  : mt_elements(x) / (size_t)op->in[MT_DROPOUT_INFOS].n;
+}
+
 static mt_tensor averaged(mt_tensor x)
 {
     return (mt_tensor){x.dtype, x.n, 1, 1, x.c};
@@ -192,6 +206,18 @@ static bool average_grad_shape(mt_op *op)
 {
     op->out[0] = op->average.x;
     return mt_same_tensor(op->in[MT_GRAD_DY], averaged(op->average.x));
+}
+
+static bool multiply_shape(mt_op *op)
+{
+    op->out[0] = op->in[MT_MULTIPLY_X];
+    return mt_same_tensor(op->in[MT_MULTIPLY_FACTORS], averaged(op->out[0]));
+}
+
+static bool multiply_grad_shape(mt_op *op)
+{
+    op->out[0] = averaged(op->in[MT_GRAD_DY]);
+    return mt_same_tensor(op->in[MT_GRAD_DY], op->in[MT_GRAD_FORWARD]);
 }
 
 static mt_tensor pooled(mt_tensor x, const mt_pool_attributes *pool)
@@ -477,6 +503,92 @@ static bool yolo_boxes_shape(mt_op *op)
     return anchors > 0;
 }
 
+static mt_tensor rows_of(mt_dtype dtype, int count, int channels)
+{
+    return mt_list(dtype, count, 1, channels);
+}
+
+static bool is_rows(mt_tensor tensor)
+{
+    return tensor.h == 1 && tensor.w == 1;
+}
+
+static bool embedding_fits(mt_tensor words, mt_tensor table, mt_tensor vectors)
+{
+    return words.dtype == MT_I32 && table.dtype == MT_F32 && is_rows(table) && is_rows(vectors) &&
+           mt_rows(vectors) == mt_elements(words) && vectors.c >= table.c;
+}
+
+static bool embed_shape(mt_op *op)
+{
+    const mt_tensor words = op->in[MT_EMBED_WORDS];
+    op->out[0] = rows_of(op->embed.dtype, (int)mt_elements(words), op->embed.channels);
+    return embedding_fits(words, op->in[MT_EMBED_TABLE], op->out[0]);
+}
+
+static bool embed_grad_shape(mt_op *op)
+{
+    op->out[0] = op->embed.table;
+    return embedding_fits(op->in[MT_EMBED_WORDS], op->out[0], op->in[MT_EMBED_DY]);
+}
+
+static bool item_shape(mt_op *op)
+{
+    const mt_tensor from = op->in[0];
+    const int length = op->item.length;
+    if (op->item.index < 0 || op->item.index >= length || !is_rows(from)) return false;
+    const bool forward = op->kind == MT_OP_ITEM;
+    op->out[0] = rows_of(from.dtype, forward ? from.n / length : from.n * length, from.c);
+    return forward ? from.n % length == 0 : absent_or(op->in[MT_ITEM_GRAD_ADDEND], op->out[0]);
+}
+
+static bool gru_shape(mt_op *op)
+{
+    const mt_tensor terms = op->in[MT_GRU_INPUT_TERMS], given = op->in[MT_GRU_STATE];
+    const mt_tensor state = rows_of(terms.dtype, terms.n, terms.c / MT_GATES);
+    if (!is_rows(terms) || terms.c % MT_GATES != 0 || !absent_or(given, state) ||
+        !mt_same_tensor(op->in[MT_GRU_COUNTS], counts_for(terms)))
+        return false;
+    for (int gate = 0; gate < MT_GATES; gate++)
+        if (!mt_same_tensor(op->in[MT_GRU_STATE_TERMS + gate], given)) return false;
+    if (op->kind == MT_OP_GRU) {
+        op->out[0] = state;
+        return true;
+    }
+    op->out[MT_GRU_OUT_INPUT_TERMS] = terms;
+    for (int o = MT_GRU_OUT_STATE; o < MT_GRU_OUT_STATE_TERMS + MT_GATES; o++)
+        op->out[o] = given;
+    return mt_same_tensor(op->in[MT_GRU_DY], state);
+}
+
+static bool attend_shape(mt_op *op)
+{
+    const mt_tensor x = op->in[MT_ATTEND_X], scores = op->in[MT_ATTEND_SCORES];
+    const int glimpses = op->attend.glimpses;
+    const mt_tensor sums = rows_of(x.dtype, x.n * glimpses, x.c);
+    const mt_tensor weights = {MT_F32, x.n, x.h, x.w, glimpses};
+    if (mt_elements(weights) == 0) return false;
+    if (op->kind == MT_OP_ATTEND_GRAD) {
+        op->out[0] = (mt_tensor){x.dtype, x.n, x.h, x.w, op->attend.score_channels};
+        return op->out[0].c >= glimpses && mt_same_tensor(op->in[MT_ATTEND_WEIGHTS], weights) &&
+               mt_same_tensor(op->in[MT_ATTEND_DY], sums);
+    }
+    op->out[MT_ATTEND_OUT_GLIMPSES] = sums;
+    op->out[MT_ATTEND_OUT_WEIGHTS] = weights;
+    return scores.c >= glimpses &&
+           mt_same_tensor(scores, (mt_tensor){MT_F32, x.n, x.h, x.w, scores.c});
+}
+
+static bool class_loss_shape(mt_op *op)
+{
+    const mt_tensor scores = op->in[MT_LOSS_SCORES];
+    op->out[MT_LOSS_OUT_TERMS] = mt_vector(MT_F32, 1);
+    op->out[MT_LOSS_OUT_GRADIENT] = mt_with_dtype(scores, op->loss.dtype);
+    return scores.dtype == MT_F32 && mt_rows(scores) == mt_rows(op->in[MT_LOSS_LABELS]) &&
+           op->loss.logits > 0 && scores.c >= op->loss.logits &&
+           op->in[MT_LOSS_DELTAS].dtype == MT_ABSENT;
+}
+
 static bool accumulate_shape(mt_op *op)
 {
     const mt_tensor gradient = op->in[MT_ACCUMULATE_GRADIENT], sums = op->accumulate.sums;
@@ -549,6 +661,7 @@ static const struct {
     shape_rule shape;
 } ops[MT_OP_COUNT] = {
     [MT_OP_NORMALIZE] = {"normalize", normalize_shape},
+    [MT_OP_CONVERT] = {"convert", convert_shape},
     [MT_OP_FOLD] = {"fold", fold_shape},
     [MT_OP_CONV] = {"conv", conv_shape},
     [MT_OP_CONV_DATA_GRAD] = {"conv_data_grad", data_grad_shape},
@@ -562,6 +675,10 @@ static const struct {
     [MT_OP_RELU_GRAD] = {"relu_grad", elementwise_shape},
     [MT_OP_LEAKY_RELU] = {"leaky_relu", leaky_shape},
     [MT_OP_LEAKY_RELU_GRAD] = {"leaky_relu_grad", elementwise_shape},
+    [MT_OP_TANH] = {"tanh", elementwise_shape},
+    [MT_OP_TANH_GRAD] = {"tanh_grad", elementwise_shape},
+    [MT_OP_MULTIPLY] = {"multiply", multiply_shape},
+    [MT_OP_MULTIPLY_GRAD] = {"multiply_grad", multiply_grad_shape},
     [MT_OP_DROPOUT] = {"dropout", dropout_shape},
     [MT_OP_CONCAT] = {"concat", concat_shape},
     [MT_OP_CONCAT_GRAD] = {"concat_grad", concat_grad_shape},
@@ -596,6 +713,15 @@ static const struct {
     [MT_OP_MASKS] = {"masks", masks_shape},
     [MT_OP_YOLO_LOSS] = {"yolo_loss", yolo_loss_shape},
     [MT_OP_YOLO_BOXES] = {"yolo_boxes", yolo_boxes_shape},
+    [MT_OP_EMBED] = {"embed", embed_shape},
+    [MT_OP_EMBED_GRAD] = {"embed_grad", embed_grad_shape},
+    [MT_OP_ITEM] = {"item", item_shape},
+    [MT_OP_ITEM_GRAD] = {"item_grad", item_shape},
+    [MT_OP_GRU] = {"gru", gru_shape},
+    [MT_OP_GRU_GRAD] = {"gru_grad", gru_shape},
+    [MT_OP_ATTEND] = {"attend", attend_shape},
+    [MT_OP_ATTEND_GRAD] = {"attend_grad", attend_shape},
+    [MT_OP_CLASS_LOSS] = {"class_loss", class_loss_shape},
     [MT_OP_ACCUMULATE] = {"accumulate", accumulate_shape},
     [MT_OP_CHUNK_SQUARES] = {"chunk_squares", squares_shape},
     [MT_OP_UPDATE] = {"update", update_shape},
@@ -637,11 +763,15 @@ bool mt_op_may_overwrite(const mt_op *op, int output, int input)
     case MT_OP_CONV: return input == MT_CONV_ADDEND;
     case MT_OP_CONV_DATA_GRAD: return input == MT_DATA_GRAD_ADDEND;
     case MT_OP_BILINEAR: return input == MT_BILINEAR_ADDEND;
+    case MT_OP_ITEM_GRAD: return input == MT_ITEM_GRAD_ADDEND;
     case MT_OP_LEAKY_RELU:
     case MT_OP_ADD: return true;
     case MT_OP_BIAS:
     case MT_OP_DROPOUT:
     case MT_OP_LEAKY_RELU_GRAD:
+    case MT_OP_TANH:
+    case MT_OP_TANH_GRAD:
+    case MT_OP_MULTIPLY:
     case MT_OP_RELU:
     case MT_OP_RELU_GRAD: return input == 0;
     case MT_OP_PATCHES_GRAD: return input == MT_PATCHES_LEVELS + output;

@@ -29,6 +29,7 @@ enum {
 
 typedef enum {
     MT_OP_NORMALIZE,
+    MT_OP_CONVERT,
     MT_OP_FOLD,
     MT_OP_CONV,
     MT_OP_CONV_DATA_GRAD,
@@ -42,6 +43,10 @@ typedef enum {
     MT_OP_RELU_GRAD,
     MT_OP_LEAKY_RELU,
     MT_OP_LEAKY_RELU_GRAD,
+    MT_OP_TANH,
+    MT_OP_TANH_GRAD,
+    MT_OP_MULTIPLY,
+    MT_OP_MULTIPLY_GRAD,
     MT_OP_DROPOUT,
     MT_OP_CONCAT,
     MT_OP_CONCAT_GRAD,
@@ -76,6 +81,15 @@ typedef enum {
     MT_OP_MASKS,
     MT_OP_YOLO_LOSS,
     MT_OP_YOLO_BOXES,
+    MT_OP_EMBED,
+    MT_OP_EMBED_GRAD,
+    MT_OP_ITEM,
+    MT_OP_ITEM_GRAD,
+    MT_OP_GRU,
+    MT_OP_GRU_GRAD,
+    MT_OP_ATTEND,
+    MT_OP_ATTEND_GRAD,
+    MT_OP_CLASS_LOSS,
     MT_OP_ACCUMULATE,
     MT_OP_CHUNK_SQUARES,
     MT_OP_UPDATE,
@@ -94,6 +108,12 @@ typedef struct {
     float mean[3], std[3];
     bool bgr;
 } mt_normalize_attributes;
+
+/* CONVERT: x f32 -> T [n,h,w,channels]: the same numbers, and zeros in any further channels. */
+typedef struct {
+    mt_dtype dtype;
+    int channels;
+} mt_convert_attributes;
 
 /* FOLD: master weights to a filter as convolutions read it. Each part has weights f32 [k,r,s,c]
  * and biases? f32 [k]; the second part? follows the first's rows. A frozen norm? (gamma, beta,
@@ -170,6 +190,12 @@ typedef struct {
     float leak;
 } mt_leaky_attributes;
 
+/* TANH: x T -> tanh(x). TANH_GRAD: dy T, y (the forward result) -> dy * (1 - y * y).
+ * MULTIPLY: x T, factors T [n,1,1,c] -> each position of x times its map's factors. With dy for x,
+ * it is also the gradient of x.
+ * MULTIPLY_GRAD: dy T, x -> the gradient of the factors: dy * x, summed over each map. */
+enum { MT_MULTIPLY_X, MT_MULTIPLY_FACTORS };
+
 /* CONCAT: up to MT_MAX_CONCAT maps T of one size -> their channels, one after the other.
  * CONCAT_GRAD: dy T -> the gradient of one of them: `channels` of dy's, from `first`. */
 typedef struct {
@@ -192,12 +218,14 @@ typedef struct {
 
 /* DROPOUT: x T, whose rows are shared evenly among the images, infos -> x / (1 - rate), or 0.
  * Element i of an image is 0 if word i of mt_dropout_block()'s stream is below
- * mt_dropout_threshold(). The op is its own gradient. */
+ * mt_dropout_threshold(). With `by_channel`, i is the element's channel, so all rows of an image
+ * lose the same ones. The op is its own gradient. */
 enum { MT_DROPOUT_X, MT_DROPOUT_INFOS };
 typedef struct {
     float rate;
     int layer;
     uint64_t seed;
+    bool by_channel;
 } mt_dropout_attributes;
 
 /* AVERAGE_POOL: x T -> [n,1,1,c], the mean over all positions.
@@ -366,6 +394,8 @@ typedef struct {
  * BOX_LOSS: softmax cross-entropy against the label; that label's deltas. With
  * `background_last`, label 0 has the last logit and no deltas, and the others move down by one.
  *
+ * CLASS_LOSS: as BOX_LOSS, but with no deltas anywhere, and so -> f32 [1] and the gradient.
+ *
  * MASK_LOSS: scores f32 [n * capacity,size,size,c], the labels and targets of MASK_TARGETS, no
  * picks, controls? -> f32 [1]: the mean binary cross-entropy of each label's channel (one lower
  * with `background_last`) over all labels > 0, or 0 without any; and the gradient, as above. */
@@ -434,6 +464,54 @@ typedef struct {
     mt_dtype dtype; /* the loss only */
 } mt_yolo_attributes;
 
+/* EMBED: words i32 [n,length,1,1], table f32 [rows,1,1,c] -> T [n * length,1,1,channels]: each
+ * word's row, padded with zeros. Word 0, and any that has no row, gives zeros.
+ * EMBED_GRAD: words, dy T -> f32 shaped as `table`: each row's sum over the uses of its word. */
+enum { MT_EMBED_WORDS, MT_EMBED_TABLE, MT_EMBED_DY = MT_EMBED_TABLE };
+typedef struct {
+    mt_dtype dtype; /* this and the next: forward only */
+    int channels;
+    mt_tensor table; /* gradient only */
+} mt_embed_attributes;
+
+/* ITEM: lists T [n * length,1,1,c] -> T [n,1,1,c]: item `index` of each.
+ * ITEM_GRAD: dy T, addend? shaped as the lists -> addend + lists of zeros with dy for that item.
+ * In place, it touches that item alone. */
+enum { MT_ITEM_GRAD_DY, MT_ITEM_GRAD_ADDEND };
+typedef struct {
+    int index, length;
+} mt_item_attributes;
+
+/* GRU: one step of a gated recurrent unit (Cho et al. 2014), less its matrix products. It takes
+ * the input's terms of the three gates side by side, T [n,1,1,3c]; counts; and, all or none, the
+ * state? T [n,1,1,c] and its term? of each gate, which count as zeros if absent -> the next state:
+ *   reset = sigmoid(input's + state's), keep likewise, new = tanh(input's + reset * state's),
+ *   next = new + keep * (state - new); or the state itself where `step` is past the count.
+ * GRU_GRAD: also dy T -> the gradients of the input's terms, and of the other four if present. */
+enum { MT_GATE_RESET, MT_GATE_KEEP, MT_GATE_NEW, MT_GATES };
+enum {
+    MT_GRU_INPUT_TERMS,
+    MT_GRU_COUNTS,
+    MT_GRU_STATE,
+    MT_GRU_STATE_TERMS,
+    MT_GRU_DY = MT_GRU_STATE_TERMS + MT_GATES
+};
+enum { MT_GRU_OUT_INPUT_TERMS, MT_GRU_OUT_STATE, MT_GRU_OUT_STATE_TERMS };
+typedef struct {
+    int step; /* from 0 */
+} mt_gru_attributes;
+
+/* ATTEND: scores f32 [n,h,w,at least glimpses], x T [n,h,w,c] -> T [n * glimpses,1,1,c], weights
+ * f32 [n,h,w,glimpses]. A glimpse's weights are the softmax of its scores over the map, and its
+ * result is the sum of x's positions by those weights.
+ * ATTEND_GRAD: weights, x, dy T -> the gradient of the scores, T [n,h,w,score_channels]. */
+enum { MT_ATTEND_SCORES, MT_ATTEND_X, MT_ATTEND_DY, MT_ATTEND_WEIGHTS = MT_ATTEND_SCORES };
+enum { MT_ATTEND_OUT_GLIMPSES, MT_ATTEND_OUT_WEIGHTS };
+typedef struct {
+    int glimpses;
+    int score_channels; /* gradient only */
+} mt_attend_attributes;
+
 /* ACCUMULATE: gradient f32 [k,r,s,c], row scale? f32 [k], controls (mt_pass_controls, as u8) ->
  * `sums`, fault i32 [1]; both are also read. Takes rows from `first_row` and the leading channels,
  * as many as `sums` has, times the row's scale, with `unscale` then divided by the loss scale, and
@@ -485,6 +563,7 @@ typedef struct {
     mt_op_kind kind;
     union {
         mt_normalize_attributes normalize;
+        mt_convert_attributes convert;
         mt_fold_attributes fold;
         mt_conv_attributes conv;
         mt_norm_attributes norm;
@@ -509,6 +588,10 @@ typedef struct {
         mt_detect_attributes detect;
         mt_mask_attributes masks;
         mt_yolo_attributes yolo;
+        mt_embed_attributes embed;
+        mt_item_attributes item;
+        mt_gru_attributes gru;
+        mt_attend_attributes attend;
         mt_accumulate_attributes accumulate;
         mt_update_attributes update;
         mt_pack_attributes pack;
@@ -524,6 +607,9 @@ mt_status mt_op_infer(mt_op *op, mt_error *err);
 
 /* Whether `output` may be given the same memory as `input`. Back ends handle both cases. */
 bool mt_op_may_overwrite(const mt_op *op, int output, int input);
+
+/* Of DROPOUT: how many elements in a row take their words from one stream. */
+size_t mt_dropout_span(const mt_op *op);
 
 /* How many of the up to MT_MAX_LEVELS tensors from `levels` are present. */
 int mt_level_count(const mt_tensor *levels);

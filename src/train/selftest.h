@@ -5,6 +5,7 @@
 #define MT_TRAIN_SELFTEST_H
 
 #include "device/device.h"
+#include "math/batch_layout.h"
 #include "mtrain/machine.h"
 
 /* A config. No size is round, and every proposal is sampled, so that two boxes that swap places by
@@ -66,6 +67,11 @@ mt_status mt_selftest_op(mt_op_bench *bench, const mt_op *op, mt_kernel *kernel,
 
 /* The ops that graphs do not hold, or not in every form. */
 mt_status mt_selftest_lone_ops(mt_op_bench *bench, mt_dtype dtype, mt_error *err);
+
+/* Random questions of many lengths, their targets and features. The block is the caller's to free.
+ */
+mt_status mt_selftest_questions(mt_batch_shape shape, int words, int answers, void **block,
+                                mt_error *err);
 
 /* These two append their checks. A device's failure is one of those, not a failure of the call. */
 mt_status mt_selftest_gpu(const mt_selftest_options *options, int index, int cpu_threads,

@@ -34,6 +34,12 @@ static const char ssh[] = "version = 1\n[model]\n type = ssh\n neck = none\n"
                           "[ssh]\n sizes = 12, 16, 20, 24, 28, 32\n channels = 16\n samples = 23\n"
                           " positive_iou = 0.2\n negative_iou = 0.1\n pre_nms = 37\n"
                           "[data]\n classes = circle\n";
+static const char mlb[] = "version = 1\n[model]\n type = mlb\n"
+                          "[mlb]\n embedding = 11\n question_channels = 24\n channels = 8\n"
+                          " glimpses = 3\n attention_channels = 16\n"
+                          "[data]\n features_shape = 3, 5, 21\n"
+                          "[questions]\n max_words = 3\n answers = 13\n"
+                          "[train]\n batch = 5\n micro_batch = 5\n";
 static const char full_classic[] =
     ALEXNET " width = 64\n"
             "[rpn]\n pre_nms_train = 12000\n post_nms_train = 2000\n post_nms_test = 300\n"
@@ -55,6 +61,8 @@ typedef struct {
     mt_model model;
     float *weights;
     mt_loader *loaders[2]; /* by `training` */
+    mt_batch asked; /* in place of the store and the loaders, for a model that answers questions */
+    void *block;
     mt_step_controls controls;
     mt_replica replica;
 } walk;
@@ -70,6 +78,25 @@ static void draw_weights(const mt_params *params, float *weights)
     }
 }
 
+static mt_status make_data(walk *w, int *classes, mt_error *err)
+{
+    mt_config *config = &w->config;
+    const mt_model_needs needs = mt_model_needs_of(config);
+    if (needs.questions) {
+        config->questions.words = 7; /* so few that they repeat */
+        *classes = config->questions.answers;
+        w->asked.shape = mt_model_question_shape(config, config->train.micro_batch);
+        MT_TRY(mt_selftest_questions(w->asked.shape, config->questions.words, *classes, &w->block,
+                                     err));
+        w->asked.block = w->block;
+        return MT_OK;
+    }
+    config->data.masks = needs.masks;
+    MT_TRY(mt_builtin_store(&config->data, "train", &w->store, err));
+    *classes = (int)w->store->class_count;
+    return mt_loader_resolve(config, w->store, err);
+}
+
 static mt_status build_model(walk *w, const char *changes, mt_precision precision, mt_error *err)
 {
     mt_config *config = &w->config;
@@ -77,11 +104,9 @@ static mt_status build_model(walk *w, const char *changes, mt_precision precisio
     MT_TRY(mt_config_parse(config, "the self-test", mt_selftest_model, err));
     MT_TRY(mt_config_parse(config, "the self-test", changes, err));
     config->train.precision = precision;
-    config->data.masks = mt_model_needs_of(config).masks;
-    MT_TRY(mt_builtin_store(&config->data, "train", &w->store, err));
-    MT_TRY(mt_loader_resolve(config, w->store, err));
-    MT_TRY(mt_model_create(&w->model, config, (int)w->store->class_count,
-                           mt_gpu_backend()->image_channels, err));
+    int classes;
+    MT_TRY(make_data(w, &classes, err));
+    MT_TRY(mt_model_create(&w->model, config, classes, mt_gpu_backend()->image_channels, err));
     if (!(w->weights = mt_alloc(w->model.params.length, sizeof(float), err))) return MT_ERR_MEMORY;
     draw_weights(&w->model.params, w->weights);
     return MT_OK;
@@ -99,15 +124,15 @@ static mt_status walk_program(walk *w, const mt_program *program, mt_error *err)
 
 static mt_status walk_graphs(walk *w, int index, mt_error *err)
 {
-    const mt_batch *batches[2] = {0};
-    mt_replica_uses uses = {0};
-    for (int training = 0; training < 2; training++) {
+    const mt_batch *batches[2] = {&w->asked, &w->asked};
+    for (int training = 0; training < 2 && w->store; training++) {
         const mt_loader_options loading = {w->store,       &w->config,     training,
                                            w->model.needs, .consumers = 1, .slots = 1};
         MT_TRY(mt_loader_open(&loading, &w->loaders[training], err));
         MT_TRY(mt_loader_next(w->loaders[training], 0, &batches[training], err));
-        *(training ? &uses.training : &uses.evaluation) = batches[training]->shape;
     }
+    const mt_replica_uses uses = {.training = batches[true]->shape,
+                                  .evaluation = batches[false]->shape};
 
     mt_replica *replica = &w->replica;
     const mt_device_options options = {.index = index, .tf32 = w->bench->tf32};
@@ -144,6 +169,7 @@ static mt_status check_model(mt_op_bench *bench, int index, mt_precision precisi
     mt_replica_close(&w->replica);
     for (size_t i = 0; i < MT_COUNT(w->loaders); i++)
         mt_loader_close(w->loaders[i]);
+    free(w->block);
     free(w->weights);
     mt_model_free(&w->model);
     mt_store_free(w->store);
@@ -189,7 +215,7 @@ mt_status mt_selftest_gpu(const mt_selftest_options *options, int index, int cpu
                  {"fp16", MT_PRECISION_FP16, MT_F16, false},
                  {"fp32", MT_PRECISION_FP32, MT_F32, false},
                  {"tf32", MT_PRECISION_FP32, MT_BF16, true}};
-    static const char *const narrow[] = {batch_norm, classic, rpn_alone, yolo, ssh};
+    static const char *const narrow[] = {batch_norm, classic, rpn_alone, yolo, ssh, mlb};
     static const char *const full[] = {full_width, full_classic};
     bool wide = !options->quick;
     for (size_t m = 0; m < MT_COUNT(modes); m++) {

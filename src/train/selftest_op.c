@@ -43,6 +43,8 @@ static mt_status in_fp32(const mt_op *op, mt_op *wide, mt_error *err)
     widen_types(wide->in, MT_MAX_INPUTS);
     switch (op->kind) {
     case MT_OP_NORMALIZE: widen_type(&wide->normalize.dtype); break;
+    case MT_OP_CONVERT: widen_type(&wide->convert.dtype); break;
+    case MT_OP_EMBED: widen_type(&wide->embed.dtype); break;
     case MT_OP_FOLD: widen_type(&wide->fold.filter.dtype); break;
     case MT_OP_CONV_DATA_GRAD:
     case MT_OP_CONV_FILTER_GRAD:
@@ -57,6 +59,7 @@ static mt_status in_fp32(const mt_op *op, mt_op *wide, mt_error *err)
     case MT_OP_ROI_ALIGN_GRAD: widen_types(wide->roi.levels, MT_MAX_LEVELS); break;
     case MT_OP_RPN_LOSS:
     case MT_OP_MASK_LOSS:
+    case MT_OP_CLASS_LOSS:
     case MT_OP_BOX_LOSS: widen_type(&wide->loss.dtype); break;
     default: break;
     }

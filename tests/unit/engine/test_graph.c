@@ -108,7 +108,7 @@ static void toy_heads(mt_graph *g)
                            mt_conv(g, &body, TOY_INPUT(g, x, MT_F32, ROWS, SIDE, SIDE, CHANNELS))}};
     mt_value x = mt_dropout(g, mt_graph_add(g, &pool).at[0],
                             TOY_INPUT(g, infos, MT_U8, ROWS, 1, 1, sizeof(mt_image_info)),
-                            (mt_dropout_attributes){0.4F, 1, 5});
+                            (mt_dropout_attributes){0.4F, 1, .seed = 5});
     const mt_node box_loss = {
         .op = {.kind = MT_OP_BOX_LOSS, .loss = {MT_F32, CLASSES, 1, .background_last = false}},
         .in = {mt_conv(g, &last, mt_average_pool(g, x)), labels,

@@ -278,6 +278,9 @@ static bool sums_freely(mt_op_kind kind)
     case MT_OP_RPN_LOSS:
     case MT_OP_BOX_LOSS:
     case MT_OP_MASK_LOSS:
+    case MT_OP_CLASS_LOSS:
+    case MT_OP_ATTEND:
+    case MT_OP_ATTEND_GRAD:
     case MT_OP_CHUNK_SQUARES: return true;
     default: return false;
     }

@@ -72,7 +72,8 @@ typedef struct {
 } topic;
 
 extern const topic infer_topic, conv_topic, norm_topic, elementwise_topic, matching_topic,
-    suppression_topic, window_topic, loss_topic, mask_topic, yolo_topic, update_topic, wire_topic;
+    suppression_topic, window_topic, loss_topic, mask_topic, yolo_topic, question_topic,
+    update_topic, wire_topic;
 
 /* Runs every topic, or the tests that the program's argument picks by name: '*roi_align*' */
 int run_op_tests(bench *b, int argc, char **argv);

@@ -1,4 +1,5 @@
-/* ADD, biases, ReLUs, dropout, concatenation, pooling, upsampling and their gradients. */
+/* ADD, biases, ReLUs, tanh, products, dropout, concatenation, pooling, upsampling and their
+ * gradients. */
 #include "harness.h"
 
 static const mt_tensor shapes[] = {{.n = 1, .h = 1, .w = 1, .c = 1},
@@ -97,6 +98,42 @@ static void leaky_relu_and_its_grad_scale_what_is_not_positive(void **state)
     }
 }
 
+static void tanh_is_close_at_every_scale_and_its_grad_uses_the_result(void **state)
+{
+    bench *b = begin(state);
+    for (size_t s = 0; s < MT_COUNT(shapes); s++) {
+        array *x = wild_array(b, shapes[s]), *y = zeros(&b->pool, x->shape);
+        array *dy = random_array(&b->pool, x->shape, -4, 4), *dx = zeros(&b->pool, x->shape);
+        array *result = random_array(&b->pool, x->shape, -1, 1);
+        for (size_t i = 0; i < x->count; i++) {
+            if (i % 2) x->v[i] = round_to(b->dtype, ldexp(x->v[i], 8 - below(&b->pool, 30)));
+            const double value = tanh(x->v[i]), slope = 1 - result->v[i] * result->v[i];
+            expect(y, i, value, isfinite(x->v[i]) ? roundings(5, value) : 0);
+            expect(dx, i, dy->v[i] * slope, roundings(4, dy->v[i] * slope));
+        }
+        check_plain(b, MT_OP_TANH, x, NULL, y);
+        check_plain(b, MT_OP_TANH_GRAD, dy, result, dx);
+    }
+}
+
+static void multiply_spreads_its_factors_and_its_grad_sums_each_map(void **state)
+{
+    bench *b = begin(state);
+    for (size_t s = 0; s < MT_COUNT(shapes); s++) {
+        const mt_tensor maps = mt_with_dtype(shapes[s], b->dtype);
+        array *x = random_array(&b->pool, maps, -2, 2), *dy = random_array(&b->pool, maps, -2, 2);
+        array *factors = random_array(&b->pool, mt_list(b->dtype, maps.n, 1, maps.c), -2, 2);
+        array *y = zeros(&b->pool, maps), *gradient = zeros(&b->pool, factors->shape);
+        for (int i = 0; i < (int)x->count; i++) {
+            const size_t at = offset(factors, i / (maps.h * maps.w * maps.c), 0, 0, i % maps.c);
+            y->v[i] = round_to(MT_F32, x->v[i] * factors->v[at]);
+            add_term(gradient, at, dy->v[i] * x->v[i]);
+        }
+        check_plain(b, MT_OP_MULTIPLY, x, factors, y);
+        check_plain(b, MT_OP_MULTIPLY_GRAD, dy, x, gradient);
+    }
+}
+
 static void concat_joins_channels_and_its_grad_parts_them(void **state)
 {
     bench *b = begin(state);
@@ -146,11 +183,12 @@ static double check_dropout(bench *b, mt_dropout_attributes rule, mt_tensor shap
     double dropped = 0;
     for (size_t i = 0; i < x->count; i++) {
         const uint64_t position = infos[i / length].position;
-        uint32_t block[4] = {(uint32_t)(i % length / 4), MT_RANDOM_DROPOUT + 65536U * rule.layer,
+        const size_t word = i % (rule.by_channel ? (size_t)shape.c : length);
+        uint32_t block[4] = {(uint32_t)(word / 4), MT_RANDOM_DROPOUT + 65536U * rule.layer,
                              (uint32_t)position, (uint32_t)(position >> 32)};
         philox(block, rule.seed);
         const double scaled = x->v[i] / (1.0 - rule.rate);
-        if (block[i % length % 4] < rule.rate * 0x1p32)
+        if (block[word % 4] < rule.rate * 0x1p32)
             dropped++;
         else
             expect(y, i, scaled, isfinite(scaled) ? roundings(3, scaled) : 0);
@@ -166,11 +204,13 @@ static void dropout_draws_by_each_samples_position(void **state)
 {
     bench *b = begin(state);
     const mt_tensor rows = {.n = 30, .h = 1, .w = 1, .c = 256};
-    const double share = check_dropout(b, (mt_dropout_attributes){0.3F, 0, 7}, rows, 3);
+    const double share = check_dropout(b, (mt_dropout_attributes){0.3F, 0, .seed = 7}, rows, 3);
     assert_true(fabs(share - 0.3) < 0.02);
-    check_dropout(b, (mt_dropout_attributes){0.5F, 1, 9ULL << 50}, shapes[1], 2);
-    check_dropout(b, (mt_dropout_attributes){0.9F, 2, 0}, shapes[2], 1);
+    check_dropout(b, (mt_dropout_attributes){0.5F, 1, .seed = 9ULL << 50}, shapes[1], 2);
+    check_dropout(b, (mt_dropout_attributes){0.9F, 2, .seed = 0}, shapes[2], 1);
     assert_true(check_dropout(b, (mt_dropout_attributes){0}, shapes[0], 1) == 0);
+    check_dropout(b, (mt_dropout_attributes){0.25F, 3, 7, .by_channel = true}, rows, 3);
+    check_dropout(b, (mt_dropout_attributes){0.25F, 4, 7, .by_channel = true}, shapes[1], 2);
 }
 
 typedef struct {
@@ -338,6 +378,8 @@ static const struct CMUnitTest tests[] = {
     typed_op_test(relu_keeps_nan),
     typed_op_test(relu_grad_passes_only_where_the_result_is_positive),
     typed_op_test(leaky_relu_and_its_grad_scale_what_is_not_positive),
+    typed_op_test(tanh_is_close_at_every_scale_and_its_grad_uses_the_result),
+    typed_op_test(multiply_spreads_its_factors_and_its_grad_sums_each_map),
     typed_op_test(concat_joins_channels_and_its_grad_parts_them),
     typed_op_test(bilinear_spreads_and_its_grad_is_the_adjoint),
     typed_op_test(bias_rounds_once_and_its_grad_sums_each_channel),

@@ -250,10 +250,49 @@ static void infer_refuses_operands_of_the_other_heads_that_do_not_fit(void **sta
     assert_refuses(found, in[MT_MASKS_LABELS].h, 2);
 }
 
+static void infer_refuses_operands_of_questions_that_do_not_fit(void **state)
+{
+    (void)state;
+    const mt_tensor map = f32(2, 3, 5, 8), row = f32(2, 1, 1, 8), lists = f32(6, 1, 1, 8);
+    const mt_tensor words = mt_list(MT_I32, 2, 3, 1), table = f32(9, 1, 1, 6);
+    const mt_op convert = {MT_OP_CONVERT, .convert = {MT_BF16, 8}, .in = {map}};
+    assert_refuses(convert, convert.channels, 7);
+    assert_refuses(convert, in[0].dtype, MT_F16);
+    const mt_op multiply = {MT_OP_MULTIPLY, .in = {map, row}};
+    assert_refuses(multiply, in[MT_MULTIPLY_FACTORS].n, 1);
+    const mt_op factors = {MT_OP_MULTIPLY_GRAD, .in = {map, map}};
+    assert_refuses(factors, in[MT_GRAD_FORWARD], row);
+    const mt_op embed = {MT_OP_EMBED, .embed = {MT_F32, .channels = 8}, .in = {words, table}};
+    assert_refuses(embed, embed.channels, 5);
+    const mt_op uses = {MT_OP_EMBED_GRAD, .embed = {.table = table}, .in = {words, lists}};
+    assert_refuses(uses, in[MT_EMBED_DY].n, 2);
+    const mt_op take = {MT_OP_ITEM, .item = {2, 3}, .in = {lists}};
+    assert_refuses(take, item.index, 3);
+    assert_refuses(take, item.length, 4);
+    const mt_op put = {MT_OP_ITEM_GRAD, .item = {2, 3}, .in = {row, lists}};
+    assert_refuses(put, item.length, 4);
+    const mt_op gru = {MT_OP_GRU_GRAD,
+                       .in = {f32(2, 1, 1, 24), mt_vector(MT_I32, 2), row, row, row, row, row}};
+    assert_refuses(gru, in[MT_GRU_INPUT_TERMS].c, 25);
+    assert_refuses(gru, in[MT_GRU_COUNTS].c, 1);
+    assert_refuses(gru, in[MT_GRU_STATE], (mt_tensor){MT_ABSENT});
+    assert_refuses(gru, in[MT_GRU_DY].c, 24);
+    const mt_op attend = {MT_OP_ATTEND, .attend = {.glimpses = 3}, .in = {map, map}};
+    assert_refuses(attend, attend.glimpses, 9);
+    assert_refuses(attend, in[MT_ATTEND_SCORES].h, 2);
+    const mt_op slopes = {MT_OP_ATTEND_GRAD, .attend = {3, 8}, .in = {f32(2, 3, 5, 3), map, lists}};
+    assert_refuses(slopes, attend.score_channels, 2);
+    assert_refuses(slopes, in[MT_ATTEND_DY], row);
+    const mt_op loss = {MT_OP_CLASS_LOSS, .loss = {MT_F32, .logits = 8}, .in = {lists, words}};
+    assert_refuses(loss, loss.logits, 9);
+    assert_refuses(loss, in[MT_LOSS_LABELS].h, 2);
+}
+
 static const struct CMUnitTest tests[] = {
     op_test(infer_refuses_convs_that_do_not_fit),
     op_test(infer_refuses_maps_that_do_not_fit),
     op_test(infer_refuses_operands_of_the_other_heads_that_do_not_fit),
+    op_test(infer_refuses_operands_of_questions_that_do_not_fit),
     op_test(infer_refuses_lists_that_do_not_fit),
     op_test(infer_refuses_windows_that_do_not_fit),
     op_test(infer_refuses_sums_that_do_not_fit),

@@ -1,4 +1,4 @@
-/* RPN_LOSS and BOX_LOSS. Their gradients are finite differences of the reference. */
+/* RPN_LOSS, BOX_LOSS and CLASS_LOSS. Their gradients are finite differences of the reference. */
 #include "geometry.h"
 #include "harness.h"
 
@@ -29,7 +29,7 @@ static row_loss loss_of_row(const op_case *c, int i)
         if (rule.background_last) chosen = (label + rule.logits - 1) % rule.logits;
         loss.classes = log(sum) - row[chosen];
     }
-    for (int k = 0; label > 0 && k < 4; k++) {
+    for (int k = 0; c->in[MT_LOSS_DELTAS] && label > 0 && k < 4; k++) {
         const double miss =
             fabs(row[rule.logits + 4 * chosen + k] - c->in[MT_LOSS_DELTAS]->v[4 * i + k]);
         loss.box += miss < rule.beta ? miss * miss / (2 * rule.beta) : miss - rule.beta / 2;
@@ -168,6 +168,24 @@ static void box_loss_may_have_the_background_last(void **state)
     }
 }
 
+static void class_loss_is_the_box_loss_without_deltas(void **state)
+{
+    bench *b = begin(state);
+    const setting cases[] = {{3, -7, 37, {37, 0, 20}, 0.7, 4, 0},
+                             {41, -4 * 41, 5, {5, 5, 5}, 1, 120, 0},
+                             {200, -4 * 200, 2, {2, 1, 2}, 1, 4, 0},
+                             {1, 3, 4, {4, 0, 1}, 0, 4, 0},
+                             {3, -7, 4, {0, 0, 0}, 0, 4, 0}};
+    for (size_t i = 0; i < MT_COUNT(cases); i++) {
+        op_case c = loss_case(b, MT_OP_CLASS_LOSS, cases[i]);
+        c.in[MT_LOSS_DELTAS] = NULL;
+        solve(&b->pool, &c);
+        array *terms = c.expected[MT_LOSS_OUT_TERMS];
+        terms->count = terms->shape.c = 1;
+        check_op(b, &c);
+    }
+}
+
 static void plain_l1_has_no_slope_at_its_target(void **state)
 {
     bench *b = begin(state);
@@ -217,6 +235,7 @@ static const struct CMUnitTest tests[] = {
     op_test(rpn_loss_may_take_pairs_of_scores),
     typed_op_test(box_loss_and_its_gradient_match_the_reference),
     typed_op_test(box_loss_may_have_the_background_last),
+    typed_op_test(class_loss_is_the_box_loss_without_deltas),
     op_test(plain_l1_has_no_slope_at_its_target),
     typed_op_test(the_loss_scale_multiplies_only_the_gradient),
     typed_op_test(losses_report_nan_in_the_term_that_met_it),

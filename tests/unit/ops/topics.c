@@ -11,19 +11,13 @@ static void every_op_has_a_test(void **state)
 int run_op_tests(bench *b, int argc, char **argv)
 {
     static const struct CMUnitTest last[] = {op_test(every_op_has_a_test)};
-    const topic topics[] = {infer_topic,
-                            conv_topic,
-                            norm_topic,
-                            elementwise_topic,
-                            matching_topic,
-                            suppression_topic,
-                            window_topic,
-                            loss_topic,
-                            mask_topic,
-                            yolo_topic,
-                            update_topic,
-                            wire_topic,
-                            {last, MT_COUNT(last)}};
+    const topic topics[] = {infer_topic,    conv_topic,
+                            norm_topic,     elementwise_topic,
+                            matching_topic, suppression_topic,
+                            window_topic,   loss_topic,
+                            mask_topic,     yolo_topic,
+                            question_topic, update_topic,
+                            wire_topic,     {last, MT_COUNT(last)}};
     struct CMUnitTest tests[256];
     size_t count = 0;
     for (size_t t = 0; t < MT_COUNT(topics); t++)
