@@ -78,6 +78,8 @@ typedef struct {
     const char *split;      /* by default val, else test, else the only one */
     const char *results;    /* if set, the detections are written to this COCO results file */
     const char *submission; /* if set, also to this folder, as WIDER FACE takes them */
+    /* Answers to questions go to either as the VQA challenge's JSON file. A split without
+     * annotations needs one of them, and leaves the metrics with nothing `measured`. */
 } mt_evaluate_options;
 
 mt_status mt_evaluate(const mt_evaluate_options *options, mt_metrics *metrics, mt_error *err);

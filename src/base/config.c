@@ -173,7 +173,9 @@ static mt_status check_ssh(const mt_config *config, mt_error *err)
 mt_status mt_config_check_model(const mt_config *config, mt_error *err)
 {
     const mt_model_config *model = &config->model;
-    if (model->type == MT_MODEL_MLB) return MT_OK;
+    if (model->type == MT_MODEL_MLB)
+        return suit(config, config->data.sampler == MT_SAMPLER_SHUFFLE, "data.sampler",
+                    "questions are only shuffled", "model.type", err);
     if (model->type == MT_DETECTOR_SSH) return check_ssh(config, err);
     const bool pyramid = model->neck == MT_NECK_FPN, has_rpn = model->type != MT_DETECTOR_FAST_RCNN;
     const int sizes = config->rpn.sizes.count, sides = config->yolo.anchors.count;

@@ -255,6 +255,8 @@ typedef struct {
     bool masks; /* not a key: set from the model, and makes the readers keep masks */
 } mt_data_config;
 
+enum { MT_MAX_QUESTION_WORDS = 64 };
+
 typedef enum { MT_TARGET_DRAWN, MT_TARGET_COMMONEST } mt_target_kind;
 
 typedef struct {

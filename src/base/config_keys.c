@@ -168,9 +168,9 @@ const mt_config_key mt_config_keys[] = {
     {KEY(data.builtin_val, INT, "200"), RANGE(1, 1e6), INCIDENTAL},
     {KEY(data.builtin_size, INT, "128"), RANGE(32, 4096)},
 
-    {KEY(questions.max_words, INT, "26"), RANGE(1, 64), INHERITED, QUIET},
+    {KEY(questions.max_words, INT, "26"), RANGE(1, MT_MAX_QUESTION_WORDS), INHERITED, QUIET},
     {KEY(questions.min_word_count, INT, "1"), RANGE(1, 1e9), QUIET},
-    {KEY(questions.answers, INT, "2000"), RANGE(2, 65536), QUIET},
+    {KEY(questions.answers, INT, "2000"), RANGE(2, 50000), QUIET},
     {KEY(questions.target, CHOICE, "drawn"), CHOICES("drawn", "commonest"), QUIET},
 
     {KEY(extract.weights, WEIGHTS, "none"), LOCAL},

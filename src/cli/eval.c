@@ -14,9 +14,9 @@ static const cli_option options[] = {
     {"--features", "PATH", CLI_TEXT_LIST, CLI_FIELD(features),
      .help = "the images' stored features, for questions; repeatable"},
     {"--results", "FILE", CLI_TEXT, CLI_FIELD(results),
-     .help = "also write the detections as a COCO results file"},
-    {"--submission", "DIR", CLI_TEXT, CLI_FIELD(submission),
-     .help = "also write them as WIDER FACE takes them"},
+     .help = "also write a COCO results file, or the answers"},
+    {"--submission", "PATH", CLI_TEXT, CLI_FIELD(submission),
+     .help = "also write WIDER FACE's folder, or VQA's JSON file"},
     {0},
 };
 

@@ -103,7 +103,7 @@ static mt_status run(const cli_arguments *arguments, cli_session *session, mt_er
 
 const cli_command cli_train_command = {
     .name = "train",
-    .summary = "Train a detector",
+    .summary = "Train a model",
     .usage = "[train] --cfg FILE [--data PATH] [OPTION]...",
     .example = "--cfg res50_fpn.ini --data my-data --set train.epochs=12",
     .options = (const cli_option *const[]){options, cli_job_options, cli_ranks_options,

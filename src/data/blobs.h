@@ -11,7 +11,7 @@
 #include "data/features.h"
 #include "data/image.h"
 
-enum { MT_BLOBS = 4, MT_BLOB_CHANNELS = 48 };
+enum { MT_BLOBS = 4, MT_BLOB_CHANNELS = 24 };
 
 /* As mt_features_recipe gives it for them. */
 #define MT_BLOBS_RECIPE "blobs"

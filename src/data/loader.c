@@ -1,34 +1,19 @@
-/* Each consumer has a ring of slots. The unit of work is one image, so that many threads can share
- * one large micro-batch. A consumer that would wait fills its batch's unclaimed images itself: it
- * therefore waits only for images that a thread is already working on. */
+/* Each consumer has a ring of slots. The unit of work is one part of a batch, so that many threads
+ * can share a large one. A consumer that would wait fills its batch's unclaimed parts itself: it
+ * therefore waits only for parts that a thread is already working on. */
 #include "data/loader.h"
 
 #include "base/activity.h"
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/thread.h"
-#include "data/batch.h"
+#include "data/packer.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
 enum { NOBODY = -1 };
-/* The most unreadable images that one sample can meet. */
-enum { MOST_FAULTS = MT_LOADER_TRIES + MT_MOSAIC_IMAGES - 1 };
 static const double poll_seconds = 0.05;
-
-typedef struct {
-    mt_batch batch;
-    void *block;
-    mt_sample *samples;
-    uint32_t *images; /* the one being tried, then the one used */
-    int *fillers;     /* the thread at work on each image, or NOBODY */
-    /* MOST_FAULTS places for each image, closed up when the batch is whole. Owns the messages. */
-    mt_unreadable *unreadable;
-    int finished;   /* images */
-    int failed;     /* the first image that failed, or the number of images */
-    mt_error error; /* of that image */
-} slot;
 
 typedef struct {
     mt_loader *loader;
@@ -38,177 +23,76 @@ typedef struct {
 } filler;
 
 typedef struct {
-    slot *slots;
+    mt_slot *slots;
     int slot_count;
     int per_step;            /* training: its micro-batches in each step */
     int64_t total;           /* batches in all */
     int64_t taken, released; /* batches */
-    int64_t claimed;         /* images that are filled or being filled */
+    int64_t claimed;         /* parts that are filled or being filled */
     filler consumer;
     pthread_cond_t filled;
 } ring;
 
 struct mt_loader {
-    mt_loader_options options;
-    mt_batch_shape largest;
+    const mt_packer *packer;
+    mt_packing packing;
+    int parts;         /* of a batch */
     int micro_batches; /* in a step */
-    mt_sampler sampler;
-    mt_picture_source source;
     mt_board *board;
     ring *rings;
     filler *fillers;
     int started;
-
-    pthread_mutex_t lock; /* guards rings, slots (but for their blocks) and `closing` */
     pthread_cond_t has_room;
-    bool closing;
 };
 
 /* Of its threads. */
 static const char *title(const mt_loader *loader)
 {
-    return loader->options.training ? "loader" : "eval loader";
+    return loader->packing.options.training ? "loader" : "eval loader";
 }
 
 /* Where a consumer's batch stands among those of all consumers: the micro-batch's number since
  * training began, or that of the view to evaluate, counted image by image. */
 static int64_t batch_number(const mt_loader *loader, const ring *queue, int64_t batch)
 {
-    const int64_t consumer = loader->options.first_consumer + (queue - loader->rings);
-    const int64_t consumers = loader->options.all_consumers;
-    const int views = mt_view_count(loader->options.config);
-    if (!loader->options.training)
+    const int64_t consumer = loader->packing.options.first_consumer + (queue - loader->rings);
+    const int64_t consumers = loader->packing.options.all_consumers;
+    const int views = loader->packing.views;
+    if (!loader->packing.options.training)
         return (batch / views * consumers + consumer) * views + batch % views;
-    const int64_t step = loader->options.first_step + batch / queue->per_step;
+    const int64_t step = loader->packing.options.first_step + batch / queue->per_step;
     return step * loader->micro_batches + batch % queue->per_step * consumers + consumer;
 }
 
-/* The batch that the ring's next unclaimed image belongs to. */
+/* The batch that the ring's next unclaimed part belongs to. */
 static int64_t batch_in_hand(const mt_loader *loader, const ring *queue)
 {
-    return queue->claimed / loader->largest.images;
+    return queue->claimed / loader->parts;
 }
 
-static void forget_unreadable(const mt_loader *loader, slot *of)
-{
-    for (int i = 0; of->batch.unreadable_count > 0 && i < loader->largest.images * MOST_FAULTS;
-         i++) {
-        free((char *)of->unreadable[i].message);
-        of->unreadable[i].message = NULL;
-    }
-}
-
-/* Puts the list in an order that does not depend on which thread failed first. */
-static void close_up_unreadable(slot *of)
-{
-    for (int from = 0, to = 0; to < of->batch.unreadable_count; from++) {
-        const mt_unreadable each = of->unreadable[from];
-        of->unreadable[from].message = NULL;
-        if (each.message) of->unreadable[to++] = each;
-    }
-}
-
-/* Runs under the lock: it touches neither files nor pixels. */
-static void plan_batch(const mt_loader *loader, int64_t number, slot *into)
-{
-    const mt_loader_options *options = &loader->options;
-    const int count = loader->largest.images;
-    const int views = mt_view_count(options->config), view = (int)(number % views);
-    mt_size size = {0};
-    for (int i = 0; i < count; i++) {
-        into->samples[i] =
-            options->training ? mt_training_sample(&loader->sampler, (uint64_t)(number * count + i))
-                              : mt_evaluation_view(options->store, options->config,
-                                                   (uint32_t)(number / views), view);
-        into->images[i] = into->samples[i].image;
-        size = mt_size_union(size, mt_sample_frame(&into->samples[i]));
-    }
-    size =
-        mt_size_padded(size, options->training ? options->config->data.pad_to : MT_EVALUATION_PAD);
-    mt_batch_shape shape = loader->largest;
-    shape.height = size.height;
-    shape.width = size.width;
-    shape.largest_view = !options->training && mt_is_largest_of_several(options->config, view);
-    mt_batch_clear(shape, into->block);
-    forget_unreadable(loader, into);
-    into->batch = (mt_batch){.shape = shape,
-                             .block = into->block,
-                             .images = into->images,
-                             .unreadable = into->unreadable};
-    into->finished = 0;
-    into->failed = count;
-}
-
-static int tries_allowed(const mt_loader *loader)
-{
-    const size_t images = loader->options.training ? loader->options.store->image_count : 1;
-    return images < MT_LOADER_TRIES ? (int)images : MT_LOADER_TRIES;
-}
-
-static void drop_partner(mt_mosaic *mosaic, uint32_t image)
-{
-    for (int k = 0; k < MT_MOSAIC_IMAGES - 1; k++)
-        if (mosaic->partners[k] == image) mosaic->partners[k] = MT_OWN_IMAGE;
-}
-
-/* Fills in the sample, or else the first replacement that can be read, or else a blank. A
- * replacement is fitted to the planned shape, so the batch's other images need not wait for it.
- * The sample's own image stands in for a partner that cannot be read. */
-static mt_status fill_image(mt_loader *loader, slot *into, int index, mt_workspace *workspace,
-                            mt_error *err)
-{
-    const mt_batch_shape shape = into->batch.shape;
-    const mt_sample *planned = &into->samples[index];
-    mt_sample sample = *planned;
-    for (int tried = 0, faults = 0;; faults++) {
-        into->images[index] = sample.image;
-        pthread_mutex_unlock(&loader->lock);
-        const mt_status status =
-            mt_batch_fill(workspace, &loader->source, &sample, shape, index, into->block, err);
-        mt_activity_item(NULL);
-        pthread_mutex_lock(&loader->lock);
-        if (status != MT_ERR_INPUT || loader->closing) return status;
-
-        const char *message = mt_strdup(err->message, err);
-        if (!message) return MT_ERR_MEMORY;
-        const uint32_t lost = workspace->last_image;
-        into->unreadable[index * MOST_FAULTS + faults] = (mt_unreadable){lost, message};
-        into->batch.unreadable_count++;
-        drop_partner(&sample.mosaic, lost);
-        if (lost != sample.image) continue;
-
-        if (++tried == tries_allowed(loader)) break;
-        const mt_mosaic mosaic = sample.mosaic;
-        sample = mt_replacement_sample(&loader->sampler, planned->position, (uint32_t)tried - 1,
-                                       (mt_size){shape.width, shape.height});
-        sample.mosaic = mosaic;
-    }
-
-    into->images[index] = planned->image;
-    into->batch.empty = true;
-    pthread_mutex_unlock(&loader->lock);
-    mt_batch_fill_blank(loader->options.store, planned, shape, index, into->block);
-    pthread_mutex_lock(&loader->lock);
-    return MT_OK;
-}
-
-/* Claims the ring's next image and fills it. Called with the lock, which it drops meanwhile. */
-static void fill_next_image(mt_loader *loader, ring *queue, filler *self)
+/* Claims the ring's next part and fills it. Called with the lock, which it drops meanwhile. */
+static void fill_next_part(mt_loader *loader, ring *queue, filler *self)
 {
     const int64_t batch = batch_in_hand(loader, queue);
-    const int index = (int)(queue->claimed++ % loader->largest.images);
-    slot *into = &queue->slots[batch % queue->slot_count];
-    if (index == 0) plan_batch(loader, batch_number(loader, queue, batch), into);
+    const int index = (int)(queue->claimed++ % loader->parts);
+    mt_slot *into = &queue->slots[batch % queue->slot_count];
+    if (index == 0) {
+        into->number = batch_number(loader, queue, batch);
+        into->finished = 0;
+        into->failed = loader->parts;
+        loader->packer->plan(&loader->packing, into);
+    }
 
     mt_error err;
     into->fillers[index] = self->number;
-    if (fill_image(loader, into, index, &self->workspace, &err) != MT_OK && index < into->failed) {
+    if (loader->packer->fill(&loader->packing, into, index, &self->workspace, &err) != MT_OK &&
+        index < into->failed) {
         into->failed = index;
         into->error = err;
     }
     into->fillers[index] = NOBODY;
-    if (++into->finished < loader->largest.images) return;
-    close_up_unreadable(into);
+    if (++into->finished < loader->parts) return;
+    if (loader->packer->finish) loader->packer->finish(into);
     pthread_cond_signal(&queue->filled);
 }
 
@@ -217,7 +101,8 @@ static ring *neediest_ring(const mt_loader *loader)
 {
     ring *best = NULL;
     int64_t best_lead = 0, best_number = 0;
-    for (ring *queue = loader->rings; queue < loader->rings + loader->options.consumers; queue++) {
+    for (ring *queue = loader->rings; queue < loader->rings + loader->packing.options.consumers;
+         queue++) {
         const int64_t batch = batch_in_hand(loader, queue);
         if (batch == queue->total || batch == queue->released + queue->slot_count) continue;
         const int64_t lead = batch - queue->taken, number = batch_number(loader, queue, batch);
@@ -235,41 +120,42 @@ static void *run_filler(void *argument)
     filler *self = argument;
     mt_loader *loader = self->loader;
     mt_activity_join(loader->board, "%s %d", title(loader), self->number);
-    pthread_mutex_lock(&loader->lock);
-    while (!loader->closing) {
+    pthread_mutex_lock(&loader->packing.lock);
+    while (!loader->packing.closing) {
         ring *queue = neediest_ring(loader);
         if (queue) {
-            fill_next_image(loader, queue, self);
+            fill_next_part(loader, queue, self);
         } else {
             mt_activity_phase(NULL);
             mt_activity_wait("a worker to use a batch");
-            pthread_cond_wait(&loader->has_room, &loader->lock);
+            pthread_cond_wait(&loader->has_room, &loader->packing.lock);
             mt_activity_woken();
         }
     }
-    pthread_mutex_unlock(&loader->lock);
+    pthread_mutex_unlock(&loader->packing.lock);
     mt_activity_leave();
     return NULL;
 }
 
-/* Called with the lock, while a loader thread works on that image. Returns when it has done with
+/* Called with the lock, while a loader thread works on that part. Returns when it has done with
  * the file. */
-static mt_status wait_for_image(mt_loader *loader, ring *queue, const slot *from, int index,
-                                mt_error *err)
+static mt_status wait_for_part(mt_loader *loader, ring *queue, const mt_slot *from, int index,
+                               mt_error *err)
 {
-    const mt_loader_options *options = &loader->options;
-    const uint32_t image = from->images[index];
+    const mt_loader_options *options = &loader->packing.options;
+    const uint32_t *first = from->images + (ptrdiff_t)index * loader->packing.part_size;
+    const uint32_t image = *first;
     mt_status status = MT_OK;
     mt_activity_wait("%s %d, which has %s", title(loader), from->fillers[index],
-                     mt_store_file_name(options->store, image));
-    while (status == MT_OK && from->fillers[index] != NOBODY && from->images[index] == image) {
+                     loader->packer->source(&loader->packing, image));
+    while (status == MT_OK && from->fillers[index] != NOBODY && *first == image) {
         const struct timespec deadline = mt_deadline(poll_seconds);
-        if (pthread_cond_timedwait(&queue->filled, &loader->lock, &deadline) == 0 ||
+        if (pthread_cond_timedwait(&queue->filled, &loader->packing.lock, &deadline) == 0 ||
             !options->check)
             continue;
-        pthread_mutex_unlock(&loader->lock);
+        pthread_mutex_unlock(&loader->packing.lock);
         status = options->check(options->check_context, err);
-        pthread_mutex_lock(&loader->lock);
+        pthread_mutex_lock(&loader->packing.lock);
     }
     mt_activity_woken();
     return status;
@@ -283,14 +169,14 @@ static mt_status take_batch(mt_loader *loader, ring *queue, const mt_batch **bat
         return mt_fail(err, MT_ERR_INTERNAL,
                        "a consumer holds all of its %d batches and wants more", queue->slot_count);
 
-    const slot *from = &queue->slots[queue->taken % queue->slot_count];
+    const mt_slot *from = &queue->slots[queue->taken % queue->slot_count];
     while (batch_in_hand(loader, queue) == queue->taken)
-        fill_next_image(loader, queue, &queue->consumer);
-    for (int i = 0; i < loader->largest.images; i++)
+        fill_next_part(loader, queue, &queue->consumer);
+    for (int i = 0; i < loader->parts; i++)
         while (from->fillers[i] != NOBODY)
-            MT_TRY(wait_for_image(loader, queue, from, i, err));
+            MT_TRY(wait_for_part(loader, queue, from, i, err));
 
-    if (from->failed < loader->largest.images) {
+    if (from->failed < loader->parts) {
         *err = from->error;
         return err->status;
     }
@@ -302,19 +188,19 @@ static mt_status take_batch(mt_loader *loader, ring *queue, const mt_batch **bat
 mt_status mt_loader_next(mt_loader *loader, int consumer, const mt_batch **batch, mt_error *err)
 {
     *batch = NULL;
-    pthread_mutex_lock(&loader->lock);
+    pthread_mutex_lock(&loader->packing.lock);
     const mt_status status = take_batch(loader, &loader->rings[consumer], batch, err);
-    pthread_mutex_unlock(&loader->lock);
+    pthread_mutex_unlock(&loader->packing.lock);
     return status;
 }
 
 void mt_loader_release(mt_loader *loader, int consumer)
 {
     ring *queue = &loader->rings[consumer];
-    pthread_mutex_lock(&loader->lock);
+    pthread_mutex_lock(&loader->packing.lock);
     if (queue->released < queue->taken) queue->released++;
     pthread_cond_broadcast(&loader->has_room);
-    pthread_mutex_unlock(&loader->lock);
+    pthread_mutex_unlock(&loader->packing.lock);
 }
 
 static mt_status allocate_plainly(void *context, size_t bytes, void **out, mt_error *err)
@@ -331,31 +217,29 @@ static void release_plainly(void *context, void *memory)
 
 static mt_status open_ring(mt_loader *loader, int consumer, mt_error *err)
 {
-    const mt_loader_options *options = &loader->options;
+    const mt_packing *packing = &loader->packing;
+    const mt_loader_options *options = &packing->options;
     ring *queue = &loader->rings[consumer];
-    const int64_t dealt =
-        options->training ? loader->micro_batches : (int64_t)options->store->image_count;
+    const int64_t dealt = options->training ? loader->micro_batches : packing->evaluated;
     const int64_t all = options->all_consumers;
     const int64_t share = (dealt + all - 1 - options->first_consumer - consumer) / all;
     queue->consumer.number = NOBODY;
     queue->per_step = (int)share;
-    queue->total =
-        options->training && share > 0 ? INT64_MAX : share * mt_view_count(options->config);
+    queue->total = options->training && share > 0 ? INT64_MAX : share * packing->views;
 
     const int count = queue->total < options->slots ? (int)queue->total : options->slots;
     if (!(queue->slots = mt_alloc((size_t)count, sizeof *queue->slots, err))) return MT_ERR_MEMORY;
     queue->slot_count = count;
 
-    const size_t images = (size_t)loader->largest.images;
-    for (slot *each = queue->slots; each < queue->slots + count; each++) {
-        if (!(each->samples = mt_alloc(images, sizeof *each->samples, err)) ||
-            !(each->images = mt_alloc(images, sizeof *each->images, err)) ||
-            !(each->fillers = mt_alloc(images, sizeof *each->fillers, err)) ||
-            !(each->unreadable = mt_alloc(images * MOST_FAULTS, sizeof *each->unreadable, err)))
+    for (mt_slot *each = queue->slots; each < queue->slots + count; each++) {
+        if (!(each->images =
+                  mt_alloc((size_t)packing->largest.images, sizeof *each->images, err)) ||
+            !(each->fillers = mt_alloc((size_t)loader->parts, sizeof *each->fillers, err)))
             return MT_ERR_MEMORY;
+        if (loader->packer->open_slot) MT_TRY(loader->packer->open_slot(packing, each, err));
         void *block;
-        MT_TRY(options->allocator.allocate(options->allocator.context,
-                                           mt_batch_layout_of(loader->largest).bytes, &block, err));
+        MT_TRY(options->allocator.allocate(
+            options->allocator.context, mt_batch_layout_of(packing->largest).bytes, &block, err));
         each->block = block;
     }
     return MT_OK;
@@ -363,15 +247,13 @@ static mt_status open_ring(mt_loader *loader, int consumer, mt_error *err)
 
 static void close_ring(const mt_loader *loader, ring *queue)
 {
-    const mt_block_allocator *allocator = &loader->options.allocator;
+    const mt_block_allocator *allocator = &loader->packing.options.allocator;
     for (int i = 0; i < queue->slot_count; i++) {
-        slot *each = &queue->slots[i];
+        mt_slot *each = &queue->slots[i];
         if (each->block) allocator->release(allocator->context, each->block);
-        forget_unreadable(loader, each);
-        free(each->samples);
+        if (loader->packer->close_slot) loader->packer->close_slot(&loader->packing, each);
         free(each->images);
         free(each->fillers);
-        free(each->unreadable);
     }
     free(queue->slots);
     mt_workspace_free(&queue->consumer.workspace);
@@ -380,17 +262,16 @@ static void close_ring(const mt_loader *loader, ring *queue)
 
 static mt_status start(mt_loader *loader, mt_error *err)
 {
-    const mt_loader_options *options = &loader->options;
+    const mt_loader_options *options = &loader->packing.options;
+    mt_packing *packing = &loader->packing;
+    MT_TRY(loader->packer->open(packing, err));
+    loader->parts = (packing->largest.images + packing->part_size - 1) / packing->part_size;
     if (!(loader->rings = mt_alloc((size_t)options->consumers, sizeof *loader->rings, err)))
         return MT_ERR_MEMORY;
     for (int i = 0; i < options->consumers; i++)
         mt_init_timed_condition(&loader->rings[i].filled);
     for (int i = 0; i < options->consumers; i++)
         MT_TRY(open_ring(loader, i, err));
-    if (options->training) {
-        MT_TRY(mt_sampler_init(&loader->sampler, options->store, options->config, err));
-        MT_TRY(mt_order_weigh(&loader->sampler.order, options->class_ap, err));
-    }
 
     if (!(loader->fillers = mt_alloc((size_t)options->threads, sizeof *loader->fillers, err)))
         return MT_ERR_MEMORY;
@@ -405,7 +286,6 @@ static mt_status start(mt_loader *loader, mt_error *err)
 
 static mt_status check_options(const mt_loader_options *options, mt_error *err)
 {
-    const mt_config *config = options->config;
     if (options->consumers < 1 || options->slots < 1 || options->threads < 0)
         return mt_fail(err, MT_ERR_INTERNAL,
                        "a loader cannot have %d consumers, %d slots, %d threads",
@@ -414,16 +294,6 @@ static mt_status check_options(const mt_loader_options *options, mt_error *err)
     if (options->first_consumer < 0 || options->first_consumer > all - options->consumers)
         return mt_fail(err, MT_ERR_INTERNAL, "a loader cannot serve %d consumers from %d on, of %d",
                        options->consumers, options->first_consumer, all);
-    if (options->training ? config->data.min_size.count == 0 || config->data.pad_to == MT_AUTO
-                          : config->eval.min_size == MT_AUTO)
-        return mt_fail(err, MT_ERR_INTERNAL, "a loader was opened before mt_loader_resolve");
-    if (mt_needs_proposals(options->needs, options->training) &&
-        (!options->proposals || mt_proposals_store(options->proposals) != options->store))
-        return mt_fail(err, MT_ERR_INTERNAL, "a loader lacks the proposals of the split \"%s\"",
-                       options->store->split);
-    if (options->training && options->store->image_count == 0)
-        return mt_fail(err, MT_ERR_INPUT, "the split \"%s\" has no images to train on",
-                       options->store->split);
     return MT_OK;
 }
 
@@ -434,19 +304,16 @@ mt_status mt_loader_open(const mt_loader_options *options, mt_loader **out, mt_e
     mt_loader *loader = mt_alloc(1, sizeof *loader, err);
     if (!loader) return MT_ERR_MEMORY;
     *loader = (mt_loader){
-        .options = *options,
-        .largest = mt_loader_largest_shape(options->config, options->store, options->needs,
-                                           options->training),
+        .packer = options->quiz ? &mt_question_packer : &mt_picture_packer,
+        .packing = {.options = *options, .lock = PTHREAD_MUTEX_INITIALIZER},
         .micro_batches = options->config->train.batch / options->config->train.micro_batch,
-        .source = {options->store, options->cache, options->config->data.scaled_jpeg,
-                   options->proposals},
         .board = mt_activity_board(),
-        .lock = PTHREAD_MUTEX_INITIALIZER,
         .has_room = PTHREAD_COND_INITIALIZER,
     };
-    if (!options->all_consumers) loader->options.all_consumers = options->consumers;
+    if (!options->all_consumers) loader->packing.options.all_consumers = options->consumers;
     if (!options->allocator.allocate)
-        loader->options.allocator = (mt_block_allocator){allocate_plainly, release_plainly, NULL};
+        loader->packing.options.allocator =
+            (mt_block_allocator){allocate_plainly, release_plainly, NULL};
 
     const mt_status status = start(loader, err);
     if (status == MT_OK)
@@ -459,10 +326,10 @@ mt_status mt_loader_open(const mt_loader_options *options, mt_loader **out, mt_e
 void mt_loader_close(mt_loader *loader)
 {
     if (!loader) return;
-    pthread_mutex_lock(&loader->lock);
-    loader->closing = true;
+    pthread_mutex_lock(&loader->packing.lock);
+    loader->packing.closing = true;
     pthread_cond_broadcast(&loader->has_room);
-    pthread_mutex_unlock(&loader->lock);
+    pthread_mutex_unlock(&loader->packing.lock);
     for (int i = 0; i < loader->started; i++) {
         mt_activity_wait("%s %d to end", title(loader), i);
         pthread_join(loader->fillers[i].thread, NULL);
@@ -470,11 +337,11 @@ void mt_loader_close(mt_loader *loader)
         mt_workspace_free(&loader->fillers[i].workspace);
     }
 
-    for (int i = 0; loader->rings && i < loader->options.consumers; i++)
+    for (int i = 0; loader->rings && i < loader->packing.options.consumers; i++)
         close_ring(loader, &loader->rings[i]);
-    mt_sampler_free(&loader->sampler);
+    mt_sampler_free(&loader->packing.sampler);
     pthread_cond_destroy(&loader->has_room);
-    pthread_mutex_destroy(&loader->lock);
+    pthread_mutex_destroy(&loader->packing.lock);
     free(loader->fillers);
     free(loader->rings);
     free(loader);

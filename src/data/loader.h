@@ -1,7 +1,7 @@
-/* loader.h: decodes and augments micro-batches ahead of the workers.
+/* loader.h: reads and prepares micro-batches ahead of the workers.
  * What a micro-batch holds depends on the config, the store, its files and its number alone: not
  * on the number of consumers, threads or ranks, nor on where the run was resumed.
- * Ownership: the loader owns its threads and batches. It borrows the store, the config, the
+ * Ownership: the loader owns its threads and batches. It borrows the store or quiz, the config, the
  *   proposals and the cache, which must outlive it.
  * Threads: each consumer number belongs to one thread at a time. The loader's threads join the
  *   activity board of the thread that opens it. */
@@ -12,6 +12,7 @@
 #include "data/batch_needs.h"
 #include "data/image_cache.h"
 #include "data/proposals.h"
+#include "data/quiz.h"
 #include "math/batch_layout.h"
 
 /* How many images are tried for one training sample, its own included. */
@@ -25,7 +26,8 @@ typedef struct {
 typedef struct {
     mt_batch_shape shape;
     const void *block;      /* laid out by mt_batch_layout_of(shape) */
-    const uint32_t *images; /* index in the store of each sample's own image */
+    const uint32_t *images; /* index in the store of each sample's own image, or its question's */
+    int spare;              /* samples at the end that only fill up evaluation's last batch */
     /* By place in the batch, then by try; an image may come more than once. In training each was
      * replaced by another, unless the batch is empty. */
     const mt_unreadable *unreadable;
@@ -44,7 +46,8 @@ typedef struct {
 
 /* Training: micro-batch m of every step goes to the job's consumer m % all_consumers, without end.
  * Evaluation: image i goes, alone, padded to a multiple of 32 and with no truth, to the job's
- * consumer i % all_consumers, as one batch for each of its views. */
+ * consumer i % all_consumers, as one batch for each of its views. Questions are dealt likewise, but
+ * train.micro_batch at a time. */
 typedef struct {
     const mt_store *store;
     const mt_config *config; /* after mt_loader_resolve */
@@ -63,6 +66,7 @@ typedef struct {
     /* Polled by a consumer while it waits; a failure ends the wait and is returned. May be NULL. */
     mt_status (*check)(void *context, mt_error *err);
     void *check_context;
+    const mt_quiz *quiz; /* in place of the store */
 } mt_loader_options;
 
 typedef struct mt_loader mt_loader;
@@ -75,8 +79,6 @@ static inline bool mt_needs_proposals(mt_model_needs needs, bool training)
 /* Replaces `auto` in data.min_size, data.pad_to and eval.min_size by values fit for `store`. With
  * none it does so for evaluation alone, and chooses the largest size that it ever would. */
 mt_status mt_loader_resolve(mt_config *config, const mt_store *store, mt_error *err);
-/* Steps that see every image once; not a whole number in general. */
-double mt_loader_steps_per_epoch(const mt_config *config, const mt_store *store);
 /* No batch has more pixels than this one, and all have its capacities. That for proposals is
  * data.proposals_train or data.proposals_test, so it is known before there are any. */
 mt_batch_shape mt_loader_largest_shape(const mt_config *config, const mt_store *store,

@@ -97,11 +97,6 @@ mt_status mt_loader_resolve(mt_config *config, const mt_store *store, mt_error *
     return MT_OK;
 }
 
-double mt_loader_steps_per_epoch(const mt_config *config, const mt_store *store)
-{
-    return (double)store->image_count / config->train.batch;
-}
-
 /* A mosaic may draw the fullest image four times. */
 static int for_sample(const mt_config *config, int per_image)
 {

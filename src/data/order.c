@@ -84,10 +84,10 @@ static uint32_t shuffled(uint32_t index, uint32_t count, uint64_t key)
     return index;
 }
 
-static uint64_t random_key(const mt_order *order, uint64_t number, uint32_t stream)
+static uint64_t random_key(const mt_config *config, uint64_t number, uint32_t stream)
 {
     const mt_philox_block key =
-        mt_random_block(order->config->train.seed, MT_RANDOM_ORDER, number, stream);
+        mt_random_block(config->train.seed, MT_RANDOM_ORDER, number, stream);
     return (uint64_t)key.word[1] << 32 | key.word[0];
 }
 
@@ -129,10 +129,10 @@ static uint32_t draw(const mt_order *order, member_range range, uint64_t key)
 static uint32_t drawn_image(const mt_order *order, uint64_t position)
 {
     const uint64_t first = position - position % (uint64_t)order->config->train.micro_batch;
-    const uint32_t image = draw(order, all_members(order), random_key(order, first, DRAWS));
+    const uint32_t image = draw(order, all_members(order), random_key(order->config, first, DRAWS));
     if (position == first) return image;
     const mt_group group = mt_group_of(order->config, &order->store->images[image]);
-    return draw(order, members_of(order, group), random_key(order, position, DRAWS));
+    return draw(order, members_of(order, group), random_key(order->config, position, DRAWS));
 }
 
 /* A pass takes evenly spaced points, at most a weight of 1 apart, from a random start. So it has
@@ -144,8 +144,8 @@ static uint32_t repeated_image(const mt_order *order, mt_group group, uint64_t p
     const uint32_t count = (uint32_t)fmin(ceil(weight / unit), INT32_MAX);
     const uint64_t pass = place / count;
     const uint32_t index =
-        shuffled((uint32_t)(place % count), count, random_key(order, pass, group));
-    const double phase = (double)(random_key(order, pass, PHASES + group) >> 44) * 0x1p-20;
+        shuffled((uint32_t)(place % count), count, random_key(order->config, pass, group));
+    const double phase = (double)(random_key(order->config, pass, PHASES + group) >> 44) * 0x1p-20;
     return image_under(order, range, (uint64_t)((index + phase) * (weight / count)));
 }
 
@@ -154,7 +154,7 @@ static uint32_t stream_image(const mt_order *order, mt_group group, uint64_t pla
 {
     if (order->before) return repeated_image(order, group, place);
     const uint32_t count = order->group_size[group];
-    const uint64_t key = random_key(order, place / count, group);
+    const uint64_t key = random_key(order->config, place / count, group);
     return order
         ->members[members_of(order, group).begin + shuffled((uint32_t)(place % count), count, key)];
 }
@@ -184,14 +184,19 @@ uint32_t mt_order_image(const mt_order *order, uint64_t position)
     return stream_image(order, MT_GROUP_LANDSCAPE, (micro_batch - portraits) * size + within);
 }
 
+uint32_t mt_order_shuffled(const mt_config *config, uint32_t count, uint64_t position)
+{
+    return shuffled((uint32_t)(position % count), count, random_key(config, position / count, 0));
+}
+
 uint32_t mt_order_partner(const mt_order *order, uint64_t position, uint32_t number)
 {
-    return draw(order, all_members(order), random_key(order, position, PARTNERS + number));
+    return draw(order, all_members(order), random_key(order->config, position, PARTNERS + number));
 }
 
 uint32_t mt_order_replacement(const mt_order *order, uint64_t position, uint32_t attempt)
 {
     const uint32_t other = shuffled(attempt, (uint32_t)order->store->image_count - 1,
-                                    random_key(order, position, REPLACEMENTS));
+                                    random_key(order->config, position, REPLACEMENTS));
     return other + (other >= mt_order_image(order, position));
 }

@@ -36,4 +36,7 @@ uint32_t mt_order_partner(const mt_order *order, uint64_t position, uint32_t num
 /* Attempts from 0 to the number of images less 2 give each of the other images once. */
 uint32_t mt_order_replacement(const mt_order *order, uint64_t position, uint32_t attempt);
 
+/* For samples that have no groups and no weights: all `count`, shuffled anew for every pass. */
+uint32_t mt_order_shuffled(const mt_config *config, uint32_t count, uint64_t position);
+
 #endif

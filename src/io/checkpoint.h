@@ -51,15 +51,20 @@ typedef struct {
     double ap;     /* the value of eval.metric; NaN unless the weights were kept for it */
 
     /* A file holds these only when they are not zero. */
-    size_t image_count, object_count; /* of the training split, to say how other data differs */
-    double threshold;                 /* the score with the best F1 in the validation behind `ap` */
-    uint64_t validation;              /* the fingerprint of the split behind `ap` or `patience` */
+    size_t image_count, object_count,
+        question_count;  /* of the training split, to say how other data differs */
+    double threshold;    /* the score with the best F1 in the validation behind `ap` */
+    uint64_t validation; /* the fingerprint of the split behind `ap` or `patience` */
     mt_patience patience;
     int64_t nonfinite_steps;
     uint32_t *skipped_images; /* indices into the training split */
     size_t skipped_image_count;
     double *class_ap;   /* behind the image weights: one per class, negative for none */
     uint64_t proposals; /* the fingerprint of those from files that it was trained on */
+
+    /* NULL but for a model that answers questions, which has no classes. */
+    const char *vocabulary; /* JSON */
+    const char *features;   /* how mtrain made them, as mt_features_recipe says; or NULL or "" */
 
     /* NULL, NULL and 0 unless the run has stages. `config` is then that of this stage. */
     const char *stage;    /* its name */

@@ -31,6 +31,13 @@ static void add_unless_zero(mt_text *metadata, const char *key, uint64_t count)
     if (count) add_count(metadata, key, count);
 }
 
+static void add_unless_empty(mt_text *metadata, const char *key, const char *text)
+{
+    if (!text || !*text) return;
+    add_string(metadata, key);
+    add_string(metadata, text);
+}
+
 static void add_number(mt_text *metadata, const char *key, double number)
 {
     add_string(metadata, key);
@@ -58,6 +65,9 @@ mt_status mt_checkpoint_describe(const mt_checkpoint_info *info, mt_text *metada
 
     add_unless_zero(metadata, "mtrain.images", info->image_count);
     add_unless_zero(metadata, "mtrain.objects", info->object_count);
+    add_unless_zero(metadata, "mtrain.questions", info->question_count);
+    add_unless_empty(metadata, "mtrain.vocabulary", info->vocabulary);
+    add_unless_empty(metadata, "mtrain.features", info->features);
     add_unless_zero(metadata, "mtrain.validation", info->validation);
     if (info->patience.evaluations)
         add_number(metadata, "mtrain.patience_best", info->patience.best);
@@ -263,11 +273,13 @@ static mt_status read_class_ap(const mt_safetensors *file, mt_checkpoint_info *i
 
 static mt_status read_optional(const mt_safetensors *file, mt_checkpoint_info *info, mt_error *err)
 {
-    uint64_t images = 0, objects = 0, evaluations = 0, without_gain = 0, nonfinite_steps = 0;
+    uint64_t images = 0, objects = 0, questions = 0, evaluations = 0, without_gain = 0,
+             nonfinite_steps = 0;
     MT_TRY(read_optional_number(file, "mtrain.ap", &info->ap, err));
     MT_TRY(read_threshold(file, &info->threshold, err));
     MT_TRY(read_optional_count(file, "mtrain.images", &images, err));
     MT_TRY(read_optional_count(file, "mtrain.objects", &objects, err));
+    MT_TRY(read_optional_count(file, "mtrain.questions", &questions, err));
     MT_TRY(read_optional_number(file, "mtrain.patience_best", &info->patience.best, err));
     MT_TRY(read_optional_count(file, "mtrain.evaluations", &evaluations, err));
     MT_TRY(read_optional_count(file, "mtrain.without_gain", &without_gain, err));
@@ -278,6 +290,9 @@ static mt_status read_optional(const mt_safetensors *file, mt_checkpoint_info *i
     MT_TRY(read_class_ap(file, info, err));
     info->image_count = images;
     info->object_count = objects;
+    info->question_count = questions;
+    info->vocabulary = mt_safetensors_metadata(file, "mtrain.vocabulary");
+    info->features = mt_safetensors_metadata(file, "mtrain.features");
     info->patience.evaluations = (int64_t)evaluations;
     info->patience.without_gain = (int64_t)without_gain;
     info->nonfinite_steps = (int64_t)nonfinite_steps;

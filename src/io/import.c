@@ -3,6 +3,7 @@
 #include "base/ini.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "models/model.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,6 +15,11 @@ mt_status mt_import_open(mt_import *import, const char *path, mt_stop stop, mt_e
     const mt_safetensors *metadata = mt_tensor_file_metadata(import->file);
     if (metadata && mt_is_checkpoint(metadata))
         MT_TRY(mt_checkpoint_read_info(metadata, &import->checkpoint, err));
+    if (mt_import_answers(import)) {
+        char origin[MT_PATH_MAX];
+        MT_TRY(mt_path(origin, err, "%s: mtrain.vocabulary", path));
+        return mt_vocabulary_parse(origin, import->checkpoint.vocabulary, &import->vocabulary, err);
+    }
 
     const bool known = mt_naming_find(import->file, &import->naming);
     const char *other = mt_unsupported_model(&import->naming);
@@ -39,6 +45,7 @@ mt_status mt_import_open(mt_import *import, const char *path, mt_stop stop, mt_e
 void mt_import_close(mt_import *import)
 {
     free(import->guessed);
+    mt_vocabulary_free(&import->vocabulary);
     mt_checkpoint_free_info(&import->checkpoint);
     mt_tensor_file_close(import->file);
     *import = (mt_import){0};
@@ -162,10 +169,22 @@ static void mention_cfg(const mt_import *import, const mt_log *log)
                      "with the published anchors, put it there or set yolo.anchors");
 }
 
+mt_status mt_import_check_kind(const mt_import *import, const mt_config *config, mt_error *err)
+{
+    const bool answers = mt_import_answers(import);
+    if (answers == mt_model_gives_of(config).answers) return MT_OK;
+    return mt_fail(
+        err, MT_ERR_INPUT, "%s: these weights %s, and so are for another model.type (%s)%s",
+        mt_tensor_file_path(import->file), answers ? "answer questions" : "read pictures",
+        mt_config_origin(config, "model.type"),
+        answers ? "" : "; mtrain extract makes features with them");
+}
+
 mt_status mt_import_configure(const mt_import *import, mt_config *config, const mt_log *log,
                               mt_error *err)
 {
     const mt_architecture *a = &import->architecture;
+    MT_TRY(mt_import_check_kind(import, config, err));
     if (a->recipe && a->yolo != config->model.type && !config->stages.count)
         return mt_fail(
             err, MT_ERR_INPUT, "%s: these weights are for another model.type (%s); give --cfg %s",

@@ -356,6 +356,8 @@ mt_status mt_import_load(mt_import *import, const mt_params *params, const mt_lo
                 params->param_count);
         return MT_OK;
     }
+    if (mt_import_answers(import))
+        return mt_import_load_answering(import, params, options, flat, err);
     loading l = {import, mt_tensor_file_path(import->file), options, .flat = flat};
     mt_activity_item(l.path);
     const mt_status status = load(&l, params, err);

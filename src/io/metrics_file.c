@@ -49,7 +49,8 @@ static mt_status measure(mt_metrics_file *file, int64_t step, bool *evaluated, m
         if (line[length - 1] != '\n' || strncmp(line, start, strlen(start)) != 0) break;
         const long long logged = strtoll(line + strlen(start), NULL, 10);
         if (logged > step) break;
-        *evaluated = logged == step && (strstr(line, "\"ap\":") || strstr(line, "\"ar100\":"));
+        *evaluated = logged == step && (strstr(line, "\"ap\":") || strstr(line, "\"ar100\":") ||
+                                        strstr(line, "\"accuracy\":"));
         file->synced += length;
     }
     const bool failed = ferror(stream) || (length < 0 && !feof(stream));

@@ -47,7 +47,8 @@ static void take_value(mt_metrics_line *line, const mt_json_event *event)
         return;
     }
     if (!mt_json_double(event, &field->value)) field->value = event->kind == MT_JSON_TRUE ? 1 : NAN;
-    line->evaluation |= strcmp(field->name, "ap") == 0 || strcmp(field->name, "ar100") == 0;
+    line->evaluation |= strcmp(field->name, "ap") == 0 || strcmp(field->name, "ar100") == 0 ||
+                        strcmp(field->name, "accuracy") == 0;
     line->field_count++;
 }
 

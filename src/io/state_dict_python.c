@@ -30,6 +30,7 @@ static void list_key(mt_text *keys, const char *text)
 
 mt_status mt_state_dict_check(const mt_state_dict *dict, mt_error *err)
 {
+    if (mt_model_gives_of(dict->config).answers) return MT_OK;
     if (mt_yolo_anchor_count(&dict->config->model))
         return mt_fail(err, MT_ERR_INPUT,
                        "%s: torchvision has no YOLO; export it as .weights or .onnx", dict->path);
@@ -279,12 +280,28 @@ static void put_ssh(const mt_state_dict *dict, mt_text *out)
     mt_text_printf(out, ", %d, %d)\n", config->eval.min_size, config->data.max_size);
 }
 
+/* No library has this model, so it gets as far as the tensors and the meaning of their rows. */
+static mt_status put_answering(const mt_state_dict *dict, mt_text *python, mt_error *err)
+{
+    const bool pth = dict->format == MT_STATE_DICT_PTH;
+    mt_text_printf(python, "state = %s(", pth ? "torch.load" : "load_file");
+    mt_text_json_string(python, dict->path);
+    mt_text_printf(python,
+                   "%s)  # in vqa.pytorch's names\n"
+                   "# Word ids 0 and 1 are padding and the unknown word; the words follow from 2.\n"
+                   "# The lists of words and answers are in the checkpoint's metadata, as "
+                   "mtrain.vocabulary.\n",
+                   pth ? ", weights_only=True" : "");
+    return mt_text_check(python, err);
+}
+
 mt_status mt_state_dict_python(const mt_state_dict *dict, mt_text *python, mt_error *err)
 {
     MT_TRY(mt_state_dict_check(dict, err));
     const bool pth = dict->format == MT_STATE_DICT_PTH;
     mt_text_printf(python, "import torch\n%s",
                    pth ? "" : "from safetensors.torch import load_file\n");
+    if (mt_model_gives_of(dict->config).answers) return put_answering(dict, python, err);
     (dict->config->model.type == MT_DETECTOR_SSH ? put_ssh : put_rcnn)(dict, python);
     if (dict->config->data.resize != MT_RESIZE_BILINEAR)
         mt_text_printf(python, "# torchvision has no data.resize = antialias, so it sees scaled "

@@ -9,6 +9,9 @@
 #define MT_C4_HEAD "roi_heads.box_head."
 /* Where SSH keeps its modules. */
 #define MT_SSH "ssh."
+/* The layers that have a row for each word id, and for each answer. */
+#define MT_EMBEDDING "seq2vec.embedding."
+#define MT_ANSWER_LOGITS "linear_classif."
 
 static inline bool mt_is_resnet(const mt_model_config *config)
 {

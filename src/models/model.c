@@ -1,5 +1,6 @@
 #include "models/model.h"
 
+#include "data/quiz.h"
 #include "models/parts.h"
 #include "models/yolo_anchors.h"
 
@@ -84,10 +85,9 @@ static mt_status finish(mt_graph **graph, mt_error *err)
 
 mt_batch_shape mt_model_question_shape(const mt_config *config, int questions)
 {
-    const double *sides = config->data.features_shape.values;
-    return (mt_batch_shape){.images = questions,
-                            .word_capacity = config->questions.max_words,
-                            .features = {(int)sides[0], (int)sides[1], (int)sides[2]}};
+    mt_batch_shape shape = mt_quiz_largest_shape(config);
+    shape.images = questions;
+    return shape;
 }
 
 /* Building the model at any size declares its parameters. */
@@ -129,6 +129,10 @@ mt_status mt_model_create(mt_model *model, const mt_config *config, int classes,
                     .passes = train->batch / train->micro_batch,
                     .image_channels = image_channels}};
 
+    if (model->needs.questions && config->data.features_shape.count == 0)
+        return mt_fail(err, MT_ERR_INPUT,
+                       "%s: data.features_shape = auto: there are no features to take it from",
+                       mt_config_origin(config, "data.features_shape"));
     MT_TRY(declare(model, true, err));
     if (model->loss_count == 0)
         return mt_fail(err, MT_ERR_INPUT, "%s: model.frozen leaves nothing to train",

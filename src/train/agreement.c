@@ -19,11 +19,14 @@ mt_status mt_share_text(mt_ranks *ranks, mt_text *text, mt_error *err)
     return mt_text_check(text, err);
 }
 
-void mt_describe_data(const char *name, const mt_store *store, uint64_t fingerprint, mt_text *facts)
+void mt_describe_data(const char *name, const mt_corpus *split, uint64_t fingerprint,
+                      mt_text *facts)
 {
-    if (store)
-        mt_text_printf(facts, "%s = %zu images, %zu objects, fingerprint %016" PRIx64 "\n", name,
-                       store->image_count, store->object_count, fingerprint);
+    if (split->kind)
+        mt_text_printf(facts, "%s = %zu images, %zu %s, fingerprint %016" PRIx64 "\n", name,
+                       split->image_count,
+                       split->quiz ? split->question_count : split->object_count,
+                       split->quiz ? "questions" : "objects", fingerprint);
     else
         mt_text_printf(facts, "%s = none\n", name);
 }
@@ -74,13 +77,13 @@ mt_status mt_check_agreement(const mt_session *session, mt_text *facts, mt_error
     return status == MT_OK ? mt_session_meet_ranks(session, err) : status;
 }
 
-mt_status mt_check_same_inputs(const mt_session *session, const mt_store *store,
-                               const mt_store *other, const mt_proposals *proposals, mt_error *err)
+mt_status mt_check_same_inputs(const mt_session *session, mt_corpus split, mt_corpus other,
+                               const mt_proposals *proposals, mt_error *err)
 {
     if (!session->ranks) return MT_OK;
     mt_text facts = {0};
-    mt_describe_data("data", store, mt_store_fingerprint(store), &facts);
-    if (other) mt_describe_data("validation", other, mt_store_fingerprint(other), &facts);
+    mt_describe_data("data", &split, split.kind->fingerprint(&split), &facts);
+    if (other.kind) mt_describe_data("validation", &other, other.kind->fingerprint(&other), &facts);
     if (proposals)
         mt_text_printf(&facts, "proposals = fingerprint %016" PRIx64 "\n",
                        mt_proposals_fingerprint(proposals));

@@ -9,11 +9,11 @@
  * frees: further lines of the form "name = value". The error names the first line that differs. */
 mt_status mt_check_agreement(const mt_session *session, mt_text *facts, mt_error *err);
 /* The same for a job that runs the weights in `start` on one split or two. The last two may be
- * NULL. */
-mt_status mt_check_same_inputs(const mt_session *session, const mt_store *store,
-                               const mt_store *other, const mt_proposals *proposals, mt_error *err);
-/* Appends such a line. `store` may be NULL. */
-void mt_describe_data(const char *name, const mt_store *store, uint64_t fingerprint,
+ * none. */
+mt_status mt_check_same_inputs(const mt_session *session, mt_corpus split, mt_corpus other,
+                               const mt_proposals *proposals, mt_error *err);
+/* Appends such a line. The split may be none. */
+void mt_describe_data(const char *name, const mt_corpus *split, uint64_t fingerprint,
                       mt_text *facts);
 
 /* Replaces `text` by rank 0's. */

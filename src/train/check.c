@@ -61,7 +61,7 @@ static mt_status check_run(mt_checker *c, const mt_check_options *options, mt_er
     if (!c->train) return MT_OK;
     MT_TRY(join_sized(c, MT_USE_VALIDATION, &c->val, err));
     if (c->val) MT_TRY(check_validation_classes(c, err));
-    MT_TRY(mt_plan_fit(&c->plan, c->train, err));
+    MT_TRY(mt_plan_fit(&c->plan, mt_corpus_of_store(c->train), err));
     MT_TRY(mt_check_proposals(c, err));
     return check_stages(c, options, err);
 }

@@ -1,8 +1,10 @@
 /* mt_evaluate: the metrics of given weights on one split. */
 #include "base/memory.h"
 #include "data/dataset.h"
+#include "data/question_sets.h"
 #include "io/wider_submission.h"
 #include "train/agreement.h"
+#include "train/quizzes.h"
 #include "train/test_proposals.h"
 #include "train/trained.h"
 #include "train/validation.h"
@@ -15,6 +17,7 @@ typedef struct {
     mt_trained trained;
     mt_store *store;
     mt_proposals *proposals;
+    mt_quizzes quizzes;
     mt_validation validation;
 } evaluation;
 
@@ -53,26 +56,30 @@ static mt_status match_classes(evaluation *e, mt_error *err)
                        e->store->class_count);
     if (e->options->submission && !e->store->class_count)
         MT_TRY(lend_classes(trained, e->store, err));
-    return mt_validation_create(&e->validation, e->session, e->store, trained->classes,
-                                trained->class_count, err);
+    return mt_validation_create(&e->validation, e->session, mt_corpus_of_store(e->store),
+                                trained->classes, trained->class_count, err);
 }
 
-static mt_status evaluate(evaluation *e, mt_error *err)
+static const char *split_name(const evaluation *e)
+{
+    return e->options->split ? e->options->split : e->session->config.data.val_split;
+}
+
+static mt_trained_on trained_on(const evaluation *e)
+{
+    return (mt_trained_on){e->trained.checkpoint.data, e->trained.checkpoint.validation};
+}
+
+/* Each of these two reads the split, loads the weights and creates the validation. */
+
+static mt_status prepare_for_pictures(evaluation *e, mt_error *err)
 {
     const mt_evaluate_options *options = e->options;
-    MT_TRY(mt_session_create(&options->job, &e->session, err));
     mt_session *session = e->session;
     mt_config *config = &session->config;
-    MT_TRY(mt_trained_open(&e->trained, session, err));
-    MT_TRY(mt_test_proposals_check(session, err));
-    MT_TRY(mt_devices_choose(&session->devices, &options->job, config, MT_MAX_DEVICES, err));
-    if (options->results && session->leader) MT_TRY(mt_check_writable(options->results, err));
-
     config->data.masks = mt_model_gives_of(config).masks;
-    const mt_trained_on trained_on = {e->trained.checkpoint.data, e->trained.checkpoint.validation};
-    MT_TRY(mt_dataset_read_evaluation(&config->data,
-                                      options->split ? options->split : config->data.val_split,
-                                      trained_on, session->log, session->stop, &e->store, err));
+    MT_TRY(mt_dataset_read_evaluation(&config->data, split_name(e), trained_on(e), session->log,
+                                      session->stop, &e->store, err));
     MT_TRY(mt_loader_resolve(config, e->store, err));
     mt_session_describe_split(session, "data", e->store);
     MT_TRY(mt_test_proposals_read(session, e->store, &e->proposals, err));
@@ -87,9 +94,47 @@ static mt_status evaluate(evaluation *e, mt_error *err)
         return err->status;
     }
     e->validation.proposals = e->proposals;
+    return MT_OK;
+}
+
+static mt_status prepare_for_questions(evaluation *e, mt_error *err)
+{
+    const mt_evaluate_options *options = e->options;
+    mt_session *session = e->session;
+    mt_quiz *quiz = &e->quizzes.val;
+    if (options->submission && session->leader) MT_TRY(mt_check_writable(options->submission, err));
+    MT_TRY(mt_questions_read_evaluation(&session->config.data, split_name(e), trained_on(e),
+                                        session->log, session->stop, &quiz->questions, err));
+    if (!quiz->questions->annotated && !options->results && !options->submission)
+        return mt_fail(
+            err, MT_ERR_INPUT,
+            "%s: split %s has no annotations to measure by; --submission FILE writes its answers",
+            quiz->questions->path, quiz->questions->split);
+    quiz->vocabulary = &e->trained.vocabulary;
+    MT_TRY(mt_quizzes_attach(&e->quizzes, session, err));
+    const mt_corpus split = mt_quiz_corpus(quiz);
+    MT_TRY(split.kind->resolve(&split, &session->config, err));
+    mt_session_describe(session, "data", &split);
+    MT_TRY(mt_trained_load(&e->trained, session, NULL, err));
+    return mt_validation_create(&e->validation, session, split, NULL, 0, err);
+}
+
+static mt_status evaluate(evaluation *e, mt_error *err)
+{
+    const mt_evaluate_options *options = e->options;
+    MT_TRY(mt_session_create(&options->job, &e->session, err));
+    mt_session *session = e->session;
+    mt_config *config = &session->config;
+    MT_TRY(mt_trained_open(&e->trained, session, err));
+    MT_TRY(mt_test_proposals_check(session, err));
+    MT_TRY(mt_devices_choose(&session->devices, &options->job, config, MT_MAX_DEVICES, err));
+    if (options->results && session->leader) MT_TRY(mt_check_writable(options->results, err));
+
+    MT_TRY((mt_model_needs_of(config).questions ? prepare_for_questions
+                                                : prepare_for_pictures)(e, err));
     e->validation.results = options->results;
     e->validation.submission = options->submission;
-    MT_TRY(mt_check_same_inputs(session, e->store, NULL, e->proposals, err));
+    MT_TRY(mt_check_same_inputs(session, e->validation.split, (mt_corpus){0}, e->proposals, err));
     return mt_validation_run_alone(&e->validation, session, announce_devices, err);
 }
 
@@ -108,6 +153,7 @@ mt_status mt_evaluate(const mt_evaluate_options *options, mt_metrics *metrics, m
     mt_validation_free(&e.validation);
     mt_proposals_free(e.proposals);
     mt_store_free(e.store);
+    mt_quizzes_free(&e.quizzes);
     mt_trained_close(&e.trained);
     mt_session_free(e.session);
     return status;

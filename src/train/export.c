@@ -76,14 +76,14 @@ static mt_status write_darknet(exporter *e, mt_error *err)
 
 typedef struct {
     const char *extension;
-    bool holds_threshold;
+    bool holds_threshold, needs_boxes;
     mt_status (*write)(exporter *e, mt_error *err);
 } export_format;
 
-static const export_format formats[] = {{".onnx", true, write_onnx},
-                                        {".pth", false, write_pth},
-                                        {".safetensors", false, write_safetensors},
-                                        {".weights", false, write_darknet}};
+static const export_format formats[] = {{".onnx", true, true, write_onnx},
+                                        {".pth", false, false, write_pth},
+                                        {".safetensors", false, false, write_safetensors},
+                                        {".weights", false, true, write_darknet}};
 
 static mt_status choose_format(const mt_export_options *options, const export_format **out,
                                mt_error *err)
@@ -141,10 +141,13 @@ static mt_status export_model(exporter *e, mt_error *err)
     mt_config *config = &session->config;
     MT_TRY(mt_trained_open(&e->trained, session, err));
     MT_TRY(check_output(e->options->out, mt_tensor_file_path(e->trained.file), err));
-    if (e->job.data)
+    if (format->needs_boxes)
+        MT_TRY(mt_trained_require_boxes(&e->trained, "export it as .pth or .safetensors", err));
+    const bool answers = mt_import_answers(&e->trained);
+    if (e->job.data && !answers)
         MT_TRY(mt_dataset_read_labels(&config->data, config->data.val_split, session->log,
                                       session->stop, &e->data, err));
-    MT_TRY(mt_loader_resolve(config, e->data, err));
+    if (!answers) MT_TRY(mt_loader_resolve(config, e->data, err));
     e->summary.threshold = NAN;
     if (format->holds_threshold) MT_TRY(choose_threshold(e, err));
 
@@ -152,7 +155,7 @@ static mt_status export_model(exporter *e, mt_error *err)
     MT_TRY(mt_devices_choose(&session->devices, &e->job, config, 1, err));
     MT_TRY(mt_trained_load(&e->trained, session, e->data, err));
     e->summary.format = format->extension + 1;
-    e->summary.classes = e->trained.class_count;
+    e->summary.classes = (size_t)session->model.classes;
     return format->write(e, err);
 }
 

@@ -16,7 +16,7 @@ static mt_status check_wait_for_images(void *trainer, mt_error *err)
 
 static size_t class_count(const mt_trainer *t)
 {
-    return t->run->train_store->class_count;
+    return t->run->train.class_count;
 }
 
 mt_status mt_feed_create(mt_trainer *t, mt_error *err)
@@ -51,7 +51,7 @@ mt_status mt_feed_open(mt_trainer *t, mt_error *err)
     const int workers = session->devices.total;
     t->most_held = mt_min_int((session->model.options.passes + workers - 1) / workers, 8);
     mt_loader_options loading =
-        mt_session_loader(session, t->run->train_store, true, 2 * t->most_held);
+        mt_session_corpus_loader(session, &t->run->train, true, 2 * t->most_held);
     loading.proposals = t->proposals.train;
     loading.class_ap = t->next_class_ap;
     loading.first_step = t->state.step - t->schedule.before;

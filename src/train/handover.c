@@ -66,12 +66,14 @@ static mt_status load_initial(mt_run *run, const mt_stage *stage, mt_error *err)
 {
     mt_session *session = run->session;
     const mt_model_config *model = &session->config.model;
-    const mt_load_options options = {run->train_store, session->config.train.seed, session->log};
+    const mt_load_options options = {run->train.store, session->config.train.seed, session->log,
+                                     run->train.vocabulary};
     if (!run->initial.file)
         MT_TRY(mt_session_open_weights(session, model->weights, &run->initial, err));
     const bool frozen = model->freeze > 0 || model->frozen & MT_PART_BACKBONE ||
                         (mt_is_resnet(model) && model->norm == MT_NORM_FROZEN);
-    if (!run->initial.file && frozen && stage->weights_from[0] == MT_FROM_OUTSIDE)
+    if (!run->initial.file && frozen && !stage->needs.questions &&
+        stage->weights_from[0] == MT_FROM_OUTSIDE)
         mt_warn(session->log,
                 "with no initial weights the frozen layers stay random; to train from "
                 "scratch, set model.freeze = 0 and model.norm = batch");

@@ -29,8 +29,9 @@ static void report_progress(const mt_trainer *t)
                  t->stage->name);
     if (t->recent_seconds > 0) {
         const double rate = t->session->config.train.batch / t->recent_seconds;
-        mt_snprintf(detail, sizeof detail, "%sstep %" PRId64 "  loss %.3f  %.*f img/s", stage,
-                    t->state.step, t->recent_loss, rate < 10 ? 2 : rate < 100, rate);
+        mt_snprintf(detail, sizeof detail, "%sstep %" PRId64 "  loss %.3f  %.*f %s", stage,
+                    t->state.step, t->recent_loss, rate < 10 ? 2 : rate < 100, rate,
+                    t->run->train.kind->rate);
     }
     mt_log_progress(t->session->log, "train", (double)t->state.step, (double)t->planned_steps,
                     detail);
@@ -49,8 +50,8 @@ static mt_status begin_folder(mt_trainer *t, bool *evaluated, mt_error *err)
     MT_TRY(status);
     t->run->reporter = mt_reporter_open(&(mt_reporter_options){.session = t->session,
                                                                .folder = &t->run->folder,
-                                                               .train = t->run->train_store,
-                                                               .val = t->run->val_store,
+                                                               .train = &t->run->train,
+                                                               .val = &t->run->val,
                                                                .schedule = &t->schedule,
                                                                .first_step = t->state.step});
     if (t->run->reporter && html) mt_info(t->session->log, "report   %s", t->run->folder.report);
@@ -130,9 +131,9 @@ static void report_workers(const mt_trainer *t)
 {
     for (int worker = 0; worker < t->session->devices.total; worker++) {
         const mt_work *total = &t->paces[worker].total;
-        mt_info(t->session->log, "%-8s %" PRId64 " images, busy %.1f s (%.0f%% of the steps' time)",
-                t->session->workers[worker].name, total->images, total->busy_seconds,
-                100 * total->busy_seconds / t->stepping_seconds);
+        mt_info(t->session->log, "%-8s %" PRId64 " %s, busy %.1f s (%.0f%% of the steps' time)",
+                t->session->workers[worker].name, total->images, t->run->train.kind->samples,
+                total->busy_seconds, 100 * total->busy_seconds / t->stepping_seconds);
     }
 }
 
@@ -205,7 +206,7 @@ static void announce_figures(const mt_trainer *t, const mt_figure *figures, size
             mt_text_printf(&list, "%s%s %.3f", list.length ? ", " : "", figures[i].label,
                            figures[i].value);
     mt_info(t->session->log, "step %" PRId64 ": %s on %s%s", t->state.step, mt_text_string(&list),
-            t->val_store->split, mt_validation_metric(t) == t->state.best ? " (best so far)" : "");
+            t->val->name, mt_validation_metric(t) == t->state.best ? " (best so far)" : "");
     mt_text_free(&list);
 }
 

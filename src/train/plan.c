@@ -1,7 +1,6 @@
 #include "train/plan.h"
 
 #include "base/memory.h"
-#include "data/loader.h"
 #include "models/model.h"
 
 #include <stdlib.h>
@@ -86,6 +85,11 @@ static mt_status make_stage(mt_plan *plan, const mt_config *config, int number, 
     MT_TRY(mt_config_of_stage(config, number, stage->config, err));
     MT_TRY(mt_config_check(stage->config, err));
     const mt_model_gives gives = mt_model_gives_of(stage->config);
+    if (gives.answers && stage->name)
+        return mt_fail(
+            err, MT_ERR_INPUT,
+            "%s: this model.type answers questions, and only detectors are trained in stages",
+            mt_config_origin(stage->config, "model.type"));
     stage->parts = MT_PART_BACKBONE | (gives.proposals ? MT_PART_RPN : 0U) |
                    (gives.detections ? MT_PART_HEAD : 0U);
     MT_TRY(link_weights(plan, config, number, err));
@@ -114,23 +118,23 @@ static mt_status resolve_metric(mt_config *config, const mt_config *last, mt_err
     return mt_config_resolve_metric(config, err);
 }
 
-static mt_status fit_stage(mt_stage *stage, const mt_stage *last, const mt_store *train,
+static mt_status fit_stage(mt_stage *stage, const mt_stage *last, const mt_corpus *train,
                            mt_error *err)
 {
     mt_config *config = stage->config;
     MT_TRY(mt_config_check_model(config, err));
     MT_TRY(resolve_metric(config, last->config, err));
-    MT_TRY(mt_loader_resolve(config, train, err));
-    MT_TRY(mt_model_resolve(config, train, err));
-    stage->schedule = mt_schedule_of(&config->train, mt_loader_steps_per_epoch(config, train));
+    MT_TRY(train->kind->resolve(train, config, err));
+    MT_TRY(mt_model_resolve(config, train->store, err));
+    stage->schedule = mt_schedule_of(&config->train, (double)train->count / config->train.batch);
     return MT_OK;
 }
 
-mt_status mt_plan_fit(mt_plan *plan, const mt_store *train, mt_error *err)
+mt_status mt_plan_fit(mt_plan *plan, mt_corpus train, mt_error *err)
 {
     const mt_stage *last = &plan->stages[plan->count - 1];
     for (mt_stage *stage = plan->stages; stage <= last; stage++)
-        MT_TRY(mt_stage_blame(stage, fit_stage(stage, last, train, err), err));
+        MT_TRY(mt_stage_blame(stage, fit_stage(stage, last, &train, err), err));
     return MT_OK;
 }
 

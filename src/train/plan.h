@@ -7,8 +7,7 @@
 #define MT_TRAIN_PLAN_H
 
 #include "base/config_stages.h"
-#include "data/batch_needs.h"
-#include "data/store.h"
+#include "data/corpus.h"
 #include "train/schedule.h"
 
 /* Part `p` is the bit 1 << p of mt_part. */
@@ -32,8 +31,14 @@ typedef struct {
 /* Checks every stage. Call it again when the config has changed. */
 mt_status mt_plan_make(mt_plan *plan, const mt_config *config, mt_error *err);
 /* Resolves what is `auto` in the stages, once the keys of the model are final. */
-mt_status mt_plan_fit(mt_plan *plan, const mt_store *train, mt_error *err);
+mt_status mt_plan_fit(mt_plan *plan, mt_corpus train, mt_error *err);
 void mt_plan_free(mt_plan *plan);
+
+/* Such a plan has one stage. */
+static inline bool mt_plan_asks_questions(const mt_plan *plan)
+{
+    return plan->stages[0].needs.questions;
+}
 
 /* Whether any stage does. */
 bool mt_plan_needs_masks(const mt_plan *plan);

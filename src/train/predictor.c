@@ -40,6 +40,7 @@ mt_status mt_predictor_create(const mt_job *job, const char *split, double thres
     MT_TRY(mt_session_create(&p->job, &p->session, err));
     p->board = mt_activity_board();
     MT_TRY(mt_trained_open(&p->trained, p->session, err));
+    MT_TRY(mt_trained_require_boxes(&p->trained, "ask it one with --question", err));
     /* The data that a model was trained on is known by its masks too. */
     p->session->config.data.masks = mt_model_gives_of(&p->session->config).masks;
     MT_TRY(read_data(p, split, err));

@@ -17,7 +17,7 @@ static mt_status fill(mt_session *session, const mt_store *store, mt_proposals *
     mt_skips skips = MT_NO_SKIPS;
     mt_error ending;
     mt_sweep sweep = {.session = session,
-                      .store = store,
+                      .split = mt_corpus_of_store(store),
                       .proposes = true,
                       .skips = &skips,
                       .ending = &ending,

@@ -93,7 +93,8 @@ static mt_status run_model(proposing *p, mt_error *err)
     mt_session *session = p->session;
     MT_TRY(mt_loader_resolve(&session->config, p->stores[0], err));
     MT_TRY(mt_trained_load(&p->trained, session, p->stores[0], err));
-    MT_TRY(mt_check_same_inputs(session, p->stores[0], p->stores[1], NULL, err));
+    MT_TRY(mt_check_same_inputs(session, mt_corpus_of_store(p->stores[0]),
+                                mt_corpus_of_store(p->stores[1]), NULL, err));
     for (size_t i = 0; i < p->count; i++)
         MT_TRY(mt_session_propose(session, p->stores[i], &p->proposals[i], err));
     return MT_OK;

@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/poll.h"
-#include "data/dataset.h"
 #include "train/elements.h"
 #include "train/run.h"
 
@@ -134,9 +133,10 @@ static mt_status inspect(replay *r, const mt_program *program, mt_error *err)
 static void name_images(const replay *r, const mt_batch *batch)
 {
     mt_text names = {0};
-    for (int i = 0; i < batch->shape.images; i++)
-        mt_text_printf(&names, "%s%s", i ? ", " : "",
-                       mt_store_file_name(r->run.train_store, batch->images[i]));
+    for (int i = 0; i < batch->shape.images; i++) {
+        mt_text_printf(&names, "%s", i ? ", " : "");
+        r->run.train.kind->name_sample(&r->run.train, batch->images[i], &names);
+    }
     snprintf(r->result->images, sizeof r->result->images, "%s", mt_text_string(&names));
     mt_text_free(&names);
 }
@@ -167,13 +167,12 @@ static mt_status run_step(replay *r, mt_team *team, mt_error *err)
     mt_session *session = r->run.session;
     const int passes = session->model.options.passes;
     const mt_replica_uses uses = {.training =
-                                      mt_loader_largest_shape(&session->config, r->run.train_store,
-                                                              session->model.needs, true)};
+                                      mt_session_largest_shape(session, &r->run.train, true)};
     MT_TRY(mt_session_start_replica(session, team, 0, uses, 0, &r->replica, err));
     mt_session_describe_devices(session);
-    mt_loader_options loading = mt_session_loader(session, r->run.train_store, true, 1);
+    mt_loader_options loading = mt_session_corpus_loader(session, &r->run.train, true, 1);
     loading.proposals = r->proposals.train;
-    if (r->run.resume.info.class_count == r->run.train_store->class_count)
+    if (r->run.resume.info.class_count == r->run.train.class_count)
         loading.class_ap = r->run.resume.info.class_ap;
     loading.first_step = r->run.resume.info.step - r->run.resume.info.steps_before;
     MT_TRY(mt_loader_open(&loading, &r->loader, err));
@@ -220,16 +219,12 @@ static mt_status choose_device(replay *r, mt_error *err)
 
 static mt_status read_data(mt_run *run, mt_error *err)
 {
-    const mt_session *session = run->session;
-    mt_data_config *data = &run->config->data;
-    data->masks = mt_plan_needs_masks(&run->plan);
-    MT_TRY(mt_dataset_read(data, MT_SPLIT_TRAIN, data->train_split, session->log, session->stop,
-                           &run->train_store, err));
-    run->fingerprint = mt_store_fingerprint(run->train_store);
+    const mt_data_config *data = &run->config->data;
+    MT_TRY(mt_run_read_data(run, false, err));
     if (run->fingerprint != run->resume.info.data)
         return mt_fail(err, MT_ERR_INPUT, "%s: it was trained on other data than %s",
                        run->folder.failed, data->path[0] ? data->path : "the built-in set");
-    MT_TRY(mt_plan_fit(&run->plan, run->train_store, err));
+    MT_TRY(mt_plan_fit(&run->plan, run->train, err));
     return mt_supply_read_files(run, err);
 }
 

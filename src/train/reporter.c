@@ -19,9 +19,9 @@ enum { TICK = 5, LONGEST_PAGE_PERIOD = 60, LONGEST_FAREWELL = 3 };
 /* However often the run evaluates, the thread rests this many times as long as it has worked. */
 enum { REST_FACTOR = 20 };
 
-/* It owns the metrics' classes, but not their names. */
+/* It owns the metrics' classes and question types, but not the names of the classes. */
 typedef struct {
-    mt_report_evaluation shown; /* if it has a store */
+    mt_report_evaluation shown; /* if it has a step */
     mt_gathered results;        /* for their masks */
 } evaluation;
 
@@ -76,7 +76,9 @@ static void warn_once(const mt_reporter *r, atomic_bool *warned, const char *wha
 
 static void free_evaluation(evaluation *e)
 {
-    free(e->shown.metrics.classes);
+    mt_metrics *metrics = &e->shown.metrics;
+    metrics->class_count = 0;
+    mt_metrics_free(metrics);
     mt_analysis_free(&e->shown.analysis);
     mt_gathered_free(&e->results);
     *e = (evaluation){0};
@@ -99,15 +101,17 @@ static mt_status renew_parts(mt_reporter *r, mt_error *err)
         MT_TRY(replace_part(&r->report.setup, setup, err));
     }
     const mt_report_evaluation *shown = &r->unwritten.shown;
-    if (!shown->store) return MT_OK;
+    if (!shown->step) return MT_OK;
     mt_text parts = {0};
-    if (mt_report_of_proposals(shown)) {
+    if (shown->metrics.measured & MT_MEASURE_ANSWERS) {
+        mt_report_answers(shown, &parts);
+    } else if (mt_report_of_proposals(shown)) {
         mt_report_recall(shown, &parts);
     } else {
         mt_report_classes(shown, &parts);
         mt_report_confusions(shown, &parts);
     }
-    mt_report_pictures(shown, &parts);
+    if (shown->store) mt_report_pictures(shown, &parts);
     MT_TRY(replace_part(&r->report.evaluation, parts, err));
     free_evaluation(&r->unwritten);
     return MT_OK;
@@ -187,7 +191,7 @@ static bool take_news(mt_reporter *r)
     r->report.ended = latest->ended;
     r->report.ending = latest->ending;
     /* An evaluation's pictures would be read from what may have caused the stall. */
-    if (!latest->evaluation.shown.store || (latest->given_up && !r->closing)) return false;
+    if (!latest->evaluation.shown.step || (latest->given_up && !r->closing)) return false;
     free_evaluation(&r->unwritten);
     r->unwritten = latest->evaluation;
     latest->evaluation = (evaluation){0};
@@ -197,7 +201,7 @@ static bool take_news(mt_reporter *r)
 static void wait_for_work(mt_reporter *r, double rested, double due)
 {
     while (r->served == r->asked) {
-        const bool evaluated = r->latest.evaluation.shown.store && !r->latest.given_up;
+        const bool evaluated = r->latest.evaluation.shown.step && !r->latest.given_up;
         const double until = evaluated ? fmin(rested, due) : due;
         const struct timespec deadline = mt_timespec(until);
         if (mt_seconds() >= until) return;
@@ -284,7 +288,8 @@ static mt_status start(mt_reporter *r, const mt_reporter_options *options, mt_er
     r->board = mt_activity_board();
     r->began = mt_seconds();
     r->report = (mt_report){.folder = options->folder->path,
-                            .evaluates = options->val != NULL,
+                            .evaluates = options->val->kind != NULL,
+                            .questions = session->model.needs.questions,
                             .history = &r->history,
                             .devices = r->devices};
     const mt_stage_place whole_run = {.first_step = options->first_step,
@@ -355,19 +360,36 @@ void mt_reporter_step(mt_reporter *r, const mt_pace *paces, double stepping_seco
     pthread_mutex_unlock(&r->lock);
 }
 
+/* As an evaluation owns them. Free the copy also after a failure. */
+static mt_status copy_metrics(const mt_metrics *from, mt_metrics *to, mt_error *err)
+{
+    *to = *from;
+    to->question_type_count = 0;
+    to->classes = mt_alloc(from->class_count, sizeof *to->classes, err);
+    to->question_types = mt_alloc(from->question_type_count, sizeof *to->question_types, err);
+    if (!to->classes || !to->question_types) return MT_ERR_MEMORY;
+    if (from->class_count)
+        memcpy(to->classes, from->classes, from->class_count * sizeof *to->classes);
+    for (; to->question_type_count < from->question_type_count; to->question_type_count++) {
+        mt_question_type_metrics *type = &to->question_types[to->question_type_count];
+        *type = from->question_types[to->question_type_count];
+        if (!(type->name = mt_strdup(type->name, err))) return MT_ERR_MEMORY;
+    }
+    return MT_OK;
+}
+
 void mt_reporter_evaluation(mt_reporter *r, int64_t step, mt_validation *v)
 {
     if (!r || !v->analysed) return;
     mt_error err;
-    mt_class_metrics *classes = mt_alloc(v->metrics.class_count, sizeof *classes, &err);
-    if (!classes) {
+    evaluation taken = {.shown = {step, v->split.store, .masks = v->gathered.masks}};
+    if (copy_metrics(&v->metrics, &taken.shown.metrics, &err) != MT_OK) {
+        free_evaluation(&taken);
         warn_once(r, &r->warned_of_page, "the report", &err);
         return;
     }
-    if (v->metrics.class_count)
-        memcpy(classes, v->metrics.classes, v->metrics.class_count * sizeof *classes);
-    evaluation taken = {{step, v->store, v->metrics, v->analysis, v->gathered.masks}, v->gathered};
-    taken.shown.metrics.classes = classes;
+    taken.shown.analysis = v->analysis;
+    taken.results = v->gathered;
     v->analysis = (mt_analysis){0};
     v->gathered = (mt_gathered){0};
     pthread_mutex_lock(&r->lock);

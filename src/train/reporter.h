@@ -15,9 +15,9 @@
 typedef struct mt_reporter mt_reporter;
 
 typedef struct {
-    const mt_session *session;   /* whose replicas have started */
-    const mt_run_folder *folder; /* which has begun */
-    const mt_store *train, *val;
+    const mt_session *session;    /* whose replicas have started */
+    const mt_run_folder *folder;  /* which has begun */
+    const mt_corpus *train, *val; /* the second may be none */
     const mt_schedule *schedule;
     int64_t first_step;
 } mt_reporter_options;

@@ -175,7 +175,7 @@ static mt_status on_change(void *context, const char *key, const char *before, c
 }
 
 /* Says whether it found a difference. */
-static bool describe_classes(mt_text *text, const mt_checkpoint_info *then, const mt_store *now)
+static bool describe_classes(mt_text *text, const mt_checkpoint_info *then, const mt_corpus *now)
 {
     for (size_t i = 0; i < then->class_count && i < now->class_count; i++) {
         const mt_class *old = &then->classes[i], *new = &now->classes[i];
@@ -189,7 +189,7 @@ static bool describe_classes(mt_text *text, const mt_checkpoint_info *then, cons
     return false;
 }
 
-static void describe_data(mt_text *text, const mt_checkpoint_info *then, const mt_store *now,
+static void describe_data(mt_text *text, const mt_checkpoint_info *then, const mt_corpus *now,
                           const char *path)
 {
     const struct {
@@ -197,8 +197,10 @@ static void describe_data(mt_text *text, const mt_checkpoint_info *then, const m
         size_t then, now;
     } counts[] = {{"classes", then->class_count, now->class_count},
                   {"images", then->image_count, now->image_count},
-                  {"objects", then->object_count, now->object_count}};
-    mt_text_printf(text, "it was trained on other images or annotations than those of %s",
+                  {"objects", then->object_count, now->object_count},
+                  {"questions", then->question_count, now->question_count}};
+    mt_text_printf(text, "it was trained on other %s than those of %s",
+                   now->quiz ? "questions or features" : "images or annotations",
                    path[0] ? path : "the built-in set");
     bool explained = describe_classes(text, then, now);
     /* A checkpoint with no count of images has none of objects either. */
@@ -209,21 +211,18 @@ static void describe_data(mt_text *text, const mt_checkpoint_info *then, const m
             explained = true;
         }
     if (!explained && then->image_count)
-        mt_text_printf(
-            text,
-            ", with the same classes and counts, so a file name, id, size, box or label differs");
+        mt_text_printf(text, ", with the same %s differs", now->kind->details);
 }
 
-mt_status mt_resume_check_run(const mt_resume *resume, const mt_config *config,
-                              const mt_store *store, uint64_t fingerprint, int64_t steps,
-                              const mt_log *log, mt_error *err)
+mt_status mt_resume_check_run(const mt_resume *resume, const mt_config *config, mt_corpus train,
+                              uint64_t fingerprint, int64_t steps, const mt_log *log, mt_error *err)
 {
     const char *path = mt_safetensors_path(resume->file);
     comparison c = {.config = config, .log = log};
     if (resume->info.data != fingerprint)
-        describe_data(&c.refused, &resume->info, store, config->data.path);
+        describe_data(&c.refused, &resume->info, &train, config->data.path);
     for (size_t i = 0; i < resume->info.skipped_image_count && !c.refused.length; i++)
-        if (resume->info.skipped_images[i] >= store->image_count)
+        if (resume->info.skipped_images[i] >= train.image_count)
             mt_text_printf(&c.refused, "mtrain.skipped_images names an image that the data lacks");
     MT_TRY(refuse(resume, &c.refused, mt_config_compare(resume->config, config, on_change, &c, err),
                   err));

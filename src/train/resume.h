@@ -3,6 +3,7 @@
 #ifndef MT_TRAIN_RESUME_H
 #define MT_TRAIN_RESUME_H
 
+#include "data/corpus.h"
 #include "io/checkpoint.h"
 #include "io/run_folder.h"
 
@@ -23,10 +24,10 @@ mt_status mt_resume_find(mt_resume *resume, const mt_run_folder *folder, const m
 void mt_resume_close(mt_resume *resume);
 
 /* Fails, naming what differs, unless the run would go on as it began. Only its length may change.
- * `fingerprint` is the store's. */
-mt_status mt_resume_check_run(const mt_resume *resume, const mt_config *config,
-                              const mt_store *store, uint64_t fingerprint, int64_t steps,
-                              const mt_log *log, mt_error *err);
+ * `fingerprint` is the split's. */
+mt_status mt_resume_check_run(const mt_resume *resume, const mt_config *config, mt_corpus train,
+                              uint64_t fingerprint, int64_t steps, const mt_log *log,
+                              mt_error *err);
 
 /* Likewise for the proposals that it reads from files; their fingerprint is 0 without any. */
 mt_status mt_resume_check_proposals(const mt_resume *resume, uint64_t fingerprint, mt_error *err);

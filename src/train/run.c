@@ -5,7 +5,6 @@
 #include "base/activity.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "data/dataset.h"
 #include "train/agreement.h"
 
 #include <inttypes.h>
@@ -119,18 +118,14 @@ static mt_status choose_devices(mt_run *run, mt_error *err)
 static mt_status read_data(mt_run *run, mt_error *err)
 {
     mt_session *session = run->session;
-    mt_data_config *data = &session->config.data;
+    const mt_data_config *data = &session->config.data;
     if (!data->path[0])
         mt_info(session->log, "No --data was given; training on the built-in set of shapes.");
     const bool evaluates = mt_plan_evaluates(&run->plan);
-    data->masks = mt_plan_needs_masks(&run->plan);
-    MT_TRY(mt_dataset_read_training(data, session->log, session->stop, &run->train_store,
-                                    evaluates ? &run->val_store : NULL, err));
-    run->fingerprint = mt_store_fingerprint(run->train_store);
-    mt_session_describe_split(session, "train", run->train_store);
-    if (run->val_store) {
-        run->val_fingerprint = mt_store_fingerprint(run->val_store);
-        mt_session_describe_split(session, "val", run->val_store);
+    MT_TRY(mt_run_read_data(run, evaluates, err));
+    mt_session_describe(session, "train", &run->train);
+    if (run->val.kind) {
+        mt_session_describe(session, "val", &run->val);
     } else if (evaluates) {
         mt_warn(session->log,
                 "%s has no validation split, so nothing is evaluated (data.val_split)", data->path);
@@ -151,8 +146,8 @@ static mt_status check_agreement(const mt_run *run, mt_error *err)
     if (!run->session->ranks) return MT_OK;
     mt_text facts = {0};
     mt_config_list_shared_stages(run->config, &facts);
-    mt_describe_data("training data", run->train_store, run->fingerprint, &facts);
-    mt_describe_data("validation data", run->val_store, run->val_fingerprint, &facts);
+    mt_describe_data("training data", &run->train, run->fingerprint, &facts);
+    mt_describe_data("validation data", &run->val, run->val_fingerprint, &facts);
     for (const mt_supply *s = run->from_files; s < run->from_files + run->plan.count; s++) {
         describe_proposals("training", s->train, s->fingerprint, &facts);
         describe_proposals("validation", s->val, s->val_fingerprint, &facts);
@@ -192,7 +187,7 @@ mt_status mt_run_enter_stage(const mt_run *run, int stage, int moments, mt_error
     mt_session *session = run->session;
     mt_session_drop_model(session);
     session->config = *run->plan.stages[stage].config;
-    return mt_session_build_model(session, run->train_store->class_count, moments, err);
+    return mt_session_build_model(session, run->train.outputs, moments, err);
 }
 
 static mt_status settle_plan(mt_run *run, mt_error *err)
@@ -202,10 +197,14 @@ static mt_status settle_plan(mt_run *run, mt_error *err)
     if (session->leader) MT_TRY(configure_model(run, err));
     MT_TRY(share_model_config(session, err));
     *run->config = session->config;
-    MT_TRY(mt_plan_make(&run->plan, run->config, err));
-    MT_TRY(mt_plan_fit(&run->plan, run->train_store, err));
+    return mt_plan_make(&run->plan, run->config, err);
+}
+
+static mt_status fit_plan(mt_run *run, mt_error *err)
+{
+    MT_TRY(mt_plan_fit(&run->plan, run->train, err));
     if (run->resume.whole)
-        MT_TRY(mt_resume_check_stages(&run->resume, run->config, session->log, err));
+        MT_TRY(mt_resume_check_stages(&run->resume, run->config, run->session->log, err));
     return MT_OK;
 }
 
@@ -236,11 +235,16 @@ mt_status mt_run_prepare(mt_run *run, const mt_train_options *options, mt_error 
     MT_TRY(find_checkpoint(run, err));
     MT_TRY(choose_devices(run, err));
     if (session->leader && !options->resume) MT_TRY(claim_folder(run, err));
+    /* Initial weights decide how features are read, but not how pictures are. */
+    const bool weights_first = mt_plan_asks_questions(&run->plan);
+    if (weights_first) MT_TRY(check_agreement(run, err));
+    if (weights_first) MT_TRY(settle_plan(run, err));
     MT_TRY(read_data(run, err));
     MT_TRY(mt_supply_read_files(run, err));
     MT_TRY(check_agreement(run, err));
     MT_TRY(mt_session_cache_images(session, run->train_store, run->val_store, err));
-    MT_TRY(settle_plan(run, err));
+    if (!weights_first) MT_TRY(settle_plan(run, err));
+    MT_TRY(fit_plan(run, err));
     return share_skipped_images(run, err);
 }
 
@@ -259,6 +263,7 @@ void mt_run_free(mt_run *run)
     mt_skips_free(&run->skips);
     mt_store_free(run->train_store);
     mt_store_free(run->val_store);
+    mt_quizzes_free(&run->quizzes);
     mt_run_folder_close(&run->folder);
     mt_session_free(run->session);
     mt_plan_free(&run->plan);

@@ -7,6 +7,7 @@
 #define MT_TRAIN_RUN_H
 
 #include "train/plan.h"
+#include "train/quizzes.h"
 #include "train/reporter.h"
 #include "train/resume.h"
 #include "train/skips.h"
@@ -22,7 +23,9 @@ typedef struct {
     mt_session *session; /* with the config and the model of the stage at hand */
     mt_config *config;   /* the whole run's */
     mt_plan plan;
+    mt_corpus train, val; /* views of the stores, or else of the quizzes */
     mt_store *train_store, *val_store;
+    mt_quizzes quizzes;
     uint64_t fingerprint, val_fingerprint;
     mt_run_folder folder;  /* open only in the leader */
     mt_reporter *reporter; /* or NULL */
@@ -49,6 +52,9 @@ void mt_run_free(mt_run *run);
 mt_status mt_run_plan(mt_run *run, mt_error *err);
 /* Gives the session a stage's config and model, and room for `moments` moments. */
 mt_status mt_run_enter_stage(const mt_run *run, int stage, int moments, mt_error *err);
+
+/* run_data.c. Reads the splits and takes their fingerprints, once there is a first plan. */
+mt_status mt_run_read_data(mt_run *run, bool with_val, mt_error *err);
 
 /* handover.c. In the leader; each fills the weights of the session's `start`. */
 

@@ -76,21 +76,26 @@ static mt_status collect_residuals(mt_trainer *t, mt_error *err)
 
 static mt_status submit(const mt_trainer *t, mt_error *err)
 {
-    mt_text config = {0}, stages = {0};
+    const mt_corpus *train = &t->run->train;
+    mt_text config = {0}, stages = {0}, vocabulary = {0};
+    if (train->vocabulary) mt_vocabulary_json(&vocabulary, train->vocabulary);
     mt_config_write(&t->session->config, MT_CONFIG_RESULT, &config);
     if (t->stage->name) {
         mt_config_write(t->run->config, MT_CONFIG_RESULT, &stages);
         mt_config_write_stages(t->run->config, MT_CONFIG_RESULT, &stages);
     }
     mt_checkpoint_info info = {.config = mt_text_string(&config),
-                               .classes = t->run->train_store->classes,
-                               .class_count = t->run->train_store->class_count,
+                               .classes = train->classes,
+                               .class_count = train->class_count,
                                .step = t->state.step,
                                .loss_scale = t->state.loss_scale,
                                .data = t->run->fingerprint,
                                .ap = t->saving == MT_SAVE_BEST ? t->state.best : NAN,
-                               .image_count = t->run->train_store->image_count,
-                               .object_count = t->run->train_store->object_count,
+                               .image_count = train->image_count,
+                               .object_count = train->object_count,
+                               .question_count = train->question_count,
+                               .vocabulary = vocabulary.data,
+                               .features = train->features_recipe,
                                .proposals = t->proposals.fingerprint,
                                .stage = t->stage->name,
                                .stages = mt_text_string(&stages),
@@ -111,7 +116,9 @@ static mt_status submit(const mt_trainer *t, mt_error *err)
     if (t->saving == MT_SAVE_FAILED && t->ending.status != MT_ERR_NUMERIC) info.step--;
     mt_status status = mt_text_check(&config, err);
     if (status == MT_OK) status = mt_text_check(&stages, err);
+    if (status == MT_OK) status = mt_text_check(&vocabulary, err);
     if (status == MT_OK) status = mt_saver_submit(t->saver, &info, err);
+    mt_text_free(&vocabulary);
     mt_text_free(&stages);
     mt_text_free(&config);
     return status;

@@ -187,9 +187,11 @@ static mt_status check_memory(const mt_session *session, const mt_worker_info *w
     if (needed <= available) return MT_OK;
     return mt_fail(err, MT_ERR_INPUT,
                    "%s: not enough memory: %s is needed (%s for the model, %s for activations) and "
-                   "%s is free; lower train.micro_batch, data.min_size or data.max_size%s",
+                   "%s is free; lower train.micro_batch%s%s",
                    gpus ? worker->name : "the host", mt_bytes(needed).text, mt_bytes(model).text,
-                   mt_bytes(activations).text, mt_bytes(available).text, gpus ? "" : ", or --cpus");
+                   mt_bytes(activations).text, mt_bytes(available).text,
+                   session->model.needs.questions ? "" : ", data.min_size or data.max_size",
+                   gpus ? "" : ", or --cpus");
 }
 
 static mt_status gather_workers(void *context, mt_error *err)
@@ -292,12 +294,34 @@ mt_loader_options mt_session_loader(const mt_session *session, const mt_store *s
                                .allocator = {allocate_block, release_block, (void *)session}};
 }
 
-void mt_session_describe_split(const mt_session *session, const char *label, const mt_store *store)
+mt_loader_options mt_session_corpus_loader(const mt_session *session, const mt_corpus *split,
+                                           bool training, int slots)
+{
+    mt_loader_options options = mt_session_loader(session, split->store, training, slots);
+    options.quiz = split->quiz;
+    return options;
+}
+
+mt_batch_shape mt_session_largest_shape(const mt_session *session, const mt_corpus *split,
+                                        bool training)
+{
+    return split->kind->largest_shape(split, &session->config, session->model.needs, training);
+}
+
+void mt_session_describe(const mt_session *session, const char *label, const mt_corpus *split)
 {
     const char *path = session->config.data.path;
-    mt_info(session->log, "%-8s %s, split %s: %zu images, %zu objects, %zu classes; store %s",
-            label, path[0] ? path : "the built-in set", store->split, store->image_count,
-            store->object_count, store->class_count, mt_bytes((double)mt_store_bytes(store)).text);
+    mt_text counts = {0};
+    split->kind->describe(split, &counts);
+    mt_info(session->log, "%-8s %s, split %s: %s", label, path[0] ? path : "the built-in set",
+            split->name, mt_text_string(&counts));
+    mt_text_free(&counts);
+}
+
+void mt_session_describe_split(const mt_session *session, const char *label, const mt_store *store)
+{
+    const mt_corpus split = mt_corpus_of_store(store);
+    mt_session_describe(session, label, &split);
 }
 
 void mt_session_describe_devices(const mt_session *session)

@@ -8,6 +8,7 @@
 #include "base/stop.h"
 #include "base/team.h"
 #include "base/watchdog.h"
+#include "data/corpus.h"
 #include "data/loader.h"
 #include "io/import.h"
 #include "train/devices.h"
@@ -86,9 +87,15 @@ void mt_session_release_host(const mt_session *session, void *memory);
 /* A loader that deals to the session's workers, in memory fit for its devices. */
 mt_loader_options mt_session_loader(const mt_session *session, const mt_store *store, bool training,
                                     int slots);
+mt_loader_options mt_session_corpus_loader(const mt_session *session, const mt_corpus *split,
+                                           bool training, int slots);
+/* The largest batch that such a loader gives. */
+mt_batch_shape mt_session_largest_shape(const mt_session *session, const mt_corpus *split,
+                                        bool training);
 
 /* Lines of the start-up summary. */
 void mt_session_describe_split(const mt_session *session, const char *label, const mt_store *store);
+void mt_session_describe(const mt_session *session, const char *label, const mt_corpus *split);
 void mt_session_describe_devices(const mt_session *session);
 
 #endif

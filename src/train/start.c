@@ -10,7 +10,7 @@
 /* A score on other validation data is nothing to compare with. */
 static bool is_comparable(const mt_trainer *t, uint64_t validation, const char *consequence)
 {
-    if (!validation || !t->val_store || validation == t->run->val_fingerprint) return true;
+    if (!validation || !t->val || validation == t->run->val_fingerprint) return true;
     mt_warn(t->session->log, "the validation data has changed, so %s", consequence);
     return false;
 }
@@ -25,7 +25,7 @@ static void take_best(mt_trainer *t, mt_best_score best)
 static mt_status check_same_run(const mt_trainer *t, const mt_resume *resume, mt_error *err)
 {
     const mt_session *session = t->session;
-    MT_TRY(mt_resume_check_run(resume, &session->config, t->run->train_store, t->run->fingerprint,
+    MT_TRY(mt_resume_check_run(resume, &session->config, t->run->train, t->run->fingerprint,
                                mt_schedule_end(&t->schedule), session->log, err));
     return mt_resume_check_proposals(resume, t->proposals.fingerprint, err);
 }
@@ -68,7 +68,7 @@ static mt_status read_checkpoint(mt_trainer *t, mt_error *err)
     if (session->config.eval.patience &&
         is_comparable(t, info->validation, "eval.patience counts from the next evaluation"))
         t->state.patience = info->patience;
-    if (t->class_ap && info->class_ap && info->class_count == t->run->train_store->class_count)
+    if (t->class_ap && info->class_ap && info->class_count == t->run->train.class_count)
         memcpy(t->next_class_ap, info->class_ap, info->class_count * sizeof *info->class_ap);
     mt_best_score best = {NAN, 0, 0};
     if (mt_is_last_stage(t)) MT_TRY(mt_resume_best(&t->run->folder, session->log, &best, err));
@@ -111,8 +111,8 @@ static mt_status read_state(mt_trainer *t, mt_error *err)
 
 static mt_status create_validation(mt_trainer *t, mt_error *err)
 {
-    const mt_store *train = t->run->train_store;
-    MT_TRY(mt_validation_create(&t->validation, t->session, t->val_store, train->classes,
+    const mt_corpus *train = &t->run->train;
+    MT_TRY(mt_validation_create(&t->validation, t->session, *t->val, train->classes,
                                 train->class_count, err));
     t->validation.proposals = t->proposals.val;
     return MT_OK;
@@ -127,7 +127,7 @@ mt_status mt_start_stage(mt_trainer *t, mt_error *err)
     if (t->resuming && mt_keeps_average(&session->config.train))
         MT_TRY(mt_snapshot_add_average(&session->start, &session->model.params, err));
     MT_TRY(mt_feed_create(t, err));
-    if (t->val_store) MT_TRY(create_validation(t, err));
+    if (t->val) MT_TRY(create_validation(t, err));
     if (session->leader) MT_TRY(read_state(t, err));
     MT_TRY(mt_ranks_copy(session->ranks, 0, MT_ALL_RANKS, &t->state, sizeof t->state, err));
     MT_TRY(mt_session_share_start(session, err));

@@ -1,9 +1,10 @@
-/* sweep.h: runs a model once over every image of a split, on all workers of all ranks.
+/* sweep.h: runs a model once over every sample of a split, on all workers of all ranks.
  * Ownership: a sweep borrows all that it points to.
  * Threads: as stated per call. */
 #ifndef MT_TRAIN_SWEEP_H
 #define MT_TRAIN_SWEEP_H
 
+#include "train/answer.h"
 #include "train/detect.h"
 #include "train/skips.h"
 
@@ -11,7 +12,7 @@
 
 typedef struct {
     const mt_session *session;
-    const mt_store *store;
+    mt_corpus split;
     const mt_proposals *proposals; /* of the store, if the model needs them */
     bool proposes;                 /* the replicas give the RPN's proposals */
     mt_skips *skips;
@@ -21,11 +22,13 @@ typedef struct {
     void *context;
     /* On the workers' threads at once, for each of this rank's images that can be read. */
     mt_status (*take)(void *context, uint32_t image, mt_found found, mt_error *err);
+    /* In its place, for each batch, with a model that gives answers. */
+    void (*take_answers)(void *context, const mt_batch *batch, mt_answer_scores scores);
     /* Once in every rank, after the last image, unless it ended early. May be NULL. */
     mt_once_fn conclude;
 
     mt_loader *loader;
-    atomic_size_t images_done;
+    atomic_size_t done;
 } mt_sweep;
 
 /* For every worker of the job at once. */

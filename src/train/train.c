@@ -36,18 +36,20 @@ static void describe_plan(const mt_trainer *t)
         parameters += (double)mt_elements(param->tensor);
         if (param->trainable) trained += (double)mt_elements(param->tensor);
     }
-    const mt_batch_shape largest =
-        mt_loader_largest_shape(config, t->run->train_store, session->model.needs, true);
-    mt_info(session->log, "model    %.2f M parameters, %.2f M trained, in %s; images up to %dx%d",
-            parameters / 1e6, trained / 1e6, mt_precision_name(config->train.precision),
-            largest.width, largest.height);
+    const mt_corpus *train = &t->run->train;
+    mt_text batch = {0};
+    train->kind->describe_batch(mt_session_largest_shape(session, train, true), &batch);
+    mt_info(session->log, "model    %.2f M parameters, %.2f M trained, in %s; %s", parameters / 1e6,
+            trained / 1e6, mt_precision_name(config->train.precision), mt_text_string(&batch));
+    mt_text_free(&batch);
     mt_info(session->log,
-            "plan     %" PRId64 " steps (%.1f epochs) of %d images, %d at a time; writing to %s",
+            "plan     %" PRId64 " steps (%.1f epochs) of %d %s, %d at a time; writing to %s",
             t->schedule.steps, (double)t->schedule.steps / t->schedule.steps_per_epoch,
-            config->train.batch, config->train.micro_batch, t->run->folder.path);
-    if (config->eval.patience && !t->val_store)
+            config->train.batch, train->kind->samples, config->train.micro_batch,
+            t->run->folder.path);
+    if (config->eval.patience && !t->val)
         mt_warn(session->log, "eval.patience has no effect, as nothing is evaluated");
-    if (t->class_ap && !(t->val_store && session->model.gives.detections))
+    if (t->class_ap && !(t->val && session->model.gives.detections))
         mt_warn(session->log, "no class's AP is measured, so the image weights only even out the "
                               "classes (data.sampler)");
 }
@@ -92,17 +94,15 @@ static mt_status run_workers(mt_trainer *t, mt_error *err)
     return mt_session_meet_ranks(t->session, err);
 }
 
-static const mt_store *val_store_of(const mt_run *run, const mt_stage *stage)
+static const mt_corpus *val_of(const mt_run *run, const mt_stage *stage)
 {
-    return mt_stage_evaluates(stage) ? run->val_store : NULL;
+    return mt_stage_evaluates(stage) && run->val.kind ? &run->val : NULL;
 }
 
 static mt_status rehearse_stage(mt_run *run, int number, mt_error *err)
 {
-    mt_trainer t = {.run = run,
-                    .session = run->session,
-                    .val_store = val_store_of(run, &run->plan.stages[number])};
-    t.validation = (mt_validation){.session = t.session, .store = t.val_store};
+    mt_trainer t = {
+        .run = run, .session = run->session, .val = val_of(run, &run->plan.stages[number])};
     MT_TRY(mt_run_enter_stage(run, number, 0, err));
     mt_crew_lay_out(&t);
     mt_activity_phase(NULL);
@@ -125,7 +125,7 @@ static mt_status run_stage(mt_trainer *t, mt_error *err)
     t->schedule = t->stage->schedule;
     t->schedule.before = run->steps_before;
     t->planned_steps = run->steps_before + mt_plan_steps(&run->plan, t->number);
-    t->val_store = val_store_of(run, t->stage);
+    t->val = val_of(run, t->stage);
     t->resuming = run->resuming && t->number == run->first_stage;
     if (t->stage->name) describe_stage(t);
     MT_TRY(mt_start_stage(t, err));

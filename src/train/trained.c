@@ -37,7 +37,11 @@ static mt_status configure_from_checkpoint(const mt_trained *trained, mt_session
     /* These describe the machine that trained it, not this one. */
     config->train.threads = 1;
     if (config->train.precision != MT_PRECISION_FP32) config->train.precision = MT_PRECISION_AUTO;
-    return apply_job(session, err);
+    MT_TRY(apply_job(session, err));
+    MT_TRY(mt_import_check_kind(trained, config, err));
+    if (!mt_import_answers(trained)) return MT_OK;
+    config->questions.words = mt_vocabulary_word_ids(&trained->vocabulary) - 1;
+    return MT_OK;
 }
 
 static void describe_foreign(const mt_trained *trained, const mt_session *session)
@@ -85,7 +89,7 @@ mt_status mt_trained_open(mt_trained *trained, mt_session *session, mt_error *er
     const char *source = session->job->weights;
     if (source) MT_TRY(mt_session_open_weights(session, source, trained, err));
     if (!trained->file) return mt_fail(err, MT_ERR_INPUT, "--weights must name a trained model");
-    if (!trained->architecture.type)
+    if (!trained->architecture.type && !mt_import_answers(trained))
         return mt_fail(
             err, MT_ERR_INPUT,
             "%s: it holds %s, so it detects nothing; give it as --weights to mtrain train", source,
@@ -101,6 +105,13 @@ mt_status mt_trained_open(mt_trained *trained, mt_session *session, mt_error *er
     return configure_darknet(trained, session, err);
 }
 
+mt_status mt_trained_require_boxes(const mt_trained *trained, const char *advice, mt_error *err)
+{
+    if (!mt_import_answers(trained)) return MT_OK;
+    return mt_fail(err, MT_ERR_INPUT, "%s: this model answers questions and finds no boxes; %s",
+                   mt_tensor_file_path(trained->file), advice);
+}
+
 mt_status mt_trained_load(mt_trained *trained, mt_session *session, const mt_store *data,
                           mt_error *err)
 {
@@ -108,8 +119,10 @@ mt_status mt_trained_load(mt_trained *trained, mt_session *session, const mt_sto
                                           [MT_NAMES_IN_ORDER] = "the data's, in order",
                                           [MT_NAMES_BY_ID] = "the data's, with ids for labels",
                                           [MT_NAMES_ARE_NUMBERS] = "numbers from 1"};
-    MT_TRY(mt_import_name_classes(trained, data, err));
-    MT_TRY(mt_session_build_model(session, trained->class_count, 0, err));
+    const bool answers = mt_import_answers(trained);
+    if (!answers) MT_TRY(mt_import_name_classes(trained, data, err));
+    MT_TRY(mt_session_build_model(
+        session, answers ? trained->vocabulary.answers.count : trained->class_count, 0, err));
     MT_TRY(mt_import_load(trained, &session->model.params, &(mt_load_options){.log = session->log},
                           session->start.weights, err));
     if (trained->guessed)

@@ -11,6 +11,8 @@ typedef mt_import mt_trained;
 
 /* Opens the weights and configures the session: from them, then from the job. */
 mt_status mt_trained_open(mt_trained *trained, mt_session *session, mt_error *err);
+/* Fails, with that advice, if they answer questions. */
+mt_status mt_trained_require_boxes(const mt_trained *trained, const char *advice, mt_error *err);
 /* Builds the session's model and fills its `start`. Devices must have been chosen. `data`, unless
  * NULL, names the classes of weights that do not, and must then outlive `trained`. */
 mt_status mt_trained_load(mt_trained *trained, mt_session *session, const mt_store *data,

@@ -72,7 +72,7 @@ struct mt_trainer {
     mt_run *run;
     mt_session *session; /* the run's, as are the next three */
     const mt_stage *stage;
-    const mt_store *val_store; /* NULL if this stage does not evaluate */
+    const mt_corpus *val; /* NULL if this stage does not evaluate */
     mt_supply proposals;
     int number; /* of the stage, from 0 */
     mt_schedule schedule;

@@ -13,20 +13,24 @@ static mt_status read_wider_truth(mt_validation *v, mt_error *err)
     const mt_session *session = v->session;
     const mt_config *config = &session->config;
     const mt_metric_kind metric = config->eval.metric;
-    MT_TRY(mt_wider_truth_read(config, v->store, session->log, session->stop, &v->wider, err));
+    MT_TRY(
+        mt_wider_truth_read(config, v->split.store, session->log, session->stop, &v->wider, err));
     if (v->wider.images || metric < MT_METRIC_WIDER_EASY || metric > MT_METRIC_WIDER_HARD)
         return MT_OK;
     return mt_fail(
         err, MT_ERR_INPUT,
         "%s: eval.metric = %s needs the official lists of split %s; set eval.wider_truth",
-        mt_config_origin(config, "eval.metric"), mt_metric_name(metric), v->store->split);
+        mt_config_origin(config, "eval.metric"), mt_metric_name(metric), v->split.store->split);
 }
 
-mt_status mt_validation_create(mt_validation *v, const mt_session *session, const mt_store *store,
+mt_status mt_validation_create(mt_validation *v, const mt_session *session, mt_corpus split,
                                const mt_class *classes, size_t class_count, mt_error *err)
 {
-    const bool has_classes = mt_model_gives_of(&session->config).detections;
-    *v = (mt_validation){.session = session, .store = store, .skips = MT_NO_SKIPS};
+    const mt_model_gives gives = mt_model_gives_of(&session->config);
+    *v = (mt_validation){.session = session, .split = split, .skips = MT_NO_SKIPS};
+    if (gives.answers) return MT_OK;
+    const mt_store *store = split.store;
+    const bool has_classes = gives.detections;
     v->store_class = mt_alloc(has_classes ? class_count : 1, sizeof *v->store_class, err);
     if (!v->store_class) return MT_ERR_MEMORY;
     if (has_classes && session->config.eval.protocol == MT_PROTOCOL_WIDER)
@@ -43,6 +47,7 @@ static void forget_run(mt_validation *v)
 {
     mt_gathering_free(&v->gathering);
     mt_coverage_free(&v->coverage);
+    mt_grading_free(&v->grading);
     mt_metrics_free(&v->metrics);
     mt_analysis_free(&v->analysis);
     mt_gathered_free(&v->gathered);
@@ -55,11 +60,6 @@ void mt_validation_free(mt_validation *v)
     free(v->store_class);
     mt_wider_truth_free(&v->wider);
     mt_skips_free(&v->skips);
-}
-
-mt_batch_shape mt_validation_largest_shape(const mt_validation *v)
-{
-    return mt_loader_largest_shape(&v->session->config, v->store, v->session->model.needs, false);
 }
 
 static bool detects(const mt_validation *v)
@@ -104,7 +104,7 @@ static mt_status measure_detections(mt_validation *v, const mt_results *results,
                                                  .log = log,
                                                  .analysis = v->analysed ? &v->analysis : NULL},
                                         .wider = &v->wider};
-    return mt_measure_results(v->store, results, &options, &v->metrics, err);
+    return mt_measure_results(v->split.store, results, &options, &v->metrics, err);
 }
 
 /* Every rank measures, and so draws the same conclusions. */
@@ -118,11 +118,40 @@ static mt_status measure(void *validation, mt_error *err)
     const mt_results results = {all->detections, all->count, all->masks, false};
     MT_TRY(detects(v) ? measure_detections(v, &results, log, err) : measure_proposals(v, log, err));
     if (v->results && v->session->leader)
-        MT_TRY(mt_results_save(v->results, v->store, &results, err));
+        MT_TRY(mt_results_save(v->results, v->split.store, &results, err));
     if (v->submission && v->session->leader)
-        MT_TRY(mt_wider_submission_write(v->submission, v->store, &results, v->session->stop, err));
+        MT_TRY(mt_wider_submission_write(v->submission, v->split.store, &results, v->session->stop,
+                                         err));
     if (!v->analysed || !all->masks) mt_gathered_free(all);
     return MT_OK;
+}
+
+static mt_status prepare_for_boxes(mt_validation *v, mt_error *err)
+{
+    v->sweep.proposals = v->proposals;
+    v->sweep.take = take;
+    v->sweep.conclude = measure;
+    MT_TRY(mt_gathering_create(&v->gathering, v->session, v->split.store, err));
+    return detects(v) ? MT_OK : mt_coverage_create(&v->coverage, v->split.store, err);
+}
+
+static void take_answers(void *validation, const mt_batch *batch, mt_answer_scores scores)
+{
+    mt_grading_keep(&((mt_validation *)validation)->grading, batch, scores);
+}
+
+static mt_status measure_answers(void *validation, mt_error *err)
+{
+    mt_validation *v = validation;
+    const char *const files[] = {v->results, v->submission};
+    return mt_grading_conclude(&v->grading, v->session, files, &v->metrics, err);
+}
+
+static mt_status prepare_for_answers(mt_validation *v, mt_error *err)
+{
+    v->sweep.take_answers = take_answers;
+    v->sweep.conclude = measure_answers;
+    return mt_grading_create(&v->grading, v->split.quiz, err);
 }
 
 static mt_status prepare(void *validation, mt_error *err)
@@ -130,15 +159,11 @@ static mt_status prepare(void *validation, mt_error *err)
     mt_validation *v = validation;
     forget_run(v);
     v->sweep = (mt_sweep){.session = v->session,
-                          .store = v->store,
-                          .proposals = v->proposals,
+                          .split = v->split,
                           .skips = &v->skips,
                           .ending = &v->ending,
-                          .context = v,
-                          .take = take,
-                          .conclude = measure};
-    MT_TRY(mt_gathering_create(&v->gathering, v->session, v->store, err));
-    return detects(v) ? MT_OK : mt_coverage_create(&v->coverage, v->store, err);
+                          .context = v};
+    return (v->session->model.gives.answers ? prepare_for_answers : prepare_for_boxes)(v, err);
 }
 
 mt_status mt_validation_run(mt_validation *v, mt_team *team, int member, mt_replica *replica,

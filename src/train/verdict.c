@@ -50,13 +50,16 @@ static bool find_bad_gradient(const mt_trainer *t, numeric_fault *fault)
 static void describe_fault(const mt_trainer *t, const numeric_fault *fault, mt_text *out)
 {
     const mt_session *session = t->session;
+    const mt_corpus *train = &t->run->train;
     const int size = session->config.train.micro_batch;
-    mt_text_printf(out, "step %" PRId64 " on %s: %s (images:", t->state.step + 1,
-                   session->workers[fault->first % session->devices.total].name, fault->what);
+    mt_text_printf(out, "step %" PRId64 " on %s: %s (%s:", t->state.step + 1,
+                   session->workers[fault->first % session->devices.total].name, fault->what,
+                   train->kind->samples);
     for (int pass = fault->first; pass < session->model.options.passes; pass += fault->stride)
-        for (int sample = pass * size; sample < (pass + 1) * size && out->length < 900; sample++)
-            mt_text_printf(out, "%s %s", sample > fault->first * size ? "," : "",
-                           mt_store_file_name(t->run->train_store, t->report.images[sample]));
+        for (int sample = pass * size; sample < (pass + 1) * size && out->length < 900; sample++) {
+            mt_text_printf(out, "%s ", sample > fault->first * size ? "," : "");
+            train->kind->name_sample(train, t->report.images[sample], out);
+        }
     mt_text_printf(out, ")");
 }
 

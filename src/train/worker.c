@@ -51,9 +51,8 @@ static mt_status plan_worker(mt_worker *w, mt_error *err)
     const mt_config *config = &session->config;
     mt_replica_uses uses = {0};
     if (w->member < t->exchange.contributors)
-        uses.training =
-            mt_loader_largest_shape(config, t->run->train_store, session->model.needs, true);
-    if (t->val_store) uses.evaluation = mt_validation_largest_shape(&t->validation);
+        uses.training = mt_session_largest_shape(session, &t->run->train, true);
+    if (t->val) uses.evaluation = mt_session_largest_shape(session, t->val, false);
     const size_t beside = mt_optimizer_bytes(&config->train, &t->exchange.buckets, w->member) +
                           mt_exchange_staging_bytes(&t->exchange, session->devices.backend) +
                           (has_lane(w) ? mt_relay_device_bytes(&t->relay, w->member) : 0);
@@ -272,7 +271,7 @@ static mt_status between_steps(mt_worker *w, mt_error *err)
         MT_TRY(save_last(w, err));
     else if (mt_schedule_due(schedule, config->train.replica_check, step))
         MT_TRY(mt_worker_check_replicas(w, err));
-    if (t->val_store && t->ending.status == MT_OK &&
+    if (t->val && t->ending.status == MT_OK &&
         (t->logged_evaluation_step == step || mt_schedule_due(schedule, config->eval.every, step)))
         MT_TRY(validate(w, err));
     return t->finished || t->ending.status != MT_OK ? save_last(w, err) : MT_OK;

@@ -25,6 +25,10 @@ static const struct {
                             [MT_SERIES_WIDER_HARD] = {"wider_hard", "Hard AP"},
                             [MT_SERIES_AR100] = {"ar100", "AR@100"},
                             [MT_SERIES_AR1000] = {"ar1000", "AR@1000"},
+                            [MT_SERIES_ACCURACY] = {"accuracy", "Accuracy"},
+                            [MT_SERIES_YES_NO] = {"accuracy_yes_no", "Yes or no"},
+                            [MT_SERIES_NUMBER] = {"accuracy_number", "Number"},
+                            [MT_SERIES_OTHER] = {"accuracy_other", "Other"},
                             [MT_SERIES_F1] = {"f1", "Best F1"}};
 
 const char *mt_series_label(mt_series_kind kind)

@@ -25,6 +25,11 @@ static mt_short_text step_count(int64_t steps)
     return mt_html_count((uint64_t)steps);
 }
 
+static const char *speed_title(const mt_report *r)
+{
+    return r->questions ? "Questions a second" : "Images a second";
+}
+
 static bool is_staged(const mt_report *r)
 {
     return r->stage.count > 1;
@@ -125,7 +130,7 @@ static void write_figures(const mt_report *r, mt_text *out)
     const mt_series *all = latest->series, *f1 = &all[MT_SERIES_F1];
     const mt_series *loss = &all[MT_SERIES_LOSS], *seconds = &all[MT_SERIES_STEP_SECONDS];
     mt_text_printf(out, "<dl id=figures>");
-    for (mt_series_kind kind = MT_SERIES_AP; kind <= MT_SERIES_AR1000; kind++)
+    for (mt_series_kind kind = MT_SERIES_AP; kind <= MT_SERIES_OTHER; kind++)
         if (kind != MT_SERIES_AP75) write_metric(latest, kind, out);
     if (f1->count) {
         begin_figure("Best F1", mt_html_share(f1->last).text, out);
@@ -137,7 +142,7 @@ static void write_figures(const mt_report *r, mt_text *out)
     }
     if (seconds->sum > 0) {
         const double images = (double)seconds->count * r->config->train.batch;
-        begin_figure("Images a second", mt_html_number(images / seconds->sum).text, out);
+        begin_figure(speed_title(r), mt_html_number(images / seconds->sum).text, out);
         mt_text_printf(out, "%d a step</div>", r->config->train.batch);
         begin_figure(latest->name[0] ? "Time in this stage" : "Time in steps",
                      mt_duration(seconds->sum).text, out);
@@ -199,6 +204,7 @@ static void write_loss_and_accuracy(const mt_stage_history *stage, mt_text *out)
     write_accuracy(stage, "Average precision", MT_SERIES_AP, MT_SERIES_VOC_AP, out);
     write_accuracy(stage, "WIDER FACE", MT_SERIES_WIDER_AP, MT_SERIES_WIDER_HARD, out);
     write_accuracy(stage, "Average recall", MT_SERIES_AR100, MT_SERIES_AR1000, out);
+    write_accuracy(stage, "Accuracy", MT_SERIES_ACCURACY, MT_SERIES_OTHER, out);
 }
 
 static void write_rate(const mt_stage_history *stage, mt_text *out)
@@ -256,7 +262,7 @@ static void write_speed(const mt_report *r, mt_text *out)
         *p = (mt_chart_point){p->x, batch / fmax(p->y, instant), batch / fmax(p->high, instant),
                               batch / fmax(p->low, instant)};
     line.figure = mt_html_number(batch / s->recent);
-    write_chart(latest_of(r), "Images a second", MT_SCALE_LINEAR, &line, 1, out);
+    write_chart(latest_of(r), speed_title(r), MT_SCALE_LINEAR, &line, 1, out);
 }
 
 static double speed_of(const mt_report_device *device)
@@ -273,8 +279,10 @@ static void write_devices(const mt_report *r, mt_text *out)
         fastest = fmax(fastest, speed_of(d));
         alike &= strcmp(d->description, first->description) == 0;
     }
-    mt_text_printf(out, "<div><table class=bars id=devices><thead><tr><th>Device"
-                        "<th colspan=2>Images a busy second<th>Busy<tbody>\n");
+    mt_text_printf(out,
+                   "<div><table class=bars id=devices><thead><tr><th>Device"
+                   "<th colspan=2>%s a busy second<th>Busy<tbody>\n",
+                   r->questions ? "Questions" : "Images");
     for (const mt_report_device *d = first; d < end; d++) {
         mt_html_named(out, "<tr><th>", d->name, "");
         if (!alike) mt_html_named(out, " <span class=soft>", d->description, "</span>");
@@ -304,6 +312,7 @@ static const char *why_no_evaluation(const mt_report *r)
     if (r->config->eval.every.unit == MT_SPAN_NEVER)
         return "Nothing is evaluated, as eval.every is never.";
     if (!r->evaluates) return "Nothing is evaluated, as the data has no validation split.";
+    if (!r->ended && r->questions) return "Figures will follow the next evaluation.";
     if (!r->ended) return "Figures and pictures will follow the next evaluation.";
     return r->first_step > latest_of(r)->first_step
                ? "There has been no evaluation since the run was resumed."

@@ -7,14 +7,15 @@
 #define MT_IO_REPORT_REPORT_H
 
 #include "base/config.h"
+#include "data/corpus.h"
 #include "eval/analysis.h"
 #include "io/report/history.h"
 #include "mtrain/metrics.h"
 
 typedef struct {
     int64_t step;
-    const mt_store *store;
-    mt_metrics metrics; /* the names of its classes are not used */
+    const mt_store *store; /* NULL for answers */
+    mt_metrics metrics;    /* the names of its classes are not used */
     /* Without MT_MEASURE_BOXES, its findings are the proposals closest to the objects, with their
      * IoU for a score. */
     mt_analysis analysis;
@@ -48,6 +49,7 @@ typedef struct {
     int64_t steps;           /* planned for the whole run */
     double steps_per_epoch;
     bool evaluates;
+    bool questions; /* are the samples, not images */
     const mt_history *history;
 
     bool ended;
@@ -72,9 +74,11 @@ void mt_report_classes(const mt_report_evaluation *evaluation, mt_text *out);
 void mt_report_confusions(const mt_report_evaluation *evaluation, mt_text *out);
 /* Reads the image files, and passes over any that it cannot. */
 void mt_report_pictures(const mt_report_evaluation *evaluation, mt_text *out);
+/* In place of them all. */
+void mt_report_answers(const mt_report_evaluation *evaluation, mt_text *out);
 
-/* The data and the config. `val` may be NULL. */
-void mt_report_setup(const mt_config *config, const mt_store *train, const mt_store *val,
+/* The data and the config. `val` may be none. */
+void mt_report_setup(const mt_config *config, const mt_corpus *train, const mt_corpus *val,
                      mt_text *out);
 
 /* style.c, for page.c. */

@@ -304,7 +304,8 @@ static void other_data_is_refused_with_what_differs(void **state)
     mt_class classes[] = {{-4, "a \"cat\""}, {2, "dog"}};
     mt_store store = {.classes = classes, .class_count = 1, .image_count = 30, .object_count = 70};
 #define check(fingerprint)                                                                         \
-    mt_resume_check_run(&resume, resume.config, &store, fingerprint, 9, NULL, &err)
+    mt_resume_check_run(&resume, resume.config, mt_corpus_of_store(&store), fingerprint, 9, NULL,  \
+                        &err)
     assert_ok(check(UINT64_MAX));
     assert_fails(check(1), MT_ERR_INPUT, "the same classes and counts");
     store.object_count = 0;

@@ -78,7 +78,6 @@ static void check_largest(mt_config config, bool training, mt_batch_shape expect
     const mt_batch_shape found =
         mt_loader_largest_shape(&config, store, (mt_model_needs){0}, training);
     assert_memory_equal(&found, &expected, sizeof found);
-    assert_true(mt_loader_steps_per_epoch(&config, store) == 0.25);
     mt_store_free(store);
 }
 
