@@ -11,8 +11,7 @@ static mt_status blame_question(const mt_questions *questions, size_t image, mt_
     const mt_question *question = questions->items;
     while (question < questions->items + questions->count - 1 && question->image != image)
         question++;
-    mt_error_prefix(err, "%s: question %" PRId64,
-                    questions->path ? questions->path : "the built-in set", question->id);
+    mt_error_prefix(err, "%s: question %" PRId64, mt_questions_source(questions), question->id);
     return err->status;
 }
 

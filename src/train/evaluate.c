@@ -109,7 +109,7 @@ static mt_status prepare_for_questions(evaluation *e, mt_error *err)
         return mt_fail(
             err, MT_ERR_INPUT,
             "%s: split %s has no annotations to measure by; --submission FILE writes its answers",
-            quiz->questions->path, quiz->questions->split);
+            mt_questions_source(quiz->questions), quiz->questions->split);
     quiz->vocabulary = &e->trained.vocabulary;
     MT_TRY(mt_quizzes_attach(&e->quizzes, session, err));
     const mt_corpus split = mt_quiz_corpus(quiz);

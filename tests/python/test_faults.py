@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import question_runs
 import runs
 import standin
 from conftest import BUILD
@@ -46,6 +47,8 @@ YOLO = standin.set_flags({"model.width": 8, "data.sampler": "image_weights", "ev
 SSH = standin.set_flags(
     {"model.type": "ssh", "model.neck": "none", "ssh.channels": 16, "eval.pyramid": "32,64"}
 )
+ASKED = ["--data", "../vqa/questions", "--features", "../vqa/features"]
+ANSWERING = ["--cfg", question_runs.TINY, "--out", "run", "--set", "train.steps=3"]
 ONE_BIT = ["--set", "ranks.wire=1bit"]
 RELEASING = "Free|Destroy|gpu_release|gpu_destroy|gpu_close|enter_quietly|disconnect"
 
@@ -68,6 +71,11 @@ SCENARIOS = {
     "darknet": (["export", *LAST, "--out", "model.weights"], "yolo"),
     "from darknet": (["predict", "--weights", "model.weights", "../coco/val", *PREDICT], "darknet"),
     "ssh": ([*TRAIN, *SSH, "--cpus", "1"], None),
+    "answers": ([*ANSWERING, *ASKED, "--cpus", "2"], None),
+    "answers submitted": (["eval", *LAST, *ASKED, "--submission", "vqa.json", "--cpus", "1"], "answers"),
+    "answers built in": ([*ANSWERING, "--cpus", "1"], None),
+    "answers exported": (["export", *LAST, "--out", "model.pth"], "answers"),
+    "answers tuned": ([*ANSWERING, *ASKED, "--weights", "../answers/run/best.safetensors", "--cpus", "1"], None),
     "ranks": ([*TRAIN, "--ranks", "2", "--cpus", "1", *ONE_BIT], None),
     "evaluated": (["eval", *TRAINED, "--results", "results.json", "--cpus", "2"], None),
     "scored": (["score", "--truth", "../coco", "--results", "results.json"], "evaluated"),
@@ -200,6 +208,7 @@ def surveyed(tmp_path_factory):
     add_polygons(root / "coco")
     write_voc(root / "voc")
     write_yolo(root / "yolo")
+    question_runs.write_set(root / "vqa")
     owners, outputs, sites = Owners(), {}, {}
     for scenario in SCENARIOS:
         if "gpus" in scenario and not standin.PROGRAM.exists():
