@@ -256,6 +256,28 @@ static void derived_gradients_match_finite_differences(void **state)
     check_toy_gradients(toy_heads, true, 0, 0);
 }
 
+static void a_recurrent_filter_has_one_gradient_whatever_the_steps(void **state)
+{
+    (void)state;
+    mt_error err;
+    mt_config config;
+    mt_model model;
+    mt_config_defaults(&config);
+    assert_ok(mt_config_assign(&config, "model.type=mlb", &err));
+    assert_ok(mt_config_assign(&config, "data.features_shape=14,14,2048", &err));
+    config.questions.words = 100;
+    config.train.precision = MT_PRECISION_BF16;
+    assert_ok(mt_model_create(&model, &config, 2000, 8, &err));
+    mt_batch_shape shape = mt_model_question_shape(&config, 2);
+    for (shape.word_capacity = 1; shape.word_capacity < 30; shape.word_capacity *= 5) {
+        mt_graph *g;
+        assert_ok(mt_model_graph(&model, true, shape, &g, &err));
+        assert_int_equal(count_ops(g, MT_OP_CONV_FILTER_GRAD), model.params.filter_count);
+        mt_graph_free(g);
+    }
+    mt_model_free(&model);
+}
+
 static void only_the_mask_heads_convolutions_skip_padding(void **state)
 {
     (void)state;
@@ -412,6 +434,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(derived_gradients_match_finite_differences),
+        cmocka_unit_test(a_recurrent_filter_has_one_gradient_whatever_the_steps),
         cmocka_unit_test(only_the_mask_heads_convolutions_skip_padding),
         cmocka_unit_test(running_statistics_have_the_first_chunks_to_themselves),
         cmocka_unit_test(resnet_is_fused_and_frozen_layers_get_no_backward),
