@@ -5,20 +5,38 @@
 
 #include <stdlib.h>
 
-static mt_status load_model(mt_session *session, const mt_store *store, mt_error *err)
+static mt_status load_model(mt_session *session, const mt_corpus *split, mt_error *err)
 {
-    const mt_load_options options = {.data = store, .seed = session->config.train.seed};
+    const mt_load_options options = {
+        .data = split->store, .seed = session->config.train.seed, .vocabulary = split->vocabulary};
     mt_import import = {0};
     mt_status status =
         mt_session_open_weights(session, session->config.model.weights, &import, err);
     if (status == MT_OK && import.file)
         status = mt_import_configure(&import, &session->config, NULL, err);
-    if (status == MT_OK) status = mt_session_build_model(session, store->class_count, 0, err);
+    if (status == MT_OK) status = mt_session_build_model(session, split->outputs, 0, err);
     if (status == MT_OK)
         status =
             mt_import_load(&import, &session->model.params, &options, session->start.weights, err);
     mt_import_close(&import);
     return status;
+}
+
+static mt_status read_split(first_batch *f, bool training, mt_corpus *split, mt_error *err)
+{
+    mt_data_config *data = &f->session->config.data;
+    const mt_model_needs needs = mt_model_needs_of(&f->session->config);
+    if (needs.questions) {
+        MT_TRY(mt_quizzes_read_training(&f->quizzes, f->session, false, err));
+        MT_TRY(mt_quizzes_attach(&f->quizzes, f->session, err));
+        *split = mt_quiz_corpus(&f->quizzes.train);
+        return MT_OK;
+    }
+    data->masks = training && needs.masks;
+    MT_TRY(mt_dataset_read(data, MT_SPLIT_TRAIN, data->train_split, NULL, (mt_stop){0}, &f->store,
+                           err));
+    *split = mt_corpus_of_store(f->store);
+    return MT_OK;
 }
 
 mt_status first_batch_open(first_batch *f, char **arguments, bool training, mt_error *err)
@@ -33,13 +51,12 @@ mt_status first_batch_open(first_batch *f, char **arguments, bool training, mt_e
     mt_config *config = &session->config;
     MT_TRY(mt_session_configure(session, err));
     MT_TRY(mt_devices_choose(&session->devices, &f->job, config, 1, err));
-    config->data.masks = training && mt_model_needs_of(config).masks;
-    MT_TRY(mt_dataset_read(&config->data, MT_SPLIT_TRAIN, config->data.train_split, NULL,
-                           (mt_stop){0}, &f->store, err));
-    MT_TRY(mt_loader_resolve(config, f->store, err));
-    MT_TRY(load_model(session, f->store, err));
+    mt_corpus split;
+    MT_TRY(read_split(f, training, &split, err));
+    MT_TRY(split.kind->resolve(&split, config, err));
+    MT_TRY(load_model(session, &split, err));
 
-    mt_loader_options loading = mt_session_loader(session, f->store, training, 1);
+    mt_loader_options loading = mt_session_corpus_loader(session, &split, training, 1);
     loading.needs = session->model.needs;
     if (mt_needs_proposals(loading.needs, training)) {
         const mt_proposal_request request = {.store = f->store, .training = training};
@@ -64,5 +81,6 @@ void first_batch_close(first_batch *f)
     mt_loader_close(f->loader);
     mt_proposals_free(f->proposals);
     mt_store_free(f->store);
+    mt_quizzes_free(&f->quizzes);
     mt_session_free(f->session);
 }

@@ -4,12 +4,13 @@
 #ifndef MT_TESTS_FIRST_BATCH_H
 #define MT_TESTS_FIRST_BATCH_H
 
-#include "train/session.h"
+#include "train/quizzes.h"
 
 typedef struct {
     mt_job job;
     mt_session *session; /* keeps the starting weights */
     mt_store *store;
+    mt_quizzes quizzes;      /* in place of the store, if the model answers questions */
     mt_proposals *proposals; /* fixed ones, if the model needs them */
     mt_loader *loader;
     const mt_batch *batch;

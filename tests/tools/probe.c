@@ -1,7 +1,8 @@
 /* Runs a model on its first micro-batch and saves what the tests compare with torchvision: the
  * weights, the images' names and every named value; in training also each parameter's gradient, and
  * in fp32 what decides at the kinks: the signs after each ReLU and dropout, and max pooling's
- * input. usage: probe train|eval OUT.safetensors CONFIG [section.key=value]... */
+ * input. Of questions it saves the ids for names, the words and the targets.
+ * usage: probe train|eval OUT.safetensors CONFIG [section.key=value]... */
 #include "base/memory.h"
 #include "first_batch.h"
 #include "graph/layers.h"
@@ -143,6 +144,16 @@ static mt_status add_gradients(dump *d, const mt_replica *replica, mt_error *err
     return MT_OK;
 }
 
+static mt_status add_questions(dump *d, const mt_replica *replica, mt_batch_shape shape,
+                               mt_error *err)
+{
+    const mt_batch_layout at = mt_batch_layout_of(shape);
+    const char *block = replica->regions.at[MT_REGION_BATCH];
+    MT_TRY(add_value(d, "words", mt_list(MT_I32, shape.images, shape.word_capacity, 1),
+                     block + at.words, err));
+    return add_value(d, "targets", mt_vector(MT_I32, shape.images), block + at.targets, err);
+}
+
 static mt_status probe(first_batch *f, bool training, const char *path, dump *d, mt_error *err)
 {
     const mt_program *program;
@@ -160,9 +171,16 @@ static mt_status probe(first_batch *f, bool training, const char *path, dump *d,
             MT_TRY(add_value(d, program->graph->values[v].name, mt_shape(program->graph, v),
                              mt_program_address(program, &replica->regions, v), err));
 
+    const mt_questions *questions = f->quizzes.train.questions;
+    if (questions) MT_TRY(add_questions(d, replica, f->batch->shape, err));
     mt_text images = {0};
-    for (int i = 0; i < f->batch->shape.images; i++)
-        mt_text_printf(&images, "%s\n", mt_store_file_name(f->store, f->batch->images[i]));
+    for (int i = 0; i < f->batch->shape.images; i++) {
+        const uint32_t sample = f->batch->images[i];
+        if (questions)
+            mt_text_printf(&images, "%lld\n", (long long)questions->items[sample].id);
+        else
+            mt_text_printf(&images, "%s\n", mt_store_file_name(f->store, sample));
+    }
     const mt_metadata_entry metadata = {"images", mt_text_string(&images)};
     const mt_safetensors_contents contents = {d->tensors, d->count, &metadata, 1, fill_tensor, d};
     const mt_status status = mt_safetensors_write(path, &contents, err);

@@ -75,6 +75,22 @@ static void plan_graph(bench *b, const mt_model *model, bool training, mt_batch_
     mt_graph_free(graph);
 }
 
+/* At the sizes of VQA with ResNet-152's features. */
+static void plan_answering(bench *b, mt_config *config)
+{
+    mt_error err;
+    mt_model model;
+    const bool grid = mt_model_needs_of(config).feature_grid;
+    assert_ok(mt_config_set(config, "data.features_shape", grid ? "14, 14, 2048" : "1, 1, 2048",
+                            "the test", &err));
+    config->questions.words = 15000;
+    assert_ok(mt_model_create(&model, config, config->questions.answers,
+                              mt_gpu_backend()->image_channels, &err));
+    for (int training = 0; training < 2; training++)
+        plan_graph(b, &model, training, mt_model_question_shape(config, config->train.micro_batch));
+    mt_model_free(&model);
+}
+
 static void plan_config(bench *b, const mt_shipped_config *shipped, mt_precision precision)
 {
     mt_error err;
@@ -83,6 +99,10 @@ static void plan_config(bench *b, const mt_shipped_config *shipped, mt_precision
     mt_config_defaults(&config);
     assert_ok(mt_config_load(&config, shipped->name, &err));
     config.train.precision = precision;
+    if (mt_model_needs_of(&config).questions) {
+        plan_answering(b, &config);
+        return;
+    }
     const int classes = config.model.type == MT_DETECTOR_SSH ? 1 : COCO_CLASSES;
     assert_ok(mt_model_create(&model, &config, classes, mt_gpu_backend()->image_channels, &err));
 
