@@ -441,6 +441,8 @@ typedef enum {
 } mt_config_scope;
 /* Appends INI text that reads back to the same values. It leaves out the stages. */
 void mt_config_write(const mt_config *config, mt_config_scope scope, mt_text *out);
+/* The same for some keys, ended by NULL. Those of a section are adjacent. */
+void mt_config_write_keys(const mt_config *config, const char *const *names, mt_text *out);
 
 /* Appends a line "section.key = value" for each key that all ranks must agree on. */
 void mt_config_list_shared(const mt_config *config, mt_text *out);

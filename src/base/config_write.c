@@ -122,6 +122,17 @@ void mt_key_format(const mt_config_key *key, const mt_config *config, mt_text *o
     }
 }
 
+static void write_key(const mt_config_key *key, const char *previous, const mt_config *config,
+                      mt_text *out)
+{
+    const size_t dot = strcspn(key->name, ".");
+    if (strncmp(key->name, previous, dot + 1) != 0)
+        mt_text_printf(out, "\n[%.*s]\n", (int)dot, key->name);
+    mt_text_printf(out, "%s = ", key->name + dot + 1);
+    mt_key_format(key, config, out);
+    mt_text_printf(out, "\n");
+}
+
 void mt_config_write(const mt_config *config, mt_config_scope scope, mt_text *out)
 {
     mt_text_printf(out, "version = %d\n", MT_CONFIG_VERSION);
@@ -135,13 +146,18 @@ void mt_config_write(const mt_config *config, mt_config_scope scope, mt_text *ou
             continue;
         if (scope == MT_CONFIG_RESULT && key->quiet && mt_key_same(key, config, &defaults))
             continue;
-        const size_t dot = strcspn(key->name, ".");
-        if (strncmp(key->name, previous, dot + 1) != 0)
-            mt_text_printf(out, "\n[%.*s]\n", (int)dot, key->name);
+        write_key(key, previous, config, out);
         previous = key->name;
-        mt_text_printf(out, "%s = ", key->name + dot + 1);
-        mt_key_format(key, config, out);
-        mt_text_printf(out, "\n");
+    }
+}
+
+void mt_config_write_keys(const mt_config *config, const char *const *names, mt_text *out)
+{
+    mt_text_printf(out, "version = %d\n", MT_CONFIG_VERSION);
+    for (const char *previous = ""; *names; previous = *names++) {
+        const mt_config_key *key;
+        mt_error unknown;
+        if (mt_key_find(*names, &key, &unknown) == MT_OK) write_key(key, previous, config, out);
     }
 }
 

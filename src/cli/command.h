@@ -32,6 +32,7 @@ typedef struct {
 extern const cli_command cli_train_command, cli_eval_command, cli_score_command;
 extern const cli_command cli_check_command, cli_convert_command;
 extern const cli_command cli_predict_command, cli_propose_command, cli_export_command;
+extern const cli_command cli_extract_command;
 extern const cli_command cli_replay_command, cli_devices_command, cli_selftest_command;
 
 /* For commands that run a model, that join ranks, and that print results. */

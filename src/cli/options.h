@@ -21,6 +21,8 @@ typedef struct {
 typedef struct {
     const char *config, *weights, *gpus, *out, *split, *results, *submission, *metric, *proposals;
     cli_list data, features, overrides, operands;
+    const char *type;
+    bool pooled, compress;
     cli_fraction iou, threshold;
     int cpus, ranks, max_detections;
     bool boxes_only, resume, overwrite, profile, json, quick, no_pictures;

@@ -73,6 +73,11 @@ static void add_detector(const mt_model *model, mt_detector_fn *build, mt_graph 
     build(g, model->config, model->classes + !model->gives.answers, &in);
 }
 
+static mt_detector_fn *builder_of(const mt_model *model)
+{
+    return model->bare ? mt_bare_backbone : detectors[model->config->model.type].build;
+}
+
 static mt_status finish(mt_graph **graph, mt_error *err)
 {
     const mt_status status = mt_graph_check(*graph, err);
@@ -104,7 +109,7 @@ static mt_status declare(mt_model *model, bool training, mt_error *err)
     mt_graph *g;
     MT_TRY(new_graph(model, training, &g, err));
     g->declaring = &model->params;
-    add_detector(model, detectors[model->config->model.type].build, g, any);
+    add_detector(model, builder_of(model), g, any);
     for (; model->loss_count < g->loss_count; model->loss_count++)
         model->loss_names[model->loss_count] = g->losses[model->loss_count].name;
     const mt_status status = mt_graph_check(g, err);
@@ -142,6 +147,18 @@ mt_status mt_model_create(mt_model *model, const mt_config *config, int classes,
     return MT_OK;
 }
 
+mt_status mt_model_create_backbone(mt_model *model, const mt_config *config, int image_channels,
+                                   mt_error *err)
+{
+    *model = (mt_model){.config = config,
+                        .bare = true,
+                        .options = {.dtype = mt_precision_dtype(config->train.precision),
+                                    .image_channels = image_channels}};
+    MT_TRY(declare(model, false, err));
+    mt_params_lay_out(&model->params);
+    return MT_OK;
+}
+
 void mt_model_free(mt_model *model)
 {
     mt_params_free(&model->params);
@@ -151,7 +168,7 @@ mt_status mt_model_graph(const mt_model *model, bool training, mt_batch_shape sh
                          mt_error *err)
 {
     MT_TRY(new_graph(model, training, out, err));
-    add_detector(model, detectors[model->config->model.type].build, *out, shape);
+    add_detector(model, builder_of(model), *out, shape);
     mt_graph_fuse(*out);
     if (training) mt_graph_derive_backward(*out);
     return finish(out, err);

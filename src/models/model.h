@@ -24,6 +24,8 @@
 /* With `gives.answers`, in place of those: f32 [n,1,1,at least `classes`], each answer's logit.
  */
 #define MT_RESULT_ANSWERS "answers"
+/* Of a bare backbone: T [n,h,w,c]. */
+#define MT_RESULT_FEATURES "features"
 /* Beside it, in a model with attention: f32 [n,h,w,glimpses], each cell's share of a glimpse. */
 #define MT_RESULT_ATTENTION "attention"
 
@@ -41,6 +43,7 @@ typedef struct {
     mt_model_gives gives;
     int result_limit; /* per image */
     int mask_size;    /* 0 without masks */
+    bool bare;        /* only the backbone, whatever model.type is */
     mt_graph_options options;
     mt_params params;
     const char *loss_names[MT_MAX_LOSSES];
@@ -62,6 +65,9 @@ mt_batch_shape mt_model_question_shape(const mt_config *config, int questions);
 /* config->train.precision must be resolved. Free the model also after a failure. */
 mt_status mt_model_create(mt_model *model, const mt_config *config, int classes, int image_channels,
                           mt_error *err);
+/* The same for the backbone alone, which gives features and cannot be trained. */
+mt_status mt_model_create_backbone(mt_model *model, const mt_config *config, int image_channels,
+                                   mt_error *err);
 void mt_model_free(mt_model *model);
 
 /* Forward and backward to the gradient sums, or forward to the results. */

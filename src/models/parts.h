@@ -40,8 +40,8 @@ mt_pyramid mt_backbone_stages(mt_graph *g, const mt_model_config *config, const 
 /* The normalised pixels. */
 mt_value mt_image_input(mt_graph *g, const mt_model_config *config, const mt_inputs *in);
 
-/* C2 to C5, or without a neck to C4. */
-mt_pyramid mt_resnet(mt_graph *g, const mt_model_config *config, mt_value image);
+/* Up to four of C2 to C5. */
+mt_pyramid mt_resnet(mt_graph *g, const mt_model_config *config, mt_value image, int stages);
 /* The last stage, on boxes pooled from C4, and its average. */
 mt_value mt_resnet_head(mt_graph *g, const mt_model_config *config, mt_value pooled);
 /* The last convolutions of AlexNet's or VGG16's last two stages. */
@@ -132,6 +132,8 @@ typedef void mt_detector_fn(mt_graph *g, const mt_config *config, int classes, c
 mt_detector_fn mt_rcnn, mt_rcnn_proposer;
 /* Makes the model's results of outputs like those of PROPOSALS. */
 void mt_give_proposals(mt_graph *g, const mt_inputs *in, mt_outputs found);
+/* backbone.c. No detector: it names the map that [extract] asks for. */
+mt_detector_fn mt_bare_backbone;
 /* ssh.c and yolo.c */
 mt_detector_fn mt_ssh, mt_yolo;
 

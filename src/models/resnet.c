@@ -72,14 +72,14 @@ static mt_value stage(builder b, const char *prefix, mt_value x)
     return x;
 }
 
-mt_pyramid mt_resnet(mt_graph *g, const mt_model_config *config, mt_value image)
+mt_pyramid mt_resnet(mt_graph *g, const mt_model_config *config, mt_value image, int stages)
 {
     builder b = {g, config, MT_PART_BACKBONE, 0, mt_name_of("backbone.body")};
     mt_conv_layer stem = conv_norm(&b, "conv1", "bn1", config->width, 7, 2);
     stem.inputs = 3;
     mt_value x = mt_max_pool(g, mt_relu(g, mt_conv(g, &stem, image)), 3, 2, 1);
 
-    mt_pyramid body = {.count = mt_is_c4(config) ? 3 : 4, .finest_stride = 4};
+    mt_pyramid body = {.count = stages, .finest_stride = 4};
     for (b.stage = 1; b.stage <= body.count; b.stage++)
         body.levels[b.stage - 1] = x = stage(b, "backbone.body.", x);
     return body;

@@ -10,6 +10,7 @@ import pytest
 COMMANDS = {
     "train": ["--cfg", "--data", "--weights", "--out", "--resume", "--set", "--cpus", "--gpus"],
     "eval": ["--weights", "--data", "--split", "--results", "--set", "--cpus", "--gpus"],
+    "extract": ["--weights", "--features", "--out", "--pooled", "--type", "--compress", "--gpus"],
     "propose": ["--weights", "--proposals", "--data", "--split", "--out", "--cpus", "--gpus"],
     "score": ["--truth", "--results", "--metric", "--max-detections"],
 }
