@@ -284,6 +284,7 @@ static void append_json(const mt_metrics *metrics, mt_text *out)
     if (measured & MT_MEASURE_WIDER) append_json_wider(metrics, out);
     if (measured & MT_MEASURE_RECALL) append_json_recall(metrics, out);
     if (measured & MT_MEASURE_ANSWERS) append_json_answers(metrics, out);
+    if (!measured) mt_text_printf(out, ", \"questions\": %zu", metrics->questions);
     if (measured & (COCO | VOC)) append_json_classes(metrics, out);
     mt_text_printf(out, "}\n");
 }
@@ -294,6 +295,9 @@ void cli_report_metrics(const mt_metrics *metrics, bool json, mt_text *out)
         append_json(metrics, out);
         return;
     }
+    if (!metrics->measured)
+        mt_text_printf(out, "Answered %zu question%s; the split has no annotations to measure by\n",
+                       metrics->questions, plural(metrics->questions));
     append_summary(metrics, out);
     if (metrics->measured & (COCO | VOC)) append_class_table(metrics, out);
 }

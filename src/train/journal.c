@@ -192,8 +192,10 @@ mt_status mt_journal_step(mt_trainer *t, double rate, double gradient_norm, mt_e
     return end_line(t, &line, err);
 }
 
-static bool is_headline(const char *key)
+static bool is_headline(const mt_figure *figure)
 {
+    const char *key = figure->key;
+    if (mt_starts_with(key, "accuracy_")) return figure->value >= 0;
     return !mt_ends_with(key, "ap75") && !mt_ends_with(key, "ar");
 }
 
@@ -202,7 +204,7 @@ static void announce_figures(const mt_trainer *t, const mt_figure *figures, size
     const char *deciding = mt_metric_name(t->session->config.eval.metric);
     mt_text list = {0};
     for (size_t i = 0; i < count; i++)
-        if (is_headline(figures[i].key) || strcmp(figures[i].key, deciding) == 0)
+        if (is_headline(&figures[i]) || strcmp(figures[i].key, deciding) == 0)
             mt_text_printf(&list, "%s%s %.3f", list.length ? ", " : "", figures[i].label,
                            figures[i].value);
     mt_info(t->session->log, "step %" PRId64 ": %s on %s%s", t->state.step, mt_text_string(&list),

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 
 import numpy as np
@@ -55,7 +56,8 @@ def right_answers(split):
 
 def outcome(out):
     measured = [{k: v for k, v in line.items() if k != "sent_bytes"} for line in runs.untimed(out)]
-    return runs.digest(out), runs.digest(out, "best"), measured
+    best = {name: w.tobytes() for name, w in load_file(out / "best.safetensors").items()}
+    return runs.digest(out), best, measured
 
 
 @pytest.mark.parametrize("glimpses", [0, 2])
@@ -146,11 +148,9 @@ def test_other_features_are_refused(mtrain, data, learned, tmp_path):
 
 
 def test_a_step_that_is_not_finite_names_its_questions_and_can_be_replayed(mtrain, data, tmp_path):
-    flags = (*data, *ONE)
-    log = train(mtrain, tmp_path, "train.lr=1e30", "eval.every=never", flags=flags, status=1).stderr
-    assert "(questions: 1" in log
-    replayed = json.loads(mtrain("replay", "--run", tmp_path, *ONE, "--json").stdout)
-    assert replayed["found"]
+    log = train(mtrain, tmp_path, "train.lr=3e38", flags=(*data, *ONE), status=1).stderr
+    assert re.search(r"not finite.* \(questions: (1\d{3}(, )?)+\)", log)
+    assert json.loads(mtrain("replay", "--run", tmp_path, *ONE, "--json").stdout)["found"]
 
 
 def test_initial_weights_keep_the_rows_of_known_words_and_answers(mtrain, learned, tmp_path):
@@ -202,11 +202,12 @@ def test_a_state_dict_is_exported_with_its_vocabulary(mtrain, data, learned, tmp
         (["--cfg", runs.TINY, "--out", "run"], "for another model.type"),
         (["--cfg", TINY, "--set", "eval.metric=ap"], "answers have only an accuracy"),
         (["--cfg", TINY, "--set", "data.sampler=image_weights"], "questions are only shuffled"),
-        (["--cfg", TINY, "--set", "stage.one.train.lr=0.1"], "only detectors are trained in stages"),
+        (["--cfg", "staged.ini"], "only detectors are trained in stages"),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",
 )
 def test_what_needs_boxes_refuses_it(mtrain, tmp_path, words, reason):
+    (tmp_path / "staged.ini").write_text("extends = vqa_demo\n[stage.one]\n[stage.two]\n")
     assert reason in mtrain(*words, "--weights", SAMPLE, cwd=tmp_path, status=2).stderr
 
 
@@ -226,7 +227,7 @@ def test_the_report_and_the_events_show_accuracy(learned):
 
     page = (learned / "report.html").read_text()
     assert "id=answer_types" in page and "<bdi>is it</bdi>" in page and "Questions a second" in page
-    assert "&lt;dog&gt;" in page and "<dog>" not in page
+    assert "&#60;dog&#62;" in page and "<dog>" not in page
     events = EventAccumulator(str(learned)).Reload()
     assert [(e.step, e.value) for e in events.Scalars("val/accuracy")] == [
         (line["step"], np.float32(line["accuracy"])) for line in evaluations(learned)
@@ -249,13 +250,13 @@ def test_simulated_gpus_agree_with_each_other_and_with_the_cpu(mtrain, tmp_path,
 
 @pytest.mark.parametrize(
     "shorter",
-    [("train.steps=400", "data.builtin_train=600"), pytest.param((), marks=pytest.mark.long)],
+    [("train.steps=400", "train.batch=64", "data.builtin_train=500", "data.builtin_size=80"), pytest.param((), marks=pytest.mark.long)],
     ids=["short", "whole"],
 )
 def test_the_demo_answers_from_the_pictures(mtrain, tmp_path, shorter):
     def accuracy(name, *settings):
         words = runs.arguments(tmp_path / name, shorter + settings, "vqa_demo.ini")
-        return json.loads(mtrain(*words, "--cpus", 2, "--json").stdout)["accuracy"]
+        return json.loads(mtrain(*words, "--cpus", 1, "--json").stdout)["accuracy"]
 
     assert accuracy("seeing") > 0.9
     assert accuracy("blind", "data.features_blank=true") < 0.5
