@@ -91,11 +91,12 @@ typedef struct {
 
 typedef struct {
     int64_t step;
-    bool found;        /* if not, the step is finite on this device and the rest is empty */
-    int micro_batch;   /* from 0 */
-    char images[1024]; /* its files, with commas between */
-    char op[32];       /* the kind of the first op with a bad result */
-    char detail[1024]; /* its place, shapes and parameter, and the sizes of its inputs */
+    bool found;          /* if not, the step is finite on this device and the rest is empty */
+    int micro_batch;     /* from 0 */
+    char images[1024];   /* its files, with commas between */
+    char op[32];         /* the kind of the first op with a bad result */
+    char detail[1024];   /* its place, shapes and parameter, and the sizes of its inputs */
+    const char *samples; /* what `images` lists: "images", or the ids of "questions" */
 } mt_replay_result;
 
 /* Runs that step again, one op at a time, and changes no file. */

@@ -30,8 +30,8 @@ static void report(const mt_replay_result *result, mt_text *out)
                        result->step);
         return;
     }
-    mt_text_printf(out, "Step %" PRId64 ", micro-batch %d (images: ", result->step,
-                   result->micro_batch);
+    mt_text_printf(out, "Step %" PRId64 ", micro-batch %d (%s: ", result->step, result->micro_batch,
+                   result->samples);
     mt_text_printable(out, result->images);
     mt_text_printf(out, ")\nThe first bad op is %s: %s\n", result->op, result->detail);
 }

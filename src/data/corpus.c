@@ -1,6 +1,5 @@
 #include "data/corpus.h"
 
-#include "base/hash.h"
 #include "data/loader.h"
 
 #include <inttypes.h>
@@ -77,9 +76,7 @@ static mt_batch_shape largest_of_questions(const mt_corpus *split, const mt_conf
 
 static uint64_t fingerprint_questions(const mt_corpus *split)
 {
-    const mt_quiz *quiz = split->quiz;
-    return mt_hash_bytes(mt_questions_fingerprint(quiz->questions), &quiz->features_fingerprint,
-                         sizeof quiz->features_fingerprint);
+    return mt_questions_fingerprint(split->quiz->questions);
 }
 
 static void describe_questions(const mt_corpus *split, mt_text *out)
@@ -102,16 +99,16 @@ static void name_question(const mt_corpus *split, uint32_t sample, mt_text *out)
 
 mt_corpus mt_corpus_of_quiz(const mt_quiz *quiz)
 {
-    static const mt_corpus_kind questions = {
-        .samples = "questions",
-        .rate = "q/s",
-        .details = "counts, so a question, an answer or the features of an image",
-        .resolve = resolve_questions,
-        .largest_shape = largest_of_questions,
-        .fingerprint = fingerprint_questions,
-        .describe = describe_questions,
-        .describe_batch = describe_question_batch,
-        .name_sample = name_question};
+    static const mt_corpus_kind questions = {.samples = "questions",
+                                             .rate = "q/s",
+                                             .details =
+                                                 "counts, so a question, its image or an answer",
+                                             .resolve = resolve_questions,
+                                             .largest_shape = largest_of_questions,
+                                             .fingerprint = fingerprint_questions,
+                                             .describe = describe_questions,
+                                             .describe_batch = describe_question_batch,
+                                             .name_sample = name_question};
     if (!quiz) return (mt_corpus){0};
     return (mt_corpus){.kind = &questions,
                        .name = quiz->questions->split,
@@ -120,6 +117,7 @@ mt_corpus mt_corpus_of_quiz(const mt_quiz *quiz)
                        .image_count = quiz->questions->image_count,
                        .question_count = quiz->questions->count,
                        .vocabulary = quiz->vocabulary,
+                       .features_fingerprint = quiz->features_fingerprint,
                        .features_recipe = mt_features_recipe(quiz->features),
                        .quiz = quiz};
 }

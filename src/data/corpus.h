@@ -19,7 +19,7 @@ typedef struct {
     /* No batch is larger than this one. */
     mt_batch_shape (*largest_shape)(const mt_corpus *split, const mt_config *config,
                                     mt_model_needs needs, bool training);
-    /* A hash of all that training depends on; where the files lie does not count. */
+    /* A hash of its labels and the names of its images; where the files lie does not count. */
     uint64_t (*fingerprint)(const mt_corpus *split);
     /* These append text for people: its counts and size; what its largest batch holds; and what
      * stands for one sample. */
@@ -39,6 +39,7 @@ struct mt_corpus {
     mt_class *classes;
     const mt_vocabulary *vocabulary;
     const char *features_recipe;
+    uint64_t features_fingerprint;
 
     /* One of these. */
     const mt_store *store;

@@ -65,6 +65,7 @@ typedef struct {
     /* NULL but for a model that answers questions, which has no classes. */
     const char *vocabulary; /* JSON */
     const char *features;   /* how mtrain made them, as mt_features_recipe says; or NULL or "" */
+    uint64_t features_fingerprint; /* of the training split's; else 0 */
 
     /* NULL, NULL and 0 unless the run has stages. `config` is then that of this stage. */
     const char *stage;    /* its name */

@@ -68,6 +68,7 @@ mt_status mt_checkpoint_describe(const mt_checkpoint_info *info, mt_text *metada
     add_unless_zero(metadata, "mtrain.questions", info->question_count);
     add_unless_empty(metadata, "mtrain.vocabulary", info->vocabulary);
     add_unless_empty(metadata, "mtrain.features", info->features);
+    add_unless_zero(metadata, "mtrain.features_fingerprint", info->features_fingerprint);
     add_unless_zero(metadata, "mtrain.validation", info->validation);
     if (info->patience.evaluations)
         add_number(metadata, "mtrain.patience_best", info->patience.best);
@@ -286,6 +287,7 @@ static mt_status read_optional(const mt_safetensors *file, mt_checkpoint_info *i
     MT_TRY(read_optional_count(file, "mtrain.nonfinite_steps", &nonfinite_steps, err));
     MT_TRY(read_fingerprint(file, "mtrain.validation", &info->validation, err));
     MT_TRY(read_fingerprint(file, "mtrain.proposals", &info->proposals, err));
+    MT_TRY(read_fingerprint(file, "mtrain.features_fingerprint", &info->features_fingerprint, err));
     MT_TRY(read_stage(file, info, err));
     MT_TRY(read_class_ap(file, info, err));
     info->image_count = images;

@@ -29,6 +29,9 @@ void mt_describe_data(const char *name, const mt_corpus *split, uint64_t fingerp
                        split->quiz ? "questions" : "objects", fingerprint);
     else
         mt_text_printf(facts, "%s = none\n", name);
+    if (split->features_fingerprint)
+        mt_text_printf(facts, "features of %s = fingerprint %016" PRIx64 "\n", name,
+                       split->features_fingerprint);
 }
 
 static mt_status describe_job(const mt_session *session, const mt_text *facts, mt_text *out,

@@ -1,4 +1,5 @@
 /* mt_evaluate: the metrics of given weights on one split. */
+#include "base/log.h"
 #include "base/memory.h"
 #include "data/dataset.h"
 #include "data/question_sets.h"
@@ -70,6 +71,17 @@ static mt_trained_on trained_on(const evaluation *e)
     return (mt_trained_on){e->trained.checkpoint.data, e->trained.checkpoint.validation};
 }
 
+/* Features of the same shape from another backbone would only give a low accuracy. */
+static void compare_recipes(const evaluation *e, const char *given)
+{
+    const char *trained = e->trained.checkpoint.features;
+    if (trained && *given && strcmp(trained, given) != 0)
+        mt_warn(e->session->log,
+                "these features were extracted with other settings or another file of weights than "
+                "those that %s was trained on",
+                mt_tensor_file_path(e->trained.file));
+}
+
 /* Each of these two reads the split, loads the weights and creates the validation. */
 
 static mt_status prepare_for_pictures(evaluation *e, mt_error *err)
@@ -114,6 +126,7 @@ static mt_status prepare_for_questions(evaluation *e, mt_error *err)
     MT_TRY(mt_quizzes_attach(&e->quizzes, session, err));
     const mt_corpus split = mt_quiz_corpus(quiz);
     MT_TRY(split.kind->resolve(&split, &session->config, err));
+    compare_recipes(e, split.features_recipe);
     mt_session_describe(session, "data", &split);
     MT_TRY(mt_trained_load(&e->trained, session, NULL, err));
     return mt_validation_create(&e->validation, session, split, NULL, 0, err);

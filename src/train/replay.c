@@ -224,6 +224,10 @@ static mt_status read_data(mt_run *run, mt_error *err)
     if (run->fingerprint != run->resume.info.data)
         return mt_fail(err, MT_ERR_INPUT, "%s: it was trained on other data than %s",
                        run->folder.failed, data->path[0] ? data->path : "the built-in set");
+    if (run->train.features_fingerprint != run->resume.info.features_fingerprint)
+        return mt_fail(err, MT_ERR_INPUT,
+                       "%s: it was trained on other features than those of data.features",
+                       run->folder.failed);
     MT_TRY(mt_plan_fit(&run->plan, run->train, err));
     return mt_supply_read_files(run, err);
 }
@@ -252,6 +256,7 @@ static mt_status replay_run(replay *r, const char *folder, mt_error *err)
                        run->folder.failed);
     MT_TRY(mt_run_enter_stage(run, run->first_stage, 0, err));
     MT_TRY(mt_checkpoint_read(run->resume.file, &session->model.params, &session->start, err));
+    r->result->samples = run->train.kind->samples;
     r->result->step = run->resume.info.step + 1;
     return mt_team_run(1, worker_main, r, err);
 }

@@ -200,7 +200,7 @@ static void describe_data(mt_text *text, const mt_checkpoint_info *then, const m
                   {"objects", then->object_count, now->object_count},
                   {"questions", then->question_count, now->question_count}};
     mt_text_printf(text, "it was trained on other %s than those of %s",
-                   now->quiz ? "questions or features" : "images or annotations",
+                   now->quiz ? "questions or answers" : "images or annotations",
                    path[0] ? path : "the built-in set");
     bool explained = describe_classes(text, then, now);
     /* A checkpoint with no count of images has none of objects either. */
@@ -221,6 +221,10 @@ mt_status mt_resume_check_run(const mt_resume *resume, const mt_config *config, 
     comparison c = {.config = config, .log = log};
     if (resume->info.data != fingerprint)
         describe_data(&c.refused, &resume->info, &train, config->data.path);
+    else if (resume->info.features_fingerprint != train.features_fingerprint)
+        mt_text_printf(&c.refused,
+                       "it was trained on other features than those of data.features (%s)",
+                       mt_config_origin(config, "data.features"));
     for (size_t i = 0; i < resume->info.skipped_image_count && !c.refused.length; i++)
         if (resume->info.skipped_images[i] >= train.image_count)
             mt_text_printf(&c.refused, "mtrain.skipped_images names an image that the data lacks");

@@ -96,6 +96,7 @@ static mt_status submit(const mt_trainer *t, mt_error *err)
                                .question_count = train->question_count,
                                .vocabulary = vocabulary.data,
                                .features = train->features_recipe,
+                               .features_fingerprint = train->features_fingerprint,
                                .proposals = t->proposals.fingerprint,
                                .stage = t->stage->name,
                                .stages = mt_text_string(&stages),

@@ -72,10 +72,16 @@ SCENARIOS = {
     "from darknet": (["predict", "--weights", "model.weights", "../coco/val", *PREDICT], "darknet"),
     "ssh": ([*TRAIN, *SSH, "--cpus", "1"], None),
     "answers": ([*ANSWERING, *ASKED, "--cpus", "2"], None),
-    "answers submitted": (["eval", *LAST, *ASKED, "--submission", "vqa.json", "--cpus", "1"], "answers"),
+    "answers submitted": (
+        ["eval", *LAST, *ASKED, "--submission", "vqa.json", "--cpus", "1"],
+        "answers",
+    ),
     "answers built in": ([*ANSWERING, "--cpus", "1"], None),
     "answers exported": (["export", *LAST, "--out", "model.pth"], "answers"),
-    "answers tuned": ([*ANSWERING, *ASKED, "--weights", "../answers/run/best.safetensors", "--cpus", "1"], None),
+    "answers tuned": (
+        [*ANSWERING, *ASKED, "--weights", "../answers/run/best.safetensors", "--cpus", "1"],
+        None,
+    ),
     "ranks": ([*TRAIN, "--ranks", "2", "--cpus", "1", *ONE_BIT], None),
     "evaluated": (["eval", *TRAINED, "--results", "results.json", "--cpus", "2"], None),
     "scored": (["score", "--truth", "../coco", "--results", "results.json"], "evaluated"),

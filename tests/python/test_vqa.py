@@ -7,6 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
+import question_files
 import question_runs
 import runs
 import standin
@@ -116,6 +117,28 @@ def test_a_split_without_annotations_gives_a_submission(mtrain, data, learned, t
     assert json.loads((tmp_path / "test.json").read_text()) == right_answers("test2015")
 
 
+def test_real_questions_are_held_out_again_and_marked_by_the_official_rule(
+    mtrain, shared_data, tmp_path
+):
+    folder = shared_data("vqa-v2-200")
+    truth = json.loads((folder / "annotations.json").read_text())["annotations"]
+    images = sorted({record["image_id"] for record in truth})
+    np.save(tmp_path / "f.npy", np.random.default_rng(0).random((len(images), 8), np.float32))
+    (tmp_path / "f.txt").write_text("".join(f"{image}\n" for image in images))
+    flags = ("--data", folder, "--features", tmp_path / "f.npy", *ONE)
+    settings = ("mlb.glimpses=0", "questions.answers=30", "train.steps=30", "eval.every=30")
+    train(mtrain, tmp_path / "run", *settings, flags=flags)
+
+    weights = ("--weights", tmp_path / "run" / "last.safetensors")
+    report = mtrain("eval", *weights, *flags, "--results", tmp_path / "val.json", "--json").stdout
+    people = {r["question_id"]: [a["answer"] for a in r["answers"]] for r in truth}
+    given = json.loads((tmp_path / "val.json").read_text())
+    marks = [question_files.accuracy(r["answer"], people[r["question_id"]]) for r in given]
+    assert len(given) < len(truth) / 2 and 0 < np.mean(marks) < 1
+    assert json.loads(report)["accuracy"] == pytest.approx(np.mean(marks), abs=1e-12)
+    assert json.loads(report)["accuracy"] == evaluations(tmp_path / "run")[-1]["accuracy"]
+
+
 def test_accuracy_decides_the_best_weights_and_the_patience(mtrain, data, tmp_path):
     settings = (*LEARNING, *NO_DROPOUT, "eval.every=10", "eval.patience=4")
     log = train(mtrain, tmp_path, *settings, flags=(*data, *ONE)).stderr
@@ -144,13 +167,16 @@ def test_other_features_are_refused(mtrain, data, learned, tmp_path):
     other = question_runs.write_features(tmp_path / "other", IMAGES, seed=1)
     shutil.copytree(learned, tmp_path / "run")
     log = mtrain("--out", tmp_path / "run", "--resume", "--features", other, *ONE, status=2).stderr
-    assert "cannot resume: it was trained on other questions or features" in log
+    assert "cannot resume: it was trained on other features" in log
 
 
 def test_a_step_that_is_not_finite_names_its_questions_and_can_be_replayed(mtrain, data, tmp_path):
-    log = train(mtrain, tmp_path, "train.lr=3e38", flags=(*data, *ONE), status=1).stderr
-    assert re.search(r"not finite.* \(questions: (1\d{3}(, )?)+\)", log)
-    assert json.loads(mtrain("replay", "--run", tmp_path, *ONE, "--json").stdout)["found"]
+    spoilt = question_runs.write_features(tmp_path / "spoilt", IMAGES)
+    np.savez(next(spoilt.glob("*107.npz")), x=np.full((5, 2, 3), np.nan, np.float32))
+    flags = (*data[:2], "--features", spoilt, *ONE)
+    log = train(mtrain, tmp_path / "run", flags=flags, status=1).stderr
+    named = re.search(r"loss_answer is not finite (\(questions: [\d, ]*107[01][\d, ]*\))", log)
+    assert named and named[1] in mtrain("replay", "--run", tmp_path / "run", *ONE).stdout
 
 
 def test_initial_weights_keep_the_rows_of_known_words_and_answers(mtrain, learned, tmp_path):
@@ -177,7 +203,9 @@ def test_initial_weights_keep_the_rows_of_known_words_and_answers(mtrain, learne
         shared = set(then) & set(now)
         assert set(now) - shared and any(then.index(row) != now.index(row) for row in shared)
         for row in shared:
-            np.testing.assert_array_equal(after[name][now.index(row)], before[name][then.index(row)])
+            np.testing.assert_array_equal(
+                after[name][now.index(row)], before[name][then.index(row)]
+            )
 
 
 def test_a_state_dict_is_exported_with_its_vocabulary(mtrain, data, learned, tmp_path):
@@ -188,7 +216,9 @@ def test_a_state_dict_is_exported_with_its_vocabulary(mtrain, data, learned, tmp
         assert json.loads(report)["accuracy"] == 1
     weights = {k: v for k, v in load_file(source).items() if not k.startswith("optimizer.")}
     np.testing.assert_equal(load_file(tmp_path / "model.safetensors"), weights)
-    assert sorted(vocabulary(tmp_path / "model.safetensors")["answers"]) == sorted([*ANIMALS, "yes", "no"])
+    assert sorted(vocabulary(tmp_path / "model.safetensors")["answers"]) == sorted(
+        [*ANIMALS, "yes", "no"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -236,7 +266,7 @@ def test_the_report_and_the_events_show_accuracy(learned):
 
 
 @standin.needs_standin
-@pytest.mark.parametrize("glimpses", [0, 2])
+@pytest.mark.parametrize("glimpses", [pytest.param(0, marks=pytest.mark.long), 2])
 def test_simulated_gpus_agree_with_each_other_and_with_the_cpu(mtrain, tmp_path, glimpses):
     settings = {"mlb.glimpses": glimpses, "train.steps": 3, "train.batch": 12}
     one = standin.Run(tmp_path / "one", "--gpus 0", settings, config=TINY)
@@ -250,7 +280,10 @@ def test_simulated_gpus_agree_with_each_other_and_with_the_cpu(mtrain, tmp_path,
 
 @pytest.mark.parametrize(
     "shorter",
-    [("train.steps=400", "train.batch=64", "data.builtin_train=500", "data.builtin_size=80"), pytest.param((), marks=pytest.mark.long)],
+    [
+        ("train.steps=500", "data.builtin_train=800", "data.builtin_val=200"),
+        pytest.param((), marks=pytest.mark.long),
+    ],
     ids=["short", "whole"],
 )
 def test_the_demo_answers_from_the_pictures(mtrain, tmp_path, shorter):

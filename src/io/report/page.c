@@ -228,7 +228,7 @@ static void write_training(const mt_stage_history *stage, mt_text *out)
     mt_text_printf(out, "<div class=\"charts tall\">");
     write_loss_and_accuracy(stage, out);
     mt_text_printf(out, "</div><div class=\"charts terms\">");
-    for (int i = 0; i < stage->term_count; i++)
+    for (int i = 0; stage->term_count > 1 && i < stage->term_count; i++)
         write_series(stage, stage->term_names[i], &stage->terms[i], out);
     mt_text_printf(out, "</div><div class=charts>");
     write_rate(stage, out);
