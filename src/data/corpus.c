@@ -76,7 +76,8 @@ static mt_batch_shape largest_of_questions(const mt_corpus *split, const mt_conf
 
 static uint64_t fingerprint_questions(const mt_corpus *split)
 {
-    return mt_questions_fingerprint(split->quiz->questions);
+    const mt_quiz *quiz = split->quiz;
+    return quiz->unfiltered ? quiz->unfiltered : mt_questions_fingerprint(quiz->questions);
 }
 
 static void describe_questions(const mt_corpus *split, mt_text *out)

@@ -83,23 +83,38 @@ static mt_status read_named(const mt_question_source *source, const char *name, 
     return MT_ERR_INPUT;
 }
 
-static mt_status read_evaluation(mt_question_source *source, const char *name,
-                                 uint64_t validated_on, mt_questions **out, mt_error *err)
+/* The held-out questions, if the model was validated on them or trained on the rest; else NULL. */
+static mt_status read_own_validation(const mt_question_source *source, mt_trained_on model,
+                                     mt_questions **out, mt_error *err)
+{
+    mt_question_roles roles;
+    if (mt_question_source_roles(source, &roles, err) != MT_OK || roles.val) return MT_OK;
+    mt_questions *rest = NULL;
+    const mt_status status = mt_question_source_read_train(source, &roles, &rest, out, err);
+    if (status != MT_OK || !*out ||
+        (mt_questions_fingerprint(*out) != model.val &&
+         mt_questions_fingerprint(rest) != model.train))
+        drop(out);
+    mt_questions_free(rest);
+    return status;
+}
+
+static mt_status read_evaluation(mt_question_source *source, const char *name, mt_trained_on model,
+                                 mt_questions **out, mt_error *err)
 {
     MT_TRY(mt_question_source_open(source, err));
     if (name && *name) return read_named(source, name, out, err);
-    if (validated_on) {
+    if (model.train || model.val) {
         /* An input error here is either none for evaluation, or is met again below. */
-        const mt_status status = read_share(source, true, out, err);
+        const mt_status status = read_own_validation(source, model, out, err);
         if (status != MT_ERR_INPUT) MT_TRY(status);
-        if (status == MT_OK && *out && mt_questions_fingerprint(*out) == validated_on) {
+        if (*out) {
             mt_info(source->problems->log,
                     "The model was trained on this data, so it is measured on the questions that "
                     "were held out; to score its results, add --split %s",
                     (*out)->split);
             return MT_OK;
         }
-        drop(out);
     }
     const mt_split *split;
     MT_TRY(mt_question_source_pick(source, MT_SPLIT_EVAL, "", &split, err));
@@ -113,7 +128,7 @@ mt_status mt_questions_read_evaluation(const mt_data_config *data, const char *n
     mt_problems problems = {.log = log};
     mt_question_source source = {.data = data, .problems = &problems, .stop = stop};
     *out = NULL;
-    return conclude(&source, read_evaluation(&source, name, model.val, out, err), out, err);
+    return conclude(&source, read_evaluation(&source, name, model, out, err), out, err);
 }
 
 mt_status mt_questions_read_truth(const mt_data_config *data, const char *name, const mt_log *log,

@@ -15,8 +15,8 @@ mt_status mt_questions_read_training(const mt_data_config *data, const mt_log *l
                                      mt_questions **train, mt_questions **val, mt_error *err);
 
 /* The split called `name`. With NULL or "" it is the validation split, a held-out one included if
- * that has the fingerprint `model.val`; else the test split, else the only one. It may lack
- * annotations. */
+ * that or the rest has the fingerprint in `model`; else the test split, else the only one. It may
+ * lack annotations. */
 mt_status mt_questions_read_evaluation(const mt_data_config *data, const char *name,
                                        mt_trained_on model, const mt_log *log, mt_stop stop,
                                        mt_questions **out, mt_error *err);

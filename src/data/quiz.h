@@ -14,6 +14,8 @@
 typedef struct {
     mt_questions *questions;
     const mt_vocabulary *vocabulary;
+    uint64_t
+        unfiltered; /* the fingerprint of the split as it was read, if any were dropped since */
 
     const mt_features *features;
     uint32_t *rows;       /* of the features, for each of the questions' images */

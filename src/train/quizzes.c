@@ -31,6 +31,7 @@ mt_status mt_quizzes_read_training(mt_quizzes *q, const mt_session *session, boo
     q->train.vocabulary = q->val.vocabulary = &q->vocabulary;
     mt_info(session->log, "words    %zu known, and %zu answers", q->vocabulary.words.count,
             q->vocabulary.answers.count);
+    q->train.unfiltered = mt_questions_fingerprint(q->train.questions);
     return mt_vocabulary_keep_answerable(&q->vocabulary, session->log, &q->train.questions, err);
 }
 

@@ -97,7 +97,7 @@ static void evaluation_has_its_own_limit_and_no_masks(void **state)
 {
     fixture *f = *state;
     mt_error err;
-    assert_ok(open_loader(f, false, (mt_model_needs){true, true, true}, &err));
+    assert_ok(open_loader(f, false, (mt_model_needs){true, true, .test_proposals = true}, &err));
     for (uint32_t i = 0; i < f->store->image_count; i++, mt_loader_release(f->loader, 0)) {
         const mt_batch *batch = next_batch(f->loader, 0);
         assert_true(batch->shape.proposal_capacity == 2 && batch->shape.mask_capacity == 0);
