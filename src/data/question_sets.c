@@ -137,7 +137,7 @@ mt_status mt_questions_read_truth(const mt_data_config *data, const char *name, 
     mt_problems problems = {.log = log};
     mt_question_source source = {.data = data, .problems = &problems, .answers_suffice = true};
     *out = NULL;
-    mt_status status = read_evaluation(&source, name, 0, out, err);
+    mt_status status = read_evaluation(&source, name, (mt_trained_on){0}, out, err);
     if (status == MT_OK) status = mt_questions_require_answers(*out, err);
     return conclude(&source, status, out, err);
 }
