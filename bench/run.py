@@ -17,6 +17,7 @@ from harness.modes import Tuning
 from harness.processes import LONGEST_WAIT_SECONDS, Failure, say
 from harness.suites import (
     evaluation,
+    features,
     growth,
     loader,
     memory,
@@ -35,6 +36,7 @@ SUITES = {
     "eval": evaluation,
     "growth": growth,
     "proposals": proposals,
+    "features": features,
 }
 SETTINGS = [setting.name for setting in fields(Tuning)]
 CACHE = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "mtrain" / "bench"

@@ -148,6 +148,9 @@ class Bench:
         script = ROOT / "bench" / "generate.py"
         return self._cached(f"images-{images}", script, f"--images={images}", *flags)
 
+    def generated_features(self, images: int) -> Path:
+        return self._cached(f"features-{images}", ROOT / "bench" / "generate_features.py", images)
+
     def coco_sized(self, times: float = 1) -> Path:
         """Only the first has pictures, as only it is trained on."""
         images = max(round(times * self.options.scale * COCO_IMAGES), 8)

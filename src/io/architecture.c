@@ -208,7 +208,7 @@ const char *mt_unsupported_model(const mt_naming *naming)
     const int64_t stem = extent(naming, MT_BODY "conv1.weight", 0);
     if (extent(naming, middle, 1) < extent(naming, middle, 0)) return "built on a ResNeXt";
     if (stem && extent(naming, middle, 0) > stem) return "built on a wide ResNet";
-    return has_block(naming, 23) ? "built on a ResNet-152 or a deeper one" : NULL;
+    return has_block(naming, 36) ? "built on a ResNet deeper than 152" : NULL;
 }
 
 const char *mt_further_head(const char *name)

@@ -146,7 +146,7 @@ static mt_status run_backbone(extracting *x, mt_error *err)
     mt_session *session = x->session;
     mt_config *config = &session->config;
     MT_TRY(choose_weights(&options->job, config, err));
-    MT_TRY(options->images ? mt_pictures_search(&x->pictures, options->images, session->stop, err)
+    MT_TRY(options->images ? mt_pictures_search(&x->pictures, session, options->images, err)
                            : mt_pictures_of_data(&x->pictures, session, options->split, err));
     /* Whoever stores 32 bits wants them all. */
     if (config->train.precision == MT_PRECISION_AUTO && config->extract.type == MT_STORED_FP32)

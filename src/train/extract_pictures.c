@@ -7,6 +7,7 @@
 #include "data/builtin.h"
 #include "data/dataset.h"
 #include "data/features_source.h"
+#include "data/finder.h"
 #include "data/image_search.h"
 
 #include <math.h>
@@ -33,21 +34,46 @@ mt_status mt_pictures_add(mt_pictures *p, const char *path, const char *name, mt
     return add(p, (mt_picture){0}, path, name, mt_image_id_of(name), err);
 }
 
-mt_status mt_pictures_search(mt_pictures *p, const char *const *sources, mt_stop stop,
+/* One with an image's name stays, so that its damage is reported. */
+static bool is_stray(const mt_listed_file *file)
+{
+    mt_image_header header;
+    mt_error why;
+    return !file->named && !mt_is_image_name(file->path) &&
+           mt_image_probe(file->path, &header, &why) == MT_ERR_INPUT;
+}
+
+static mt_status add_listed(mt_pictures *p, const mt_file_list *list, const mt_session *session,
+                            mt_error *err)
+{
+    const char *first_stray = NULL;
+    size_t strays = 0;
+    for (const mt_listed_file *file = list->files; file < list->files + list->count; file++) {
+        MT_TRY(mt_poll(session->stop, err));
+        if (file->problem) return mt_fail(err, MT_ERR_INPUT, "%s", file->problem);
+        if (!is_stray(file))
+            MT_TRY(mt_pictures_add(p, file->path, file->place, err));
+        else if (strays++ == 0)
+            first_stray = file->path;
+    }
+    if (strays)
+        mt_info(session->log, "Passing over files that are not images: %zu (first: %s)", strays,
+                first_stray);
+    return MT_OK;
+}
+
+mt_status mt_pictures_search(mt_pictures *p, const mt_session *session, const char *const *sources,
                              mt_error *err)
 {
     mt_file_list list = {0};
-    mt_status status = mt_image_search(sources, "", stop, &list, err);
-    for (size_t i = 0; i < list.count && status == MT_OK; i++) {
-        const mt_listed_file *file = &list.files[i];
-        status = file->problem ? mt_fail(err, MT_ERR_INPUT, "%s", file->problem)
-                               : mt_pictures_add(p, file->path, file->place, err);
-    }
+    mt_status status = mt_image_search(sources, "", session->stop, &list, err);
+    if (status == MT_OK) status = add_listed(p, &list, session, err);
     mt_file_list_free(&list);
-    return status;
+    if (status != MT_OK || p->names.count) return status;
+    return mt_fail(err, MT_ERR_INPUT, "%s: found no JPEG or PNG image", sources[0] ? sources[0] : "IMAGES");
 }
 
-/* With `qualified`, names start with their folder's, as two folders may use the same ones. */
+/* With `qualified`, names start with their split's, as two folders may use the same ones. */
 static mt_status add_store(mt_pictures *p, const mt_store *store, bool qualified, mt_error *err)
 {
     const char *folder = store->image_folder;

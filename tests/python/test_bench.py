@@ -227,6 +227,17 @@ def test_workers_share_proposals_and_detectron2s_processes_do_not(harness, tmp_p
 
 
 @pytest.mark.long
+def test_runs_share_features_and_keep_to_a_budget(harness, tmp_path):
+    harness("features", "--scale=0.05", "--turn=0.2")
+    size = 250 * 14 * 14 * 2048 * 4
+    alone, both, budgeted = rows(tmp_path, "features-memory")
+    assert size <= alone["feature_bytes"] == both["feature_bytes"] < 1.01 * size
+    assert both["host_bytes"] - alone["host_bytes"] < size
+    assert size / 5 < budgeted["feature_bytes"] <= size / 4
+    assert len(rows(tmp_path, "features-rate")) == 6
+
+
+@pytest.mark.long
 def test_every_mode_trains_a_tiny_model(harness, tmp_path):
     small = ["--model=tiny", "--sizes=64", "--scale=0.001", "--turn=0.2", "--replicas=1,2"]
     harness("speed", "memory", "loader", "mosaic", *small, "--search=whole_batch")

@@ -50,16 +50,15 @@ def network(name, path):
 
 
 def as_torchvision(body, paths, fit):
-    """In floats throughout: Pillow would round the resized picture to 8 bits."""
     images = [ImageOps.exif_transpose(Image.open(path)).convert("RGB") for path in paths]
-    batch = torch.stack([NORMALISE(fit(transforms.functional.to_tensor(i))) for i in images])
+    batch = torch.stack([NORMALISE(transforms.functional.to_tensor(fit(i))) for i in images])
     with torch.no_grad():
         return body(batch).permute(0, 2, 3, 1).numpy()
 
 
 def assert_close(found, expected):
     assert found.shape == expected.shape
-    assert np.abs(found - expected).max() < 1e-3 * np.abs(expected).max()
+    assert np.abs(found - expected).max() < 1e-4 * np.abs(expected).max()
     assert np.abs(expected[0] - expected[1]).max() > 0.1 * np.abs(expected).max()
 
 
@@ -227,6 +226,7 @@ def test_it_goes_on_after_a_signal(mtrain, tmp_path, number):
         ([*TINY, "photos", "--type", "int8"], "fp16"),
         ([*TINY, "photos", "--out", "f.h5"], ".features"),
         ([*TINY, "photos", "--out", "absent/f"], "cannot write"),
+        ([*TINY, "photos/*.txt"], "photos/*.txt"),
         (["--weights", "photos/im0.jpg", "photos"], "im0.jpg"),
     ],
 )

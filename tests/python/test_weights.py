@@ -236,7 +236,6 @@ class TestDetectorsIn:
             ("ssd300_vgg16", "SSD"),
             ("resnext50_32x4d", "ResNeXt"),
             ("wide_resnet50_2", "wide ResNet"),
-            ("resnet152", "ResNet-152"),
             ("mobilenet_v2", "MobileNet"),
             ("efficientnet_b0", "EfficientNet"),
             ("convnext_tiny", "ConvNeXt"),
