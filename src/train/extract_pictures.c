@@ -70,7 +70,8 @@ mt_status mt_pictures_search(mt_pictures *p, const mt_session *session, const ch
     if (status == MT_OK) status = add_listed(p, &list, session, err);
     mt_file_list_free(&list);
     if (status != MT_OK || p->names.count) return status;
-    return mt_fail(err, MT_ERR_INPUT, "%s: found no JPEG or PNG image", sources[0] ? sources[0] : "IMAGES");
+    return mt_fail(err, MT_ERR_INPUT, "%s: found no JPEG or PNG image",
+                   sources[0] ? sources[0] : "IMAGES");
 }
 
 /* With `qualified`, names start with their split's, as two folders may use the same ones. */

@@ -28,8 +28,8 @@ typedef struct {
 /* Adds a file. Its size is known once the list is checked. */
 mt_status mt_pictures_add(mt_pictures *pictures, const char *path, const char *name, mt_error *err);
 /* Adds what mt_image_search finds. */
-mt_status mt_pictures_search(mt_pictures *pictures, const mt_session *session, const char *const *sources,
-                             mt_error *err);
+mt_status mt_pictures_search(mt_pictures *pictures, const mt_session *session,
+                             const char *const *sources, mt_error *err);
 /* Adds a split of the config's data, or with NULL both that a run would use. */
 mt_status mt_pictures_of_data(mt_pictures *pictures, const mt_session *session, const char *split,
                               mt_error *err);

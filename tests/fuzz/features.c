@@ -27,8 +27,9 @@ static uint64_t read_all(const char *path, double budget_mb)
     if (mt_features_find(features, mt_features_name(features, 0), -1, &row, &err) == MT_OK)
         expect(row == 0);
     if (mt_feature_values(mt_features_shape(features)) <= MOST_VALUES &&
-        !fuzz_accepted(mt_features_fingerprint(features, rows, count < MOST_ROWS ? count : MOST_ROWS,
-                                               &fingerprint, &err),
+        !fuzz_accepted(mt_features_fingerprint(features, rows,
+                                               count < MOST_ROWS ? count : MOST_ROWS, &fingerprint,
+                                               &err),
                        &err, path))
         fingerprint = 0;
     mt_features_free(features);

@@ -63,6 +63,8 @@ def assert_close(found, expected):
 
 
 CROP = transforms.Compose([transforms.Resize(64), transforms.CenterCrop(64)])
+# Across and then down. Left to itself, Pillow picks an order by the sides, and rounds in between.
+STRETCH = transforms.Compose([lambda i: transforms.Resize((i.height, 64))(i), transforms.Resize((64, 64))])
 
 
 def test_features_are_torchvisions(mtrain, photos, tmp_path):
@@ -71,7 +73,7 @@ def test_features_are_torchvisions(mtrain, photos, tmp_path):
     for flags, depth, fit in [
         ([], 8, CROP),
         (["--pooled"], 9, CROP),
-        (set_flags({"extract.stage": 2, "extract.fit": "stretch"}), 6, transforms.Resize((64, 64))),
+        (set_flags({"extract.stage": 2, "extract.fit": "stretch"}), 6, STRETCH),
     ]:
         words = "--weights", tmp_path / "w.pth", photos, "--set", "extract.size=64"
         mtrain("extract", *words, "--out", out, "--overwrite", *flags)
@@ -196,7 +198,9 @@ def wait_until(condition, job):
         time.sleep(0.002)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.long)]
+)
 def test_it_goes_on_after_a_signal(mtrain, tmp_path, number):
     data = set_flags({"data.builtin_train": 300, "data.builtin_val": 1, "extract.size": 96})
     words = "extract", *SMALL, *data, "--compress", "--out"

@@ -100,8 +100,8 @@ static void write_features(const char *path, bool compress)
     mt_names names = {0};
     for (size_t row = 0; row < ROWS; row++)
         assert_ok(mt_names_add(&names, "image", 5, &err));
-    const mt_feature_plan plan = {path, {3, 3, 2501}, MT_STORED_FP32, compress, "",
-                                  &names, ids,        .stamps = stamps};
+    const mt_feature_plan plan = {path,   {3, 3, 2501}, MT_STORED_FP32,  compress, "",
+                                  &names, ids,          .stamps = stamps};
     mt_feature_writer *writer;
     mt_packed_row packed = {0};
     size_t done;
