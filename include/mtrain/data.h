@@ -32,6 +32,10 @@ typedef struct {
     bool held_out; /* all or part of it is cut from a training split */
     size_t images, objects;
     size_t background_images; /* those with no object */
+
+    /* Of VQA data. A question is answerable if the model would have its main answer. */
+    size_t questions, answerable;
+    bool annotated;
 } mt_split_summary;
 
 typedef struct {
@@ -53,6 +57,10 @@ typedef struct {
     mt_problem *problems;      /* first those that stop training */
     mt_device_memory *devices; /* none without a config, or if there is nothing to plan for */
     int samples;               /* pictures written */
+
+    bool has_questions;    /* the data is VQA's, and has no objects or classes */
+    size_t words, answers; /* in the vocabulary that training would make */
+    char *features;        /* their count, shape and size; NULL if none were opened */
 } mt_check_result;
 
 typedef struct {
@@ -60,7 +68,8 @@ typedef struct {
     const char *out; /* if set, training samples are drawn in this folder */
 } mt_check_options;
 
-/* Reads every label and decodes every image. It downloads nothing, and writes only in `out`.
+/* Reads every label and decodes every image, or for questions reads its features. It downloads
+ * nothing, and writes only in `out`.
  * What is wrong with the data is a result; it fails if there is no data set to look at. */
 mt_status mt_check_data(const mt_check_options *options, mt_check_result *result, mt_error *err);
 void mt_check_result_free(mt_check_result *result);

@@ -11,6 +11,8 @@ static const cli_option options[] = {
      .help = "check against this config, and plan its memory"},
     {"--proposals", "PATH", CLI_TEXT, CLI_FIELD(proposals),
      .help = "check these fixed proposals too"},
+    {"--features", "PATH", CLI_TEXT_LIST, CLI_FIELD(features),
+     .help = "check these features of the questions' images too"},
     {"--out", "DIR", CLI_TEXT, CLI_FIELD(out), .help = "draw samples as the network sees them"},
     {0},
 };
@@ -36,11 +38,18 @@ static void append_splits(const mt_check_result *result, mt_text *out)
     int width = cli_columns("split");
     for (const mt_split_summary *split = result->splits; split < end; split++)
         width = wider(width, split->name);
-    mt_text_printf(out, "%-*s   images   objects  background  use\n", width, "split");
+    const bool questions = result->has_questions;
+    mt_text_printf(out, "%-*s   images %s  use\n", width, "split",
+                   questions ? "questions  answerable" : "  objects  background");
     for (const mt_split_summary *split = result->splits; split < end; split++) {
         append_padded(out, split->name, width);
-        mt_text_printf(out, " %8zu %9zu %11zu  %s%s\n", split->images, split->objects,
-                       split->background_images, split->use ? use_names[split->use] : "-",
+        mt_text_printf(out, " %8zu %9zu ", split->images,
+                       questions ? split->questions : split->objects);
+        if (questions && !split->annotated)
+            mt_text_printf(out, "%11s", "-");
+        else
+            mt_text_printf(out, "%11zu", questions ? split->answerable : split->background_images);
+        mt_text_printf(out, "  %s%s\n", split->use ? use_names[split->use] : "-",
                        split->held_out ? ", held out" : "");
     }
 }
@@ -90,6 +99,10 @@ static void append_report(const mt_check_result *result, const char *folder, mt_
 {
     if (result->split_count) append_splits(result, out);
     if (result->class_count) append_classes(result, out);
+    if (result->answers)
+        mt_text_printf(out, "\nVocabulary: %zu words, %zu answers\n", result->words,
+                       result->answers);
+    if (result->features) mt_text_printf(out, "Features: %s\n", result->features);
     for (size_t i = 0; i < result->device_count; i++) {
         const mt_device_memory *device = &result->devices[i];
         mt_text_printf(
@@ -107,7 +120,9 @@ static void append_report(const mt_check_result *result, const char *folder, mt_
         mt_text_printable(out, folder);
         mt_text_printf(out, "\n");
     }
-    if (result->can_train)
+    if (result->can_train && result->has_questions && !result->features)
+        mt_text_printf(out, "\nWith features, training can run.\n");
+    else if (result->can_train)
         mt_text_printf(out, "\n%s\n",
                        result->problem_count ? "Training can run." : "No problems found.");
 }
@@ -121,9 +136,14 @@ static void append_json_contents(const mt_check_result *result, mt_text *out)
         cli_json_text(out, ", \"use\": ", use_names[split->use]);
         mt_text_printf(
             out,
-            ", \"held_out\": %s, \"images\": %zu, \"objects\": %zu, \"background_images\": %zu}",
+            ", \"held_out\": %s, \"images\": %zu, \"objects\": %zu, \"background_images\": %zu",
             split->held_out ? "true" : "false", split->images, split->objects,
             split->background_images);
+        if (result->has_questions)
+            mt_text_printf(out, ", \"questions\": %zu, \"annotated\": %s, \"answerable\": %zu",
+                           split->questions, split->annotated ? "true" : "false",
+                           split->answerable);
+        mt_text_printf(out, "}");
     }
     mt_text_printf(out, "], \"classes\": [");
     for (size_t i = 0; i < result->class_count; i++) {
@@ -144,6 +164,10 @@ static void append_json(const mt_check_result *result, mt_text *out)
 {
     mt_text_printf(out, "{\"can_train\": %s", result->can_train ? "true" : "false");
     append_json_contents(result, out);
+    if (result->has_questions) {
+        mt_text_printf(out, ", \"words\": %zu, \"answers\": %zu", result->words, result->answers);
+        cli_json_text(out, ", \"features\": ", result->features ? result->features : "");
+    }
     mt_text_printf(out, ", \"problems\": [");
     for (size_t i = 0; i < result->problem_count; i++) {
         const mt_problem *problem = &result->problems[i];

@@ -20,7 +20,7 @@ typedef struct {
 /* The flags of every command; those not given are zero. */
 typedef struct {
     const char *config, *weights, *gpus, *out, *split, *results, *submission, *metric, *proposals;
-    cli_list data, features, overrides, operands;
+    cli_list data, features, questions, overrides, operands;
     const char *type;
     bool pooled, compress;
     cli_fraction iou, threshold;

@@ -1,13 +1,17 @@
 #include "mtrain/predict.h"
-#include "cli/command.h"
+#include "cli/ask.h"
 
 static const cli_option options[] = {
     {"IMAGES...", NULL, CLI_OPERANDS, CLI_FIELD(operands),
      .help = "files, folders or patterns, such as 'photos/**/*.jpg'"},
     {"--weights", "W", CLI_REQUIRED_TEXT, CLI_FIELD(weights),
      .help = "a checkpoint, or another library's weights"},
-    {"--out", "DIR", CLI_REQUIRED_TEXT, CLI_FIELD(out),
+    {"--out", "DIR", CLI_TEXT, CLI_FIELD(out),
      .help = "the folder for the pictures and results.json"},
+    {"--question", "TEXT", CLI_TEXT_LIST, CLI_FIELD(questions),
+     .help = "ask a VQA model this; repeatable, and needs no --out"},
+    {"--features", "PATH", CLI_TEXT_LIST, CLI_FIELD(features),
+     .help = "the images' stored features, for --question"},
     {"--threshold", "SCORE", CLI_FRACTION, CLI_FIELD(threshold),
      .help = "the lowest score to keep (default: for the best F1)"},
     {"--no-pictures", NULL, CLI_SWITCH, CLI_FIELD(no_pictures), .help = "write only the results"},
@@ -52,6 +56,11 @@ static void report(const mt_predict_summary *summary, const cli_arguments *argum
 
 static mt_status run(const cli_arguments *arguments, cli_session *session, mt_error *err)
 {
+    if (arguments->questions.count) return cli_ask(arguments, session, err);
+    if (arguments->features.count) return mt_fail(err, MT_ERR_INPUT, "--features needs --question");
+    if (!arguments->out)
+        return mt_fail(err, MT_ERR_INPUT,
+                       "--out DIR is required, or --question TEXT for a VQA model");
     const cli_fraction threshold = arguments->threshold;
     const mt_predict_options predict = {
         .job = cli_job(arguments, session),
@@ -72,7 +81,7 @@ static mt_status run(const cli_arguments *arguments, cli_session *session, mt_er
 
 const cli_command cli_predict_command = {
     .name = "predict",
-    .summary = "Detect objects in images",
+    .summary = "Detect objects in images, or answer questions about them",
     .usage = "predict --weights W IMAGES... --out DIR [OPTION]...",
     .example = "predict --weights best.safetensors photos --out found",
     .options = (const cli_option *const[]){options, cli_job_options, cli_output_options, NULL},

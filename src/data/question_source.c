@@ -114,7 +114,8 @@ static mt_status read_lone_file(const mt_question_source *source, const mt_split
                                 mt_questions **out, mt_error *err)
 {
     bool has_questions = false;
-    MT_TRY(mt_json_parse_file(split->labels, source->stop, look_for_questions, &has_questions, err));
+    MT_TRY(
+        mt_json_parse_file(split->labels, source->stop, look_for_questions, &has_questions, err));
     if (!has_questions)
         return mt_fail(err, MT_ERR_INPUT,
                        "%s: the questions of these annotations were not found; put their file "

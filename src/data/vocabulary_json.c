@@ -1,7 +1,7 @@
 /* The stored form of a vocabulary. */
 #include "data/vocabulary.h"
 
-#include "base/json.h"
+#include "data/question_reader.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -32,14 +32,14 @@ typedef struct {
 
 static mt_status add_word(mt_words *list, const mt_json_event *event, mt_error *err)
 {
-    if (event->kind != MT_JSON_STRING || event->length > MT_MAX_PHRASE_BYTES ||
-        memchr(event->text, '\0', event->length))
+    char word[MT_MAX_PHRASE_BYTES + 1];
+    if (event->kind != MT_JSON_STRING || mt_json_phrase(event, "word", word, err) != MT_OK)
         return mt_fail(err, MT_ERR_INPUT, "the vocabulary holds something that is not a word");
     const size_t known = list->count;
     uint32_t number;
-    MT_TRY(mt_words_add(list, event->text, event->length, &number, err));
+    MT_TRY(mt_words_add(list, word, event->length, &number, err));
     if (number == known) return MT_OK;
-    return mt_fail(err, MT_ERR_INPUT, "the vocabulary has \"%s\" twice", mt_words_at(list, number));
+    return mt_fail(err, MT_ERR_INPUT, "the vocabulary has \"%s\" twice", word);
 }
 
 static mt_status on_event(void *context, mt_json_event *event, mt_error *err)

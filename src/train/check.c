@@ -50,7 +50,9 @@ static mt_status check_stages(mt_checker *c, const mt_check_options *options, mt
             anchors_checked = true;
         }
         if (options->out && number == 0) MT_TRY(mt_draw_samples(c, options->out, err));
-        if (options->job.config && c->train->class_count) MT_TRY(mt_check_memory(c, stage, err));
+        if (options->job.config && c->train->class_count)
+            MT_TRY(mt_check_memory(c, stage, mt_corpus_of_store(c->train),
+                                   mt_corpus_of_store(c->val), err));
     }
     return MT_OK;
 }
@@ -116,17 +118,9 @@ static mt_status configure(mt_checker *c, const mt_job *job, mt_error *err)
     return mt_plan_make(&c->plan, config, err); /* the devices have settled the precision */
 }
 
-static mt_status check(mt_checker *c, const mt_check_options *options, mt_error *err)
+static mt_status check_objects(mt_checker *c, const mt_check_options *options, mt_error *err)
 {
-    MT_TRY(mt_session_create(&options->job, &c->session, err));
-    mt_session *session = c->session;
-    MT_TRY(configure(c, &options->job, err));
-    const mt_config *config = c->config;
     if (options->out) MT_TRY(prepare_folder(options->out, err));
-
-    c->pieces = (mt_pieces){.data = &config->data,
-                            .stop = session->stop,
-                            .problems = {.log = session->log, .collecting = true}};
     MT_TRY(mt_pieces_open(&c->pieces, err));
     MT_TRY(mt_pieces_add_all(&c->pieces, true, err));
     mt_pieces_announce(&c->pieces);
@@ -137,7 +131,24 @@ static mt_status check(mt_checker *c, const mt_check_options *options, mt_error 
     MT_TRY(mt_pieces_check_boxes(&c->pieces, MT_USE_ANY, err));
     MT_TRY(mt_pieces_check_masks(&c->pieces, err));
     MT_TRY(mt_check_labels(c, err));
-    MT_TRY(check_run(c, options, err));
+    return check_run(c, options, err);
+}
+
+static mt_status check(mt_checker *c, const mt_check_options *options, mt_error *err)
+{
+    MT_TRY(mt_session_create(&options->job, &c->session, err));
+    mt_session *session = c->session;
+    MT_TRY(configure(c, &options->job, err));
+    const mt_config *config = c->config;
+    c->pieces = (mt_pieces){.data = &config->data,
+                            .stop = session->stop,
+                            .problems = {.log = session->log, .collecting = true}};
+    bool questions;
+    MT_TRY(mt_check_is_of_questions(c, &questions, err));
+    if (questions && options->out)
+        return mt_fail(err, MT_ERR_INPUT,
+                       "--out is for detectors: questions have no samples to draw");
+    MT_TRY(questions ? mt_check_questions(c, err) : check_objects(c, options, err));
     return give_verdict(c, err);
 }
 
@@ -167,5 +178,6 @@ void mt_check_result_free(mt_check_result *result)
     free(result->splits);
     free(result->classes);
     free(result->devices);
+    free(result->features);
     *result = (mt_check_result){0};
 }

@@ -9,11 +9,16 @@
 
 static const mt_problem_kind no_memory = {"cannot_plan", "runs that the devices cannot hold"};
 
+typedef struct {
+    mt_session *session;
+    mt_corpus train, val;
+} planned_run;
+
 /* What a training worker does first, in a job of one process. */
 static mt_status plan_replica(mt_team *team, int member, void *context, mt_error *err)
 {
-    const mt_checker *c = context;
-    mt_session *session = c->session;
+    const planned_run *run = context;
+    mt_session *session = run->session;
     const mt_config *config = &session->config;
     const mt_model *model = &session->model;
     const int contributors = mt_min_int(session->devices.count, model->options.passes);
@@ -23,10 +28,9 @@ static mt_status plan_replica(mt_team *team, int member, void *context, mt_error
                                  model->params.statistics_length,
                                  (size_t)(config->train.bucket_mb * 1e6), contributors)};
     mt_replica_uses uses = {0};
-    if (member < contributors)
-        uses.training = mt_loader_largest_shape(config, c->train, model->needs, true);
-    if (c->val && config->eval.every.unit != MT_SPAN_NEVER)
-        uses.evaluation = mt_loader_largest_shape(config, c->val, model->needs, false);
+    if (member < contributors) uses.training = mt_session_largest_shape(session, &run->train, true);
+    if (run->val.kind && config->eval.every.unit != MT_SPAN_NEVER)
+        uses.evaluation = mt_session_largest_shape(session, &run->val, false);
     const size_t beside = mt_optimizer_bytes(&config->train, &exchange.buckets, member) +
                           mt_exchange_staging_bytes(&exchange, session->devices.backend);
     mt_replica replica = {0};
@@ -36,13 +40,15 @@ static mt_status plan_replica(mt_team *team, int member, void *context, mt_error
     return status;
 }
 
-mt_status mt_check_memory(mt_checker *checker, const mt_stage *stage, mt_error *err)
+mt_status mt_check_memory(mt_checker *checker, const mt_stage *stage, mt_corpus train,
+                          mt_corpus val, mt_error *err)
 {
     mt_session *session = checker->session;
     mt_check_result *result = checker->result;
     const int count = session->devices.count;
-    mt_status status = mt_session_build_model(session, checker->train->class_count, 0, err);
-    if (status == MT_OK) status = mt_team_run(count, plan_replica, checker, err);
+    planned_run run = {session, train, val};
+    mt_status status = mt_session_build_model(session, train.outputs, 0, err);
+    if (status == MT_OK) status = mt_team_run(count, plan_replica, &run, err);
     session->team = NULL;
     MT_TRY(mt_problem_survive(&checker->pieces.problems, &no_memory,
                               mt_stage_blame(stage, status, err), err));

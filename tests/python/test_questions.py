@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from statistics import fmean
 
 import pytest
-
 import question_files as vqa
 from question_files import documents, question, save, save_results, write_split
 

@@ -1,7 +1,7 @@
 /* Prints as JSON what training makes of a VQA data set; messages go to standard error.
  * usage: read_questions train|eval[:SPLIT] ANSWERS MIN_WORD_COUNT [KEY=VALUE]...
- * `eval` is for a model that was trained with the same keys. With no ANSWERS, it prints no more than
- * the bytes that the splits take. */
+ * `eval` is for a model that was trained with the same keys. With no ANSWERS, it prints no more
+ * than the bytes that the splits take. */
 #include "base/memory.h"
 #include "data/question_sets.h"
 #include "data/vocabulary.h"
@@ -32,7 +32,8 @@ static void write_question(mt_text *out, const mt_questions *all, size_t index,
     int32_t ids[MAX_WORDS];
     const int length =
         mt_vocabulary_encode(vocabulary, mt_question_text(all, index), ids, MAX_WORDS);
-    mt_text_printf(out, "{\"id\":%" PRId64 ",\"image\":%" PRId64 ",\"answer_type\":%d,\"length\":%d",
+    mt_text_printf(out,
+                   "{\"id\":%" PRId64 ",\"image\":%" PRId64 ",\"answer_type\":%d,\"length\":%d",
                    question->id, all->images[question->image].id, question->answer_type, length);
     write_text(out, ",\"image_name\":", mt_questions_image_name(all, question->image));
     write_text(out, ",\"text\":", mt_question_text(all, index));
