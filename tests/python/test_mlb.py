@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -109,19 +110,24 @@ class Pass:
         with mock.patch("torch.nn.functional.dropout", SameDropout()):
             return self.model(self.features, self.words)
 
+    def loss_and_gradients(self, autocast=False):
+        self.model.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+            loss = functional.cross_entropy(self.logits(), self.dump["targets"].flatten().long())
+        loss.backward()
+        return loss.item(), {name: p.grad.clone() for name, p in self.model.named_parameters()}
+
     def errors(self):
         """Of the loss, and of each parameter's gradient."""
-        loss = functional.cross_entropy(self.logits(), self.dump["targets"].flatten().long())
-        loss.backward()
+        loss, gradients = self.loss_and_gradients()
         found = reference.with_prefix(self.dump, "gradient.")
-        gradients = {name: p.grad for name, p in self.model.named_parameters()}
         if self.model.settings.glimpses:  # the softmax cancels it, so mtrain does not train it
             assert gradients.pop("conv_att.bias").abs().max() < 1e-15
         for name in [name for name, gradient in gradients.items() if not gradient.any()]:
             assert self.words.shape[1] == 1 and not found.pop(name).any()
             del gradients[name]
         errors = reference.relative_errors(found, gradients)
-        loss_error = abs(self.dump["loss_answer"].item() - loss.item())
+        loss_error = abs(self.dump["loss_answer"].item() - loss)
         print(f"loss within {loss_error:.1e}; gradients within {max(errors.values()):.1e}")
         return loss_error, errors
 
@@ -144,6 +150,18 @@ def test_losses_and_gradients(tool, tmp_path, settings, grid, changes):
     loss_error, errors = run.errors()
     assert loss_error <= 1e-5
     assert all(error <= 1e-4 for error in errors.values()), errors
+
+
+def test_bf16_gradients_are_as_good_as_autocast(tool, tmp_path):
+    if "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("this processor has no bf16")
+    quiz = Quiz(tmp_path, (3, 5, 45))
+    run = Pass(tool("probe"), "train", quiz, NARROW, **{"train.precision": "bf16"})
+    ours, exact = run.errors()[1], run.loss_and_gradients()[1]
+    run.model, run.features = run.model.float(), run.features.float()
+    theirs = reference.relative_errors(run.loss_and_gradients(autocast=True)[1], exact)
+    print(f"at most {max(ours[name] / theirs[name] for name in ours):.2f} of autocast's error")
+    assert all(ours[name] <= 2 * theirs[name] for name in ours), (ours, theirs)
 
 
 @pytest.mark.parametrize("settings", [PLAIN, NARROW], ids=["plain", "attention"])
