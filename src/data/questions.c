@@ -39,9 +39,10 @@ uint64_t mt_questions_fingerprint(const mt_questions *questions)
     uint64_t hash = MT_HASH_START;
     for (size_t i = 0; i < questions->count; i++) {
         const mt_question *question = &questions->items[i];
-        const int64_t numbers[] = {question->id, questions->images[question->image].id,
-                                   question->answer_count, question->answer_type};
-        hash = mt_hash_bytes(hash, numbers, sizeof numbers);
+        hash = mt_hash_bytes(hash, &question->id, sizeof question->id);
+        hash = mt_hash_bytes(hash, &questions->images[question->image].id, sizeof(int64_t));
+        hash = mt_hash_bytes(hash, &question->answer_count, sizeof question->answer_count);
+        hash = mt_hash_bytes(hash, &question->answer_type, sizeof question->answer_type);
         hash = hash_string(hash, mt_questions_image_name(questions, question->image));
         hash = hash_string(hash, mt_question_text(questions, i));
         hash = hash_string(hash, mt_question_main_answer(questions, i));

@@ -49,6 +49,7 @@ SSH = standin.set_flags(
 )
 ASKED = ["--data", "../vqa/questions", "--features", "../vqa/features"]
 ANSWERING = ["--cfg", question_runs.TINY, "--out", "run", "--set", "train.steps=3"]
+QUESTION = ["--question", "Is it cute?", "--out", "replies", "--cpus", "2"]
 ONE_BIT = ["--set", "ranks.wire=1bit"]
 RELEASING = "Free|Destroy|gpu_release|gpu_destroy|gpu_close|enter_quietly|disconnect"
 
@@ -76,6 +77,12 @@ SCENARIOS = {
         ["eval", *LAST, *ASKED, "--submission", "vqa.json", "--cpus", "1"],
         "answers",
     ),
+    "answers scored": (
+        ["score", "--metric", "vqa", "--truth", ASKED[1], "--results", "vqa.json"],
+        "answers submitted",
+    ),
+    "answers checked": (["check", *ANSWERING[:2], *ASKED, "--cpus", "1"], None),
+    "asked": (["predict", *LAST, *ASKED[2:], "20", "21", *QUESTION], "answers"),
     "answers built in": ([*ANSWERING, "--cpus", "1"], None),
     "answers exported": (["export", *LAST, "--out", "model.pth"], "answers"),
     "answers tuned": (
