@@ -6,6 +6,7 @@
 #include "data/features_source.h"
 #include "io/safetensors_checksum.h"
 
+#include <limits.h>
 #include <stdlib.h>
 
 #define CHECKSUM_LINE "# CRC-32 of the weights: "
@@ -42,6 +43,18 @@ bool mt_extractor_has_weights_of(const mt_extractor *e, const char *recipe)
 {
     const char *line = strstr(recipe, "\n" CHECKSUM_LINE);
     return line && strtoul(line + sizeof CHECKSUM_LINE, NULL, 16) == e->checksum;
+}
+
+/* So that the recipe is the same from any working folder. The file itself may be a link into a
+ * cache, whose name says less. */
+static mt_status settle_path(char weights[MT_PATH_MAX], mt_error *err)
+{
+    char folder[MT_PATH_MAX], real[PATH_MAX], name[MT_PATH_MAX];
+    if (strcmp(weights, "none") == 0 || strncmp(weights, "hf:", 3) == 0) return MT_OK;
+    mt_path_parent(folder, weights);
+    if (!realpath(folder, real)) return MT_OK;
+    MT_TRY(mt_path(name, err, "%s", mt_path_name(weights)));
+    return mt_path(weights, err, "%s/%s", real, name);
 }
 
 static mt_status write_recipe(mt_extractor *e, mt_error *err)
@@ -115,6 +128,7 @@ mt_status mt_extractor_load(mt_extractor *e, bool adapt, mt_error *err)
     const mt_status status = load(e, &import, adapt, err);
     mt_import_close(&import);
     MT_TRY(status);
+    MT_TRY(settle_path(e->session->config.extract.weights, err));
     MT_TRY(write_recipe(e, err));
     return choose_shapes(e, err);
 }

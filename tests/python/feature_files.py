@@ -18,7 +18,10 @@ def header_of(path):
 
 def unpack(frame, size):
     out, length = ctypes.create_string_buffer(size), ctypes.c_size_t
-    assert ctypes.CDLL("libzstd.so.1").ZSTD_decompress(out, length(size), frame, length(len(frame))) == size
+    assert (
+        ctypes.CDLL("libzstd.so.1").ZSTD_decompress(out, length(size), frame, length(len(frame)))
+        == size
+    )
     return out.raw
 
 

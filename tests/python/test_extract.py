@@ -64,7 +64,9 @@ def assert_close(found, expected):
 
 CROP = transforms.Compose([transforms.Resize(64), transforms.CenterCrop(64)])
 # Across and then down. Left to itself, Pillow picks an order by the sides, and rounds in between.
-STRETCH = transforms.Compose([lambda i: transforms.Resize((i.height, 64))(i), transforms.Resize((64, 64))])
+STRETCH = transforms.Compose(
+    [lambda i: transforms.Resize((i.height, 64))(i), transforms.Resize((64, 64))]
+)
 
 
 def test_features_are_torchvisions(mtrain, photos, tmp_path):
@@ -175,7 +177,9 @@ def test_it_goes_on_once_a_bad_image_is_mended(mtrain, photos, tmp_path, flags):
     (photos / "more" / "im4.png").write_bytes(whole)
     left = partial.read_bytes()
 
-    assert "only 3 of its 5" in mtrain("extract", "--features", partial, "--out", out, status=2).stderr
+    assert (
+        "only 3 of its 5" in mtrain("extract", "--features", partial, "--out", out, status=2).stderr
+    )
     assert "other images, settings" in mtrain(*words, out, "--type=fp16", status=2).stderr
     before = (photos / "im0.jpg").stat()
     os.utime(photos / "im0.jpg", (1, 1))

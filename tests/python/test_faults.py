@@ -50,6 +50,7 @@ SSH = standin.set_flags(
 ASKED = ["--data", "../vqa/questions", "--features", "../vqa/features"]
 ANSWERING = ["--cfg", question_runs.TINY, "--out", "run", "--set", "train.steps=3"]
 QUESTION = ["--question", "Is it cute?", "--out", "replies", "--cpus", "2"]
+EXTRACT = ["--out", "made.features", "--set", "extract.size=32"]
 ONE_BIT = ["--set", "ranks.wire=1bit"]
 RELEASING = "Free|Destroy|gpu_release|gpu_destroy|gpu_close|enter_quietly|disconnect"
 
@@ -88,6 +89,16 @@ SCENARIOS = {
     "answers tuned": (
         [*ANSWERING, *ASKED, "--weights", "../answers/run/best.safetensors", "--cpus", "1"],
         None,
+    ),
+    "extracted": (["extract", *TRAINED, *EXTRACT, "--compress", "--cpus", "2"], None),
+    "extracted from files": (
+        ["extract", *TRAINED[:2], "../coco/val", *EXTRACT, "--cpus", "1"],
+        None,
+    ),
+    "features converted": (["extract", *ASKED[2:], *EXTRACT, "--compress"], None),
+    "features pooled": (
+        ["extract", "--features", "made.features", "--pooled", "--out", "pooled.features"],
+        "features converted",
     ),
     "ranks": ([*TRAIN, "--ranks", "2", "--cpus", "1", *ONE_BIT], None),
     "evaluated": (["eval", *TRAINED, "--results", "results.json", "--cpus", "2"], None),
@@ -181,7 +192,7 @@ def run(root, folder, scenario, **environment):
     )
 
 
-def results(folder, patterns=("run/*.safetensors", "*.json", "model.*")):
+def results(folder, patterns=("run/*.safetensors", "*.json", "model.*", "*.features")):
     return {path.name: path.read_bytes() for pattern in patterns for path in folder.glob(pattern)}
 
 
@@ -199,7 +210,8 @@ def find_flaw(root, folder, scenario, result, usual_output):
         return "a leak, a crash or a hang"
     if not set(found.values()) <= set(usual.values()):
         return "a damaged file"
-    if list((root / folder).rglob("*.partial")):
+    resumable = set((root / folder).glob("*.features.partial")) if result.returncode else set()
+    if set((root / folder).rglob("*.partial")) - resumable:
         return "a partial file"
     if result.returncode == 0:
         whole = all(found.get(n) == usual[n] for n in usual if not n.startswith(("step", "resid")))

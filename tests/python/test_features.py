@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from conftest import ROOT
 from feature_files import read_features
+from harness.page_cache import cached_bytes, evict
 
 IDS = [9, 25, 30, 34, 581921]
 NAMES = [f"COCO_train2014_{id_:012}.jpg" for id_ in IDS]
@@ -184,6 +185,29 @@ def test_our_file_gives_back_what_it_took(convert, tmp_path, type_, compress, bu
     second = convert(own, "--set", f"data.features_mb={budget}")
     assert (second.names, second.ids) == (NAMES, IDS)
     assert np.array_equal(second.values, exact)
+
+
+@pytest.mark.parametrize("kind", ["npy", "npz", "hdf5", "chunks"])
+def test_other_formats_keep_to_the_budget(convert, hdf5, tmp_path, kind):
+    array = np.ones((100, 30001), "f4")
+    (tmp_path / "npz").mkdir()
+    if kind == "npz":
+        for number, row in enumerate(array):
+            np.savez(tmp_path / "npz" / f"{number}.npz", row)
+        path = tmp_path / "npz"
+    elif kind == "npy":
+        path = table(tmp_path, array)
+        np.savetxt(path.with_suffix(".txt"), range(100), "%d")
+    else:
+        path = hdf5({"chunks": (1, 30001)} if kind == "chunks" else {}, att=array)
+        np.savetxt(path.with_suffix(".txt"), range(100), "%d")
+    files = list(path.iterdir()) if path.is_dir() else [path]
+    for file in files:
+        evict(file)
+    if any(map(cached_bytes, files)):
+        pytest.skip("the folder is in memory")
+    convert(path, "--pooled", "--set", "data.features_mb=6")
+    assert 5e6 < sum(map(cached_bytes, files)) <= 6e6
 
 
 def test_several_files_become_one(mtrain, tmp_path):

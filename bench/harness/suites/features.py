@@ -13,6 +13,7 @@ from harness.numbers import paired_ratio, spread
 from harness.page_cache import cached_bytes, evict
 from harness.processes import (
     LONGEST_WAIT_SECONDS,
+    Command,
     Failure,
     Tree,
     read_proc,
@@ -58,7 +59,7 @@ def settings(bench: Bench, features: Path, budget: float | None = None) -> list[
 
 def convert(bench: Bench, source: Path, out: Path, *flags: str) -> float:
     say(f"  converting to {out.name}")
-    words = "extract", "--json", "--features", source, "--out", out, *flags
+    words: Command = "extract", "--json", "--features", source, "--out", out, *flags
     return run([bench.program("mtrain"), *words]).seconds
 
 
@@ -66,7 +67,7 @@ def rates(bench: Bench, npz: Path, own: Path, packed: Path) -> Section:
     what = f"{own.stat().st_size / 1e9:.1f} GB of features, {WORKERS} workers"
     section = Section("features-rate", f"Loading: {what}")
     seconds = bench.options.turn * 0.75
-    tool = [bench.program("feature_rate"), str(seconds), str(WORKERS), CONFIG]
+    tool: Command = [bench.program("feature_rate"), str(seconds), str(WORKERS), CONFIG]
     files = {OURS: own, "mtrain, own file, fp16 and compressed": packed, "mtrain, the .npz": npz}
     for path in own, packed, *npz.iterdir():
         warm(path)
@@ -119,7 +120,7 @@ def weigh(
     try:
         for seed, folder in enumerate(folders):
             keys = [*settings(bench, own, budget), f"train.seed={seed}"]
-            words = "--cfg", CONFIG, "--out", folder, f"--cpus={workers}"
+            words: Command = "--cfg", CONFIG, "--out", folder, f"--cpus={workers}"
             tree.start([bench.program("mtrain"), *words, *(f"--set={key}" for key in keys)], {})
         epoch_done = False
         while not epoch_done:
