@@ -139,6 +139,15 @@ def test_a_data_set_gives_its_ids(mtrain, photos, tmp_path):
         assert np.array_equal(row, of_folder.values[70 - id_])
 
 
+def test_files_that_were_made_differently_get_a_warning(mtrain, photos, tmp_path):
+    for fit in ("crop", "stretch"):
+        mtrain("extract", *TINY, photos, "--set", f"extract.fit={fit}", "--out", tmp_path / fit)
+    for other in ("crop", "stretch"):
+        words = "--features", "crop", "--features", other, "--out", f"with-{other}"
+        log = mtrain("extract", *words, cwd=tmp_path).stderr
+        assert ("with other settings" in log) == (other != "crop")
+
+
 def test_a_long_strip_gives_its_middle(mtrain, tmp_path):
     strip = Image.new("RGB", (60000, 1), "red")
     strip.paste("blue", (29995, 0, 30005, 1))
@@ -202,11 +211,10 @@ def wait_until(condition, job):
         time.sleep(0.002)
 
 
-@pytest.mark.parametrize(
-    "number", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.long)]
-)
+@pytest.mark.long
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_it_goes_on_after_a_signal(mtrain, tmp_path, number):
-    data = set_flags({"data.builtin_train": 300, "data.builtin_val": 1, "extract.size": 96})
+    data = set_flags({"data.builtin_train": 999, "data.builtin_val": 1, "extract.size": 96})
     words = "extract", *SMALL, *data, "--compress", "--out"
     out, partial = tmp_path / "f", tmp_path / "f.partial"
     with started([PROGRAM, *words, out, "--cpus", 2]) as job:
@@ -219,7 +227,7 @@ def test_it_goes_on_after_a_signal(mtrain, tmp_path, number):
         job.send_signal(number)
         job.finish(-number if number == signal.SIGKILL else 128 + number)
     done = header_of(partial).done
-    assert 0 < done < 301
+    assert 0 < done < 1000
     assert json.loads(mtrain(*words, out, "--cpus", 3, "--json").stdout)["resumed"] == done
     mtrain(*words, tmp_path / "undisturbed", "--cpus", 1)
     assert out.read_bytes() == (tmp_path / "undisturbed").read_bytes()

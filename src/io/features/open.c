@@ -1,6 +1,7 @@
 #include "io/features/open.h"
 
 #include "base/activity.h"
+#include "base/log.h"
 #include "io/features/formats.h"
 #include "io/features/own_layout.h"
 #include "io/npy.h"
@@ -70,6 +71,17 @@ static mt_status open_source(const mt_feature_opening *opening, mt_feature_sourc
                    path);
 }
 
+/* Two backbones can give features of one shape. */
+static void compare_recipes(mt_feature_source *const *sources, size_t count, const mt_log *log)
+{
+    for (size_t i = 1; i < count; i++) {
+        const char *first = sources[0]->recipe, *other = sources[i]->recipe;
+        if (first && other && *first && *other && strcmp(first, other) != 0)
+            mt_warn(log, "%s was extracted with other settings or weights than %s",
+                    sources[i]->path, sources[0]->path);
+    }
+}
+
 mt_status mt_features_open(const mt_data_config *data, const mt_feature_request *request,
                            mt_features **out, mt_error *err)
 {
@@ -85,8 +97,10 @@ mt_status mt_features_open(const mt_data_config *data, const mt_feature_request 
                              &sources[i], err);
     const uint64_t budget = data->features_mb == MT_AUTO ? usable_memory() / 4 * 3
                                                          : (uint64_t)(data->features_mb * 1e6);
-    if (status == MT_OK)
+    if (status == MT_OK) {
+        compare_recipes(sources, count, request->log);
         return mt_features_create(sources, count, request->pooled, budget, out, err);
+    }
     for (size_t i = 0; i < count; i++)
         mt_feature_source_free(sources[i]);
     return status;
