@@ -54,13 +54,25 @@ void mt_convolver_forget(mt_convolver *convolver, const void *address)
         mt_packed_filters_clear(&convolver->filters);
 }
 
+/* Without AMX, bf16 has at most twice the rate of fp32. Winograd's method gains more than that on
+ * layers with many channels, whose maps fill its tiles and repay the filter's transform. */
+static bool winograd_beats_bf16(const mt_op *op)
+{
+    enum { FEWEST_CHANNELS = 128, SHORTEST_SIDE = 20, FEWEST_PLACES = 1024 };
+    const mt_conv_operands conv = mt_conv_operands_of(op);
+    return !mt_onednn_has_amx() && mt_simd_convs_here()->suits_winograd(op) &&
+           mt_min_int(conv.filter.n, conv.filter.c) >= FEWEST_CHANNELS &&
+           mt_min_int(conv.y.h, conv.y.w) >= SHORTEST_SIDE && mt_rows(conv.y) >= FEWEST_PLACES;
+}
+
 /* oneDNN generates code for each shape, which pays when the channels are few. */
 static bool ours_is_faster(const mt_op *op)
 {
     enum { FEWEST_CHANNELS = 32 };
+    if (mt_simd_convs_here() == &mt_simd_convs_portable) return false;
+    if (op->in[0].dtype == MT_BF16) return winograd_beats_bf16(op);
     const mt_tensor filter = mt_conv_operands_of(op).filter;
-    return op->in[0].dtype == MT_F32 && mt_min_int(filter.n, filter.c) >= FEWEST_CHANNELS &&
-           mt_simd_convs_here() != &mt_simd_convs_portable;
+    return mt_min_int(filter.n, filter.c) >= FEWEST_CHANNELS;
 }
 
 /* Our own kernels need no plan. */

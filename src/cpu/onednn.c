@@ -50,6 +50,11 @@ bool mt_onednn_has_bf16(void)
     return has_instructions(dnnl_cpu_isa_avx512_core_bf16);
 }
 
+bool mt_onednn_has_amx(void)
+{
+    return has_instructions(dnnl_cpu_isa_avx512_core_amx);
+}
+
 void mt_onednn_describe(char *text, size_t size)
 {
     const dnnl_version_t *version = dnnl_version();
@@ -189,7 +194,7 @@ static dnnl_format_tag_t filter_tag(const mt_conv_problem *p)
 {
     const bool wide = p->filter.h > 1 && p->filter.h * p->x.w + p->y.w > 4 * 352;
     const bool at_risk = DNNL_VERSION_MAJOR < 3 && p->pass == MT_PASS_FILTER &&
-                         p->x.dtype == MT_BF16 && has_instructions(dnnl_cpu_isa_avx512_core_amx);
+                         p->x.dtype == MT_BF16 && mt_onednn_has_amx();
     return wide && at_risk ? dnnl_hwio : dnnl_format_tag_any;
 }
 

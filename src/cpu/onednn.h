@@ -25,6 +25,7 @@ typedef struct {
 mt_status mt_onednn_open(mt_onednn *library, mt_error *err);
 void mt_onednn_close(mt_onednn *library);
 bool mt_onednn_has_bf16(void);
+bool mt_onednn_has_amx(void);
 /* Such as "oneDNN 2.6.3, AVX-512 with bf16". */
 void mt_onednn_describe(char *text, size_t size);
 

@@ -1,5 +1,5 @@
 /* simd_convs.h: our own fp32 kernels for the three convolution ops, which simd/ provides once per
- * instruction set. They keep no copy of a filter.
+ * instruction set. They keep no copy of a filter. Ops that suit Winograd's method may be in bf16.
  * Ownership: the tables are constants. Threads: results do not depend on their number. */
 #ifndef MT_CPU_SIMD_CONVS_H
 #define MT_CPU_SIMD_CONVS_H
@@ -10,6 +10,7 @@ typedef struct {
     int width; /* floats in a vector */
     mt_cpu_workspace_fn *workspace;
     mt_cpu_kernel_fn *run;
+    bool (*suits_winograd)(const mt_op *op);
 } mt_simd_convs;
 
 /* For any processor; without fused multiply-adds, and so far from its peak. */

@@ -158,4 +158,4 @@ static size_t workspace(const mt_op *op, int threads)
     return mt_product_workspace(&largest, threads);
 }
 
-const mt_simd_convs MT_SIMD(mt_simd_convs) = {WIDTH, workspace, run};
+const mt_simd_convs MT_SIMD(mt_simd_convs) = {WIDTH, workspace, run, mt_winograd_suits};

@@ -5,6 +5,7 @@
 #define MT_CPU_SIMD_VECTORS_H
 
 #include "math/inline.h"
+#include "ops/tensor.h"
 
 #include <stdint.h>
 
@@ -28,6 +29,31 @@ MT_INLINE vector load(const float *from)
 MT_INLINE void store(float *to, vector value)
 {
     *(stored_vector *)to = value;
+}
+
+typedef uint32_t vector_bits __attribute__((vector_size(4 * WIDTH)));
+typedef uint16_t stored_halves __attribute__((vector_size(2 * WIDTH), aligned(2), may_alias));
+
+/* From a tensor in fp32 or bf16. `at` counts elements. */
+MT_INLINE vector load_as(mt_dtype dtype, const void *from, size_t at)
+{
+    if (dtype == MT_F32) return load((const float *)from + at);
+    const stored_halves *halves = (const stored_halves *)((const uint16_t *)from + at);
+    return (vector)(__builtin_convertvector(*halves, vector_bits) << 16);
+}
+
+/* Rounds as mt_float_to_bf16 does. */
+MT_INLINE void store_as(mt_dtype dtype, void *to, size_t at, vector value)
+{
+    if (dtype == MT_F32) {
+        store((float *)to + at, value);
+        return;
+    }
+    const vector_bits bits = (vector_bits)value;
+    const vector_bits is_nan = (vector_bits)((bits & 0x7fffffffU) > 0x7f800000U);
+    const vector_bits rounded = bits + 0x7fffU + (bits >> 16 & 1);
+    *(stored_halves *)((uint16_t *)to + at) = __builtin_convertvector(
+        ((is_nan & (bits | 0x400000U)) | (~is_nan & rounded)) >> 16, stored_halves);
 }
 
 /* a * b + c. The compiler may not fuse these by itself. */

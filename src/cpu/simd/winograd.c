@@ -133,11 +133,13 @@ MT_INLINE corner corner_of(const job *j, size_t tile)
                     number % j->tiles_across * TILE};
 }
 
-/* The square of the map at this corner: where it lies, or if it reaches past the map, a copy. */
-MT_INLINE square square_on(const float *data, mt_tensor map, corner at, int side, int channel,
+/* The square of the map at this corner: where it lies, or a copy if it reaches past the map or
+ * is in bf16. */
+MT_INLINE square square_on(const void *data, mt_tensor map, corner at, int side, int channel,
                            float room[SIDE][SIDE][PANEL])
 {
-    if (at.y >= 0 && at.x >= 0 && at.y + side <= map.h && at.x + side <= map.w)
+    if (map.dtype == MT_F32 && at.y >= 0 && at.x >= 0 && at.y + side <= map.h &&
+        at.x + side <= map.w)
         return (square){(float *)data + mt_position(map, at.image, at.y, at.x) + channel,
                         mt_position(map, 0, 1, 0), (size_t)map.c};
     for (int y = at.y; y < at.y + side; y++)
@@ -145,19 +147,28 @@ MT_INLINE square square_on(const float *data, mt_tensor map, corner at, int side
             const bool on_map = y >= 0 && x >= 0 && y < map.h && x < map.w;
             for (int i = 0; i < PANEL; i += WIDTH)
                 store(&room[y - at.y][x - at.x][i],
-                      on_map ? load(data + mt_position(map, at.image, y, x) + channel + i)
-                             : (vector){0});
+                      on_map
+                          ? load_as(map.dtype, data, mt_position(map, at.image, y, x) + channel + i)
+                          : (vector){0});
         }
     return (square){room[0][0], (size_t)SIDE * PANEL, PANEL};
 }
 
+MT_INLINE void fetch_run(mt_dtype dtype, const void *data, size_t at)
+{
+    if (dtype == MT_BF16)
+        __builtin_prefetch((const uint16_t *)data + at, 0, 2);
+    else
+        for (int i = 0; i < PANEL; i += CACHE_LINE)
+            __builtin_prefetch((const float *)data + at + i, 0, 2);
+}
+
 /* Starts to fetch a run of channels from each place of a tile that is on the map. */
-MT_INLINE void fetch_tile(const float *data, mt_tensor map, corner at, int down, int channel)
+MT_INLINE void fetch_tile(const void *data, mt_tensor map, corner at, int down, int channel)
 {
     for (int y = mt_max_int(at.y, 0); y < mt_min_int(at.y + down, map.h); y++)
         for (int x = at.x; x < mt_min_int(at.x + TILE, map.w); x++)
-            for (int i = 0; i < PANEL; i += CACHE_LINE)
-                __builtin_prefetch(data + mt_position(map, at.image, y, x) + channel + i, 0, 2);
+            fetch_run(map.dtype, data, mt_position(map, at.image, y, x) + channel);
 }
 
 /* Over the block's tiles. */
@@ -165,7 +176,7 @@ static void transform_inputs(const mt_cpu_call *call, size_t begin, size_t end, 
 {
     (void)thread;
     const job *j = (const job *)call;
-    const float *x = call->in[j->kind == MT_OP_CONV_FILTER_GRAD ? MT_FILTER_GRAD_X : 0];
+    const void *x = call->in[j->kind == MT_OP_CONV_FILTER_GRAD ? MT_FILTER_GRAD_X : 0];
     _Alignas(64) float room[SIDE][SIDE][PANEL];
     for (size_t tile = begin; tile < end; tile++) {
         const corner out = corner_of(j, tile), at = {out.image, out.y - 1, out.x - 1};
@@ -182,7 +193,7 @@ static void transform_output_grads(const mt_cpu_call *call, size_t begin, size_t
 {
     (void)thread;
     const job *j = (const job *)call;
-    const float *dy = call->in[MT_FILTER_GRAD_DY];
+    const void *dy = call->in[MT_FILTER_GRAD_DY];
     _Alignas(64) float room[SIDE][SIDE][PANEL];
     for (size_t tile = begin; tile < end; tile++) {
         const corner at = corner_of(j, tile);
@@ -195,6 +206,21 @@ static void transform_output_grads(const mt_cpu_call *call, size_t begin, size_t
     }
 }
 
+/* A panel whose columns are a unit of channels from each of PANEL rows of the filter. */
+MT_INLINE void panel_of_filter(float *panel, mt_dtype dtype, const void *filter, size_t at,
+                               size_t row)
+{
+    if (dtype == MT_F32) {
+        mt_panel_from_columns(panel, (const float *)filter + at, row, PANEL, CHANNEL_UNIT);
+        return;
+    }
+    _Alignas(64) float widened[PANEL][CHANNEL_UNIT];
+    for (size_t k = 0; k < PANEL; k++)
+        for (size_t i = 0; i < CHANNEL_UNIT; i += WIDTH)
+            store(&widened[k][i], load_as(dtype, filter, at + k * row + i));
+    mt_panel_from_columns(panel, widened[0], CHANNEL_UNIT, PANEL, CHANNEL_UNIT);
+}
+
 /* Over units of input channels. */
 static void transform_filters(const mt_cpu_call *call, size_t begin, size_t end, int thread)
 {
@@ -205,11 +231,10 @@ static void transform_filters(const mt_cpu_call *call, size_t begin, size_t end,
     for (int k = 0; k < j->channels; k += PANEL)
         for (size_t first = begin * CHANNEL_UNIT; first < end * CHANNEL_UNIT;
              first += CHANNEL_UNIT) {
-            const float *filter = (const float *)call->in[MT_CONV_FILTER] +
-                                  (size_t)(j->first_channel + k) * row + first;
+            const size_t at = (size_t)(j->first_channel + k) * row + first;
             for (size_t tap = 0; tap < (size_t)TAPS * TAPS; tap++)
-                mt_panel_from_columns(taps[tap][0], filter + tap * channels, row, PANEL,
-                                      CHANNEL_UNIT);
+                panel_of_filter(taps[tap][0], j->in.dtype, call->in[MT_CONV_FILTER],
+                                at + tap * channels, row);
             const size_t step = (size_t)CHANNEL_UNIT * PANEL;
             for (int c = 0; c < CHANNEL_UNIT; c++)
                 transform_square(taps_to_points, points_fetching(j->filters, (int)first + c, k),
@@ -225,17 +250,17 @@ static void transform_reversed_filters(const mt_cpu_call *call, size_t begin, si
     enum { LAST = TAPS * TAPS - 1, AHEAD = 2 };
     const job *j = (const job *)call;
     const size_t channels = (size_t)j->out.c, row = (LAST + 1) * channels;
+    const void *filter = call->in[MT_DATA_GRAD_FILTER];
     _Alignas(64) float taps[LAST + 1][PANEL];
     for (size_t k = begin * CHANNEL_UNIT; k < end * CHANNEL_UNIT; k++)
         for (int c = 0; c < j->channels; c += PANEL) {
-            const float *filter =
-                (const float *)call->in[MT_DATA_GRAD_FILTER] + k * row + j->first_channel + c;
             const size_t ahead = k + AHEAD < (size_t)j->in.c ? AHEAD * row : 0;
-            for (size_t tap = 0; tap <= LAST; tap++)
-                for (size_t at = 0; at < PANEL; at += WIDTH) {
-                    __builtin_prefetch(filter + ahead + tap * channels + at, 0, 2);
-                    store(&taps[LAST - tap][at], load(filter + tap * channels + at));
-                }
+            for (size_t tap = 0; tap <= LAST; tap++) {
+                const size_t run = k * row + tap * channels + (size_t)(j->first_channel + c);
+                fetch_run(j->in.dtype, filter, run + ahead);
+                for (size_t at = 0; at < PANEL; at += WIDTH)
+                    store(&taps[LAST - tap][at], load_as(j->in.dtype, filter, run + at));
+            }
             transform_square(taps_to_points, points_fetching(j->filters, (int)k, c), SIDE,
                              (square){taps[0], (size_t)TAPS * PANEL, PANEL}, TAPS);
         }
@@ -263,9 +288,9 @@ static void finish_outputs(const mt_cpu_call *call, size_t begin, size_t end, in
     const job *j = (const job *)call;
     const bool forward = j->kind == MT_OP_CONV, relu = forward && call->op->conv.relu;
     const float *bias = forward ? call->in[MT_CONV_BIAS] : NULL;
-    const float *addend = call->in[forward ? MT_CONV_ADDEND : MT_DATA_GRAD_ADDEND];
+    const void *addend = call->in[forward ? MT_CONV_ADDEND : MT_DATA_GRAD_ADDEND];
     const mt_tensor map = j->out;
-    float *out = call->out[0];
+    void *out = call->out[0];
     _Alignas(64) float sums[TILE][TILE][PANEL];
     for (size_t tile = begin; tile < end; tile++) {
         const corner at = corner_of(j, tile), next = {at.image, at.y, at.x + TILE};
@@ -283,8 +308,8 @@ static void finish_outputs(const mt_cpu_call *call, size_t begin, size_t end, in
                             mt_position(map, at.image, at.y + y, at.x + x) + (size_t)(channel + i);
                         vector sum = load(&sums[y][x][i]);
                         if (bias) sum += load(bias + channel + i);
-                        if (addend) sum += load(addend + to);
-                        store(out + to, relu ? rectify(sum) : sum);
+                        if (addend) sum += load_as(map.dtype, addend, to);
+                        store_as(map.dtype, out, to, relu ? rectify(sum) : sum);
                     }
         }
     }

@@ -1,6 +1,7 @@
 /* winograd.h: the three passes of a 3x3 convolution with stride 1 and padding 1, in a quarter of
  * the multiplications: F(4x4, 3x3) of Lavin and Gray, "Fast algorithms for convolutional neural
  * networks". A non-finite input spoils all sixteen outputs of each tile that reads it.
+ * Tensors may be in bf16; the arithmetic is fp32.
  * Ownership: everything is borrowed. Threads: results do not depend on their number. */
 #ifndef MT_CPU_SIMD_WINOGRAD_H
 #define MT_CPU_SIMD_WINOGRAD_H

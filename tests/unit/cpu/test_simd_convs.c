@@ -1,5 +1,5 @@
 /* The op tests reach our own convolutions only in the processor's widest vectors, and only for the
- * shapes that are not left to oneDNN. Here each variant takes every shape. */
+ * shapes that are not left to oneDNN. Here each variant takes every shape that it can. */
 #include "harness.h"
 
 #include "cpu/cpu.h"
@@ -22,14 +22,8 @@ static variant_bench current;
 
 typedef struct {
     mt_op op;
-    mt_kernel *other; /* for an op that is no convolution */
+    mt_kernel *other; /* for an op that the variant cannot do */
 } variant_kernel;
-
-static bool fp32_only(int index, mt_dtype dtype)
-{
-    (void)index;
-    return dtype == MT_F32;
-}
 
 static mt_status open_variant(const mt_device_options *options, mt_device **out, mt_error *err)
 {
@@ -43,7 +37,7 @@ static mt_status prepare_variant(mt_device *device, const mt_op *op, mt_kernel *
     variant_kernel *k = pool_take(&current.bench.pool, 1, sizeof *k);
     *k = (variant_kernel){.op = *op};
     *out = (mt_kernel *)k;
-    if (op->kind == MT_OP_FOLD)
+    if (op->kind == MT_OP_FOLD || (op->in[0].dtype != MT_F32 && !current.convs->suits_winograd(op)))
         return mt_cpu_backend()->prepare(device, op, &k->other, workspace_bytes, err);
     *workspace_bytes = current.convs->workspace(op, current.threads);
     return MT_OK;
@@ -164,7 +158,6 @@ static int lend_bench(void **state)
 static int test_variant(const mt_simd_convs *convs)
 {
     current = (variant_bench){{.backend = &current.backend}, *mt_cpu_backend(), convs, 1};
-    current.backend.supports = fp32_only;
     current.backend.open = open_variant;
     current.backend.prepare = prepare_variant;
     current.backend.launch = launch_variant;
@@ -172,7 +165,7 @@ static int test_variant(const mt_simd_convs *convs)
     const struct CMUnitTest own[] = {op_test(winograd_rounds_little_and_alike_on_any_threads),
                                      op_test(winograd_passes_on_what_is_not_finite)};
     printf("vectors of %d floats\n", convs->width);
-    cmocka_set_skip_filter("*16");
+    cmocka_set_skip_filter(convs == mt_simd_convs_here() ? "*fp16" : "*16");
     return _cmocka_run_group_tests("ops", conv_topic.tests, conv_topic.count, lend_bench, NULL) +
            cmocka_run_group_tests(own, lend_bench, NULL);
 }
