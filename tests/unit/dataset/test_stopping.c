@@ -65,15 +65,16 @@ static void write_coco(const char *path, int padding_before, int padding_after)
 static void coco_stops_within_a_part_of_the_file_or_one_image(void **state)
 {
     (void)state;
-    write_coco("set/x.json", 0, 0);
-    add_picture("set/a.png");
-    const int polls = stop_everywhere("set");
+    /* The search for images polls per entry of two outer folders, so both must be ours. */
+    write_coco("home/set/x.json", 0, 0);
+    add_picture("home/set/a.png");
+    const int polls = stop_everywhere("home/set");
     assert_true(polls > IMAGES);
-    write_coco("set/x.json", 0, 1 << 19);
-    assert_int_equal(stop_everywhere("set"), polls + 2);
+    write_coco("home/set/x.json", 0, 1 << 19);
+    assert_int_equal(stop_everywhere("home/set"), polls + 2);
     /* The search for the data set reads this far too. */
-    write_coco("set/x.json", 1 << 19, 0);
-    assert_int_equal(stop_everywhere("set"), polls + 4);
+    write_coco("home/set/x.json", 1 << 19, 0);
+    assert_int_equal(stop_everywhere("home/set"), polls + 4);
 }
 
 static void voc_stops_within_one_file(void **state)
