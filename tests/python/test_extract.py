@@ -218,7 +218,8 @@ def test_it_goes_on_after_a_signal(mtrain, tmp_path, number):
     words = "extract", *SMALL, *data, "--compress", "--out"
     out, partial = tmp_path / "f", tmp_path / "f.partial"
     with started([PROGRAM, *words, out, "--cpus", 2]) as job:
-        wait_until(lambda: partial.exists() and partial.stat().st_size > 20000, job)
+        # The list of images takes 32 kB, so some rows are there by then.
+        wait_until(lambda: partial.exists() and partial.stat().st_size > 64000, job)
         if number == signal.SIGKILL:
             job.send_signal(signal.SIGSTOP)
             time.sleep(2.1)  # after which it saves
