@@ -4,7 +4,8 @@
 
 static const char description[] =
     ".SH DESCRIPTION\n"
-    "mtrain trains object detectors on every GPU of a machine, from one process.\n"
+    "mtrain trains object detectors, and models that answer questions about images, on every GPU\n"
+    "of a machine, from one process.\n"
     "A run gives the same bytes on any number of devices, also across a stop and a resume.\n"
     "With neither \\fB\\-\\-gpus\\fR nor \\fB\\-\\-cpus\\fR it uses all GPUs, or else the CPU.\n"
     "Results go to standard output, and progress and warnings to standard error.\n";

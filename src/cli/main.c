@@ -9,7 +9,8 @@
 
 static void describe_program(mt_text *out)
 {
-    mt_text_printf(out, "mtrain trains object detectors.\n\n");
+    mt_text_printf(
+        out, "mtrain trains object detectors, and models that answer questions about images.\n\n");
     for (size_t i = 0; cli_commands[i]; i++)
         mt_text_printf(out, "%-6s mtrain %s\n", i ? "" : "Usage:", cli_commands[i]->usage);
     mt_text_printf(out, "       mtrain --version\n\nCommands:\n");
