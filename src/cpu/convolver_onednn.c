@@ -55,14 +55,18 @@ void mt_convolver_forget(mt_convolver *convolver, const void *address)
 }
 
 /* Without AMX, bf16 has at most twice the rate of fp32. Winograd's method gains more than that on
- * layers with many channels, whose maps fill its tiles and repay the filter's transform. */
+ * maps that fill its tiles and repay the filter's transform, and against oneDNN's slower filter
+ * gradients also on smaller ones. */
 static bool winograd_beats_bf16(const mt_op *op)
 {
-    enum { FEWEST_CHANNELS = 128, SHORTEST_SIDE = 20, FEWEST_PLACES = 1024 };
+    enum { FEWEST_CHANNELS = 64, SHORTEST_SIDE = 20, FEWEST_PLACES = 1024 };
     const mt_conv_operands conv = mt_conv_operands_of(op);
-    return !mt_onednn_has_amx() && mt_simd_convs_here()->suits_winograd(op) &&
-           mt_min_int(conv.filter.n, conv.filter.c) >= FEWEST_CHANNELS &&
-           mt_min_int(conv.y.h, conv.y.w) >= SHORTEST_SIDE && mt_rows(conv.y) >= FEWEST_PLACES;
+    if (mt_onednn_has_amx() || !mt_simd_convs_here()->suits_winograd(op) ||
+        mt_rows(conv.y) < FEWEST_PLACES)
+        return false;
+    return op->kind == MT_OP_CONV_FILTER_GRAD ||
+           (mt_min_int(conv.filter.n, conv.filter.c) >= FEWEST_CHANNELS &&
+            mt_min_int(conv.y.h, conv.y.w) >= SHORTEST_SIDE);
 }
 
 /* oneDNN generates code for each shape, which pays when the channels are few. */

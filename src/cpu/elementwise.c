@@ -5,6 +5,27 @@
 #include "math/dense.h"
 #include "math/gates.h"
 
+/* The divisions go over a run of pixels as they lie in memory, so that they are vector code. */
+MT_INLINE void normalize_run(mt_tensor out, char *to, const uint16_t *pixels, const float *means,
+                             const float *spreads, bool bgr, int count)
+{
+    float lanes[3 * MT_LANES];
+    for (int i = 0; i < 3 * count; i++)
+        lanes[i] = ((float)pixels[i] / MT_PIXEL_WHITE - means[i]) / spreads[i];
+    for (int x = 0; bgr && x < 3 * count; x += 3) {
+        const float red = lanes[x];
+        lanes[x] = lanes[x + 2];
+        lanes[x + 2] = red;
+    }
+    uint16_t halves[3 * MT_LANES];
+    mt_store_lanes(halves, MT_BF16, 0, lanes, 3 * count);
+    for (size_t x = 0; x < (size_t)count; x++)
+        if (out.dtype == MT_BF16)
+            memcpy((uint16_t *)to + x * (size_t)out.c, halves + 3 * x, 3 * sizeof *halves);
+        else
+            memcpy((float *)to + x * (size_t)out.c, lanes + 3 * x, 3 * sizeof *lanes);
+}
+
 MT_VECTORISED static void normalize_lines(const mt_cpu_call *call, size_t begin, size_t end,
                                           int thread)
 {
@@ -12,21 +33,24 @@ MT_VECTORISED static void normalize_lines(const mt_cpu_call *call, size_t begin,
     const mt_normalize_attributes colours = call->op->normalize;
     const mt_tensor out = call->op->out[0];
     const mt_image_info *infos = call->in[MT_NORMALIZE_INFOS];
-    const size_t line_length = (size_t)out.w * (size_t)out.c, size = mt_dtype_size(out.dtype);
+    const size_t cell = (size_t)out.c * mt_dtype_size(out.dtype), line_bytes = (size_t)out.w * cell;
+    float means[3 * MT_LANES], spreads[3 * MT_LANES];
+    for (int i = 0; i < 3 * MT_LANES; i++) {
+        const int c = colours.bgr ? 2 - i % 3 : i % 3;
+        means[i] = colours.mean[c];
+        spreads[i] = colours.std[c];
+    }
 
     for (size_t line = begin; line < end; line++) {
         const mt_image_info info = infos[line / (size_t)out.h];
         const uint16_t *pixels =
             (const uint16_t *)call->in[MT_NORMALIZE_PIXELS] + line * (size_t)out.w * 3;
-        char *to = (char *)call->out[0] + line * line_length * size;
-        memset(to, 0, line_length * size);
+        char *to = (char *)call->out[0] + line * line_bytes;
+        memset(to, 0, line_bytes);
         if ((int)(line % (size_t)out.h) >= info.height) continue;
-        for (size_t x = 0; x < (size_t)info.width; x++)
-            for (size_t c = 0; c < 3; c++)
-                mt_store_one(to, out.dtype, x * (size_t)out.c + c,
-                             ((float)pixels[3 * x + (colours.bgr ? 2 - c : c)] / MT_PIXEL_WHITE -
-                              colours.mean[c]) /
-                                 colours.std[c]);
+        for (size_t x = 0; x < (size_t)info.width; x += MT_LANES)
+            MT_ON_RUN(mt_run_length(x, (size_t)info.width), normalize_run, out, to + x * cell,
+                      pixels + 3 * x, means, spreads, colours.bgr);
     }
 }
 

@@ -5,8 +5,8 @@ static void normalize_scales_inside_and_clears_outside(void **state)
 {
     bench *b = begin(state);
     const mt_image_info infos[] = {
-        {.height = 13, .width = 37}, {.height = 9, .width = 20}, {.height = 1, .width = 1}};
-    array *pixels = random_array(&b->pool, (mt_tensor){MT_U16, 3, 13, 37, 3}, 0, 255 * 256);
+        {.height = 13, .width = 137}, {.height = 9, .width = 20}, {.height = 1, .width = 1}};
+    array *pixels = random_array(&b->pool, (mt_tensor){MT_U16, 3, 13, 137, 3}, 0, 255 * 256);
     pixels->v[0] = 0;
     pixels->v[1] = 255 * 256;
     const int channel_counts[] = {3, 4, 8, b->backend->image_channels};
@@ -16,7 +16,7 @@ static void normalize_scales_inside_and_clears_outside(void **state)
                                            {0.485F, 0.456F, 0.406F},
                                            {0.229F, 0.224F, 0.225F},
                                            i % 2 == 1};
-        array *y = zeros(&b->pool, (mt_tensor){b->dtype, 3, 13, 37, a.channels});
+        array *y = zeros(&b->pool, (mt_tensor){b->dtype, 3, 13, 137, a.channels});
         for (int n = 0; n < 3; n++)
             for (int row = 0; row < infos[n].height; row++)
                 for (int x = 0; x < infos[n].width; x++)
