@@ -18,6 +18,8 @@ import numpy as np
 
 
 def private_bytes() -> int:
+    """After giving back what is free, or loading would seem to take that much less."""
+    ctypes.CDLL(None).malloc_trim(0)
     _, resident, shared, *_ = map(int, Path("/proc/self/statm").read_text().split())
     return (resident - shared) * mmap.PAGESIZE
 

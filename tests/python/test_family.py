@@ -426,12 +426,18 @@ class TestModelsOut:
         assert key.replace("=", " = ") in result.stderr
 
 
+# test_vqa.py trains the others.
+DETECTOR_CONFIGS = sorted(p.name for p in (ROOT / "data").glob("*.ini") if "vqa" not in p.name)
+
+
 @pytest.mark.long
-@pytest.mark.parametrize("config", sorted(path.name for path in (ROOT / "data").glob("*.ini")))
-def test_every_shipped_config_trains(mtrain, pictures, tmp_path, config):
+@pytest.mark.parametrize("config", DETECTOR_CONFIGS)
+def test_every_shipped_detector_trains(mtrain, pictures, tmp_path, config):
     narrow = ("model.width=8", "model.fpn_channels=8", "roi.channels=8", "mask.channels=8")
     brief = ("train.steps=1", "train.batch=4", "data.min_size=96", "eval.min_size=96")
     flags = ("--data", pictures.annotations, "--weights", "none", "--out", tmp_path, "--cpus", 1)
+    if "yolo" in config:
+        flags += ("--set", "train.micro_batch=4")
     if "ssh" in config:
         flags += ("--set", "data.classes=RBC")
     if "fast" in config:

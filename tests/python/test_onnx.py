@@ -367,7 +367,10 @@ def test_bad_requests_change_nothing(mtrain, small, tmp_path):
     (tmp_path / "folder.onnx").mkdir()
     before = sorted(tmp_path.iterdir())
     for flags, message in [
-        (["--out", "model.pt"], "model.pt: the name must end in .onnx, .pth, .safetensors or .weights"),
+        (
+            ["--out", "model.pt"],
+            "model.pt: the name must end in .onnx, .pth, .safetensors or .weights",
+        ),
         (["--out", "./best.safetensors"], "holds the weights being exported"),
         (["--out", "link.onnx"], "holds the weights being exported"),
         (["--out", "folder.onnx"], "folder.onnx: is a folder"),
