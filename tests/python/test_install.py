@@ -192,7 +192,7 @@ def zsh_offers(prefix, line, folder):
 )
 def test_completion(prefix, flags, offers, tmp_path):
     (tmp_path / "dear.ini").touch()
-    assert offers(prefix, "mtrain ex", tmp_path) == {"export"}
+    assert offers(prefix, "mtrain ex", tmp_path) == {"export", "extract"}
     assert offers(prefix, "mtrain --cfg de", tmp_path) == {"demo.ini", "dear.ini"}
     assert offers(prefix, "mtrain eval --set eval.pa", tmp_path) == {"eval.patience="}
     assert offers(prefix, "mtrain --gpus de", tmp_path) == set()

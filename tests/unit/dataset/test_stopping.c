@@ -72,9 +72,9 @@ static void coco_stops_within_a_part_of_the_file_or_one_image(void **state)
     assert_true(polls > IMAGES);
     write_coco("home/set/x.json", 0, 1 << 19);
     assert_int_equal(stop_everywhere("home/set"), polls + 2);
-    /* The search for the data set reads this far too. */
+    /* Telling the file from other JSON, and from VQA's, each reads this far too. */
     write_coco("home/set/x.json", 1 << 19, 0);
-    assert_int_equal(stop_everywhere("home/set"), polls + 4);
+    assert_int_equal(stop_everywhere("home/set"), polls + 6);
 }
 
 static void voc_stops_within_one_file(void **state)
