@@ -150,6 +150,8 @@ mt_status cli_parse(const cli_option *const *tables, char *const *words, cli_arg
 void cli_arguments_free(cli_arguments *arguments)
 {
     free(arguments->data.items);
+    free(arguments->features.items);
+    free(arguments->questions.items);
     free(arguments->overrides.items);
     free(arguments->operands.items);
 }

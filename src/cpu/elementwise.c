@@ -12,7 +12,7 @@ MT_INLINE void normalize_run(mt_tensor out, char *to, const uint16_t *pixels, co
     float lanes[3 * MT_LANES];
     for (int i = 0; i < 3 * count; i++)
         lanes[i] = ((float)pixels[i] / MT_PIXEL_WHITE - means[i]) / spreads[i];
-    for (int x = 0; bgr && x < 3 * count; x += 3) {
+    for (int x = 0; bgr && x + 2 < 3 * count; x += 3) {
         const float red = lanes[x];
         lanes[x] = lanes[x + 2];
         lanes[x + 2] = red;

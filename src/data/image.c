@@ -219,11 +219,11 @@ static void turn(const mt_image *from, int orientation, mt_image *to)
             memcpy(out, corner + y * step_y + x * step_x, 3);
 }
 
-int mt_image_largest_shrink(mt_size size, mt_size at_least)
+int mt_image_largest_shrink(mt_size annotated, mt_size at_least)
 {
     int shrink = 8;
-    while (shrink > 1 &&
-           (size.width / shrink < at_least.width || size.height / shrink < at_least.height))
+    while (shrink > 1 && (annotated.width / shrink < at_least.width ||
+                          annotated.height / shrink < at_least.height))
         shrink /= 2;
     return shrink;
 }
