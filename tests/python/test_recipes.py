@@ -13,6 +13,7 @@ def test_res50_fpn_says_when_it_uses_the_built_in_set(mtrain, tmp_path):
     (tmp_path / "last.safetensors").unlink()
 
 
+@pytest.mark.long
 def test_the_demo_learns(mtrain, tmp_path):
     report = mtrain("--cfg", "demo.ini", "--out", tmp_path, "--cpus", 2, "--json").stdout
     assert json.loads(report)["ap50"] >= 0.8

@@ -165,6 +165,7 @@ def test_proposals(fp32_pass):
         assert share <= 0.002
 
 
+@pytest.mark.long
 def test_bf16_gradients_are_as_good_as_autocast(tool, pictures):
     if "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
         pytest.skip("this processor has no bf16")
@@ -246,7 +247,10 @@ def test_without_given_kinks_fp32_is_as_near_to_fp64_as_torchvisions(tool, pictu
     assert median_error("mtrain against that fp64", ours, fp64) <= 2 * theirs
 
 
-@pytest.mark.parametrize("backbone", ["resnet18", "resnet34", "resnet101"])
+@pytest.mark.parametrize(
+    "backbone",
+    ["resnet18", *(pytest.param(f"resnet{n}", marks=pytest.mark.long) for n in (34, 101))],
+)
 def test_other_backbones_with_a_background_image(tool, shared_data, tmp_path, backbone):
     pictures = Pictures(shared_data("bccd"), tmp_path, side=200, empty=STEMS[1:])
     dump, images, targets = pictures.probe(
