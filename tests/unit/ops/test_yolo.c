@@ -160,6 +160,7 @@ static void add_object(level_sums *s, int image, const double *corners, int labe
 static void solve_level(pool *p, op_case *c, int level, double scale)
 {
     const mt_yolo_rule *rule = &c->op.yolo.rule;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): yolo_case fills every level. */
     const mt_tensor map = c->in[level]->shape;
     level_sums s = {rule, level, .logits = c->in[level], zeros(p, map), zeros(p, map)};
     for (int image = 0; image < IMAGES; image++)
@@ -211,14 +212,13 @@ static void yolo_loss_and_its_gradient_match_the_reference(void **state)
     bench *b = begin(state);
     pool *p = &b->pool;
     for (size_t i = 0; i < MT_COUNT(settings); i++) {
-        const setting s = settings[i];
-        op_case c = yolo_case(p, MT_OP_YOLO_LOSS, s);
+        op_case c = yolo_case(p, MT_OP_YOLO_LOSS, settings[i]);
         c.op.yolo.dtype = b->dtype;
-        add_truth(p, &c, s);
+        add_truth(p, &c, settings[i]);
         const mt_pass_controls controls = {.loss_scale = i % 2 ? 256 : 1};
         if (i % 2) c.in[MT_YOLO_CONTROLS] = struct_array(p, &controls, sizeof controls);
         array *terms = c.expected[MT_LOSS_OUT_TERMS] = zeros(p, mt_vector(MT_F32, 3));
-        for (int level = 0; level < s.levels; level++)
+        for (int level = 0; level < settings[i].levels; level++)
             solve_level(p, &c, level, c.op.yolo.rule.gradient_gain * controls.loss_scale);
         for (size_t t = 0; t < terms->count; t++)
             terms->error[t] = roundings(32, terms->v[t]);
