@@ -2,6 +2,16 @@
 
 #include <signal.h>
 
+#ifdef __SANITIZE_THREAD__
+/* These libraries are not instrumented. The sanitizer sees their calls to the C library, but not
+ * what orders them: oneDNN's atomics, and glibc's own lock in the mktime that libzip calls. */
+const char *__tsan_default_suppressions(void);
+const char *__tsan_default_suppressions(void)
+{
+    return "called_from_lib:libdnnl.so\nrace:libzip.so\n";
+}
+#endif
+
 mt_status mt_thread_start(pthread_t *thread, void *(*run)(void *), void *context, const char *what,
                           mt_error *err)
 {

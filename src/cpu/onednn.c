@@ -5,16 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#ifdef __SANITIZE_THREAD__
-/* oneDNN is not instrumented, so the sanitizer sees its calls to the C library but not the atomics
- * that order them. This leaves out those calls, and nothing of ours. */
-const char *__tsan_default_suppressions(void);
-const char *__tsan_default_suppressions(void)
-{
-    return "called_from_lib:libdnnl.so\n";
-}
-#endif
-
 /* oneDNN 2.6 adds to a global table of its own, with no lock, when it looks for a bf16 reorder.
  * Convolutions may hold reorders, so one thread at a time describes either. */
 static pthread_mutex_t describing = PTHREAD_MUTEX_INITIALIZER;
