@@ -17,13 +17,15 @@ MT_INLINE void normalize_run(mt_tensor out, char *to, const uint16_t *pixels, co
         lanes[x] = lanes[x + 2];
         lanes[x + 2] = red;
     }
+    if (out.dtype == MT_F32) {
+        for (size_t x = 0; x < (size_t)count; x++)
+            memcpy((float *)to + x * (size_t)out.c, lanes + 3 * x, 3 * sizeof *lanes);
+        return;
+    }
     uint16_t halves[3 * MT_LANES];
     mt_store_lanes(halves, MT_BF16, 0, lanes, 3 * count);
     for (size_t x = 0; x < (size_t)count; x++)
-        if (out.dtype == MT_BF16)
-            memcpy((uint16_t *)to + x * (size_t)out.c, halves + 3 * x, 3 * sizeof *halves);
-        else
-            memcpy((float *)to + x * (size_t)out.c, lanes + 3 * x, 3 * sizeof *lanes);
+        memcpy((uint16_t *)to + x * (size_t)out.c, halves + 3 * x, 3 * sizeof *halves);
 }
 
 MT_VECTORISED static void normalize_lines(const mt_cpu_call *call, size_t begin, size_t end,

@@ -73,7 +73,7 @@ static mt_status check_alike(const mt_feature_source *first, const mt_feature_so
                              bool pooled, mt_error *err)
 {
     const mt_feature_shape a = given_shape(first, pooled), b = given_shape(other, pooled);
-    if (memcmp(&a, &b, sizeof a) == 0) return MT_OK;
+    if (mt_same_feature_shape(a, b)) return MT_OK;
     return mt_fail(err, MT_ERR_INPUT, "%s: its features are %dx%dx%d, but those of %s are %dx%dx%d",
                    other->path, other->shape.height, other->shape.width, other->shape.channels,
                    first->path, first->shape.height, first->shape.width, first->shape.channels);

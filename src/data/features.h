@@ -6,20 +6,11 @@
 #define MT_DATA_FEATURES_H
 
 #include "base/error.h"
+#include "math/batch_layout.h"
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-
-/* Pooled features have a height and a width of 1. */
-typedef struct {
-    int height, width, channels;
-} mt_feature_shape;
-
-static inline size_t mt_feature_values(mt_feature_shape shape)
-{
-    return (size_t)shape.height * (size_t)shape.width * (size_t)shape.channels;
-}
 
 typedef struct mt_features mt_features;
 

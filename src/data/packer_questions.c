@@ -61,10 +61,8 @@ static int32_t target_of(const mt_loader_options *options, uint32_t question, ui
 {
     const mt_quiz *quiz = options->quiz;
     if (!options->training) return MT_NO_TARGET;
-    if (options->config->questions.target == MT_TARGET_COMMONEST) {
-        const char *answer = mt_question_main_answer(quiz->questions, question);
-        return mt_words_find(&quiz->vocabulary->answers, answer, strlen(answer));
-    }
+    if (options->config->questions.target == MT_TARGET_COMMONEST)
+        return mt_vocabulary_main_answer(quiz->vocabulary, quiz->questions, question);
     mt_random random = mt_random_open(options->config->train.seed, MT_RANDOM_ANSWER, position);
     return mt_vocabulary_draw_answer(quiz->vocabulary, quiz->questions, question, &random);
 }

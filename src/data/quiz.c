@@ -60,10 +60,10 @@ void mt_quiz_free(mt_quiz *quiz)
     *quiz = (mt_quiz){0};
 }
 
-static mt_feature_grid grid_of(const mt_config *config)
+static mt_feature_shape grid_of(const mt_config *config)
 {
     const double *sides = config->data.features_shape.values;
-    return (mt_feature_grid){(int)sides[0], (int)sides[1], (int)sides[2]};
+    return (mt_feature_shape){(int)sides[0], (int)sides[1], (int)sides[2]};
 }
 
 mt_status mt_resolve_features_shape(mt_config *config, const mt_features *features, mt_error *err)
@@ -72,9 +72,8 @@ mt_status mt_resolve_features_shape(mt_config *config, const mt_features *featur
     mt_data_config *data = &config->data;
     if (data->features_shape.count == 0)
         data->features_shape = (mt_number_list){3, {has.height, has.width, has.channels}};
-    const mt_feature_grid wanted = grid_of(config);
-    if (has.height == wanted.height && has.width == wanted.width && has.channels == wanted.channels)
-        return MT_OK;
+    const mt_feature_shape wanted = grid_of(config);
+    if (mt_same_feature_shape(has, wanted)) return MT_OK;
     return mt_fail(err, MT_ERR_INPUT,
                    "%s: the features are %dx%dx%d, but the model reads %dx%dx%d, by "
                    "data.features_shape (%s)",

@@ -63,9 +63,15 @@ static int32_t class_of(const mt_vocabulary *vocabulary, const char *answer)
     return mt_words_find(&vocabulary->answers, answer, strlen(answer));
 }
 
+int32_t mt_vocabulary_main_answer(const mt_vocabulary *vocabulary, const mt_questions *questions,
+                                  size_t index)
+{
+    return class_of(vocabulary, mt_question_main_answer(questions, index));
+}
+
 static bool is_answerable(const void *vocabulary, const mt_questions *questions, size_t index)
 {
-    return class_of(vocabulary, mt_question_main_answer(questions, index)) >= 0;
+    return mt_vocabulary_main_answer(vocabulary, questions, index) >= 0;
 }
 
 mt_status mt_vocabulary_build(const mt_questions *train, mt_vocabulary_limits limits,
@@ -139,5 +145,5 @@ int32_t mt_vocabulary_draw_answer(const mt_vocabulary *vocabulary, const mt_ques
         count += classes[count] >= 0;
     }
     return count ? classes[mt_random_below(random, count)]
-                 : class_of(vocabulary, mt_question_main_answer(questions, index));
+                 : mt_vocabulary_main_answer(vocabulary, questions, index);
 }

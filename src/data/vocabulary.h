@@ -42,6 +42,9 @@ static inline int mt_vocabulary_word_ids(const mt_vocabulary *vocabulary)
 int mt_vocabulary_encode(const mt_vocabulary *vocabulary, const char *question, int32_t *ids,
                          int capacity);
 
+/* The class of a question's main answer, or -1. */
+int32_t mt_vocabulary_main_answer(const mt_vocabulary *vocabulary, const mt_questions *questions,
+                                  size_t index);
 /* The class of one person's answer, drawn evenly from those that the vocabulary has. Without any it
  * is that of the main answer, or -1. */
 int32_t mt_vocabulary_draw_answer(const mt_vocabulary *vocabulary, const mt_questions *questions,

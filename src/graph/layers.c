@@ -13,7 +13,7 @@ mt_inputs mt_batch_inputs(mt_graph *g, mt_batch_shape shape)
     mt_inputs in = {.largest_view = shape.largest_view};
     in.infos = mt_graph_external(g, batch, at.infos, mt_list(MT_U8, n, 1, sizeof(mt_image_info)));
     if (shape.word_capacity > 0) {
-        const mt_feature_grid grid = shape.features;
+        const mt_feature_shape grid = shape.features;
         mt_question_inputs *asked = &in.questions;
         asked->infos = in.infos;
         asked->word_counts = mt_graph_external(g, batch, at.word_counts, mt_vector(MT_I32, n));

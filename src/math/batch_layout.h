@@ -5,6 +5,7 @@
 
 #include "math/boxes.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -65,15 +66,23 @@ typedef struct {
     mt_mask_warp warp;
 } mt_mask_span;
 
-/* Word ids count from 1. */
-enum { MT_NO_WORD = 0 };
 /* Answers count from 0. A sample with this target teaches nothing. */
 enum { MT_NO_TARGET = -1 };
 
 /* Of one image's stored features. Pooled ones are 1 x 1. */
 typedef struct {
     int height, width, channels;
-} mt_feature_grid;
+} mt_feature_shape;
+
+MT_INLINE size_t mt_feature_values(mt_feature_shape shape)
+{
+    return (size_t)shape.height * (size_t)shape.width * (size_t)shape.channels;
+}
+
+MT_INLINE bool mt_same_feature_shape(mt_feature_shape a, mt_feature_shape b)
+{
+    return a.height == b.height && a.width == b.width && a.channels == b.channels;
+}
 
 /* Capacities are per image. 0 leaves that part out. A question counts as an image of its own, which
  * has features in place of pixels; of its info only the position is set. */
@@ -85,7 +94,7 @@ typedef struct {
     int mask_capacity; /* run ends of all of an image's objects */
     int largest_view;  /* 1 for the largest of several sizes of eval.pyramid, else 0 */
     int word_capacity;
-    mt_feature_grid features;
+    mt_feature_shape features;
 } mt_batch_shape;
 
 /* Byte offsets. Unused boxes, labels and spans are zero; unused run ends and pixels outside an
@@ -100,7 +109,7 @@ typedef struct {
     size_t mask_spans;      /* mt_mask_span [images, truth_capacity] */
     size_t mask_ends;       /* uint32 [images, mask_capacity] */
     size_t word_counts;     /* int32 [images], at most word_capacity */
-    size_t words;           /* int32 [images, word_capacity], padded with MT_NO_WORD at the end */
+    size_t words;           /* int32 [images, word_capacity], ids from 1, and then zeros */
     size_t targets;         /* int32 [images]: the answer to learn */
     size_t features;        /* float [images, height, width, channels] of shape.features */
     size_t pixels;          /* uint16 [images, height, width, 3], RGB */
@@ -118,8 +127,7 @@ MT_INLINE mt_batch_layout mt_batch_layout_of(mt_batch_shape shape)
     const size_t proposals = images * (size_t)shape.proposal_capacity;
     const size_t ends = images * (size_t)shape.mask_capacity;
     const size_t questions = shape.word_capacity ? images : 0;
-    const size_t features = images * (size_t)shape.features.height * (size_t)shape.features.width *
-                            (size_t)shape.features.channels;
+    const size_t features = images * mt_feature_values(shape.features);
     mt_batch_layout at;
     at.infos = 0;
     at.truth_counts = mt_batch_align(images * sizeof(mt_image_info));

@@ -24,10 +24,10 @@
 /* With `gives.answers`, in place of those: f32 [n,1,1,at least `classes`], each answer's logit.
  */
 #define MT_RESULT_ANSWERS "answers"
-/* Of a bare backbone: T [n,h,w,c]. */
-#define MT_RESULT_FEATURES "features"
 /* Beside it, in a model with attention: f32 [n,h,w,glimpses], each cell's share of a glimpse. */
 #define MT_RESULT_ATTENTION "attention"
+/* Of a bare backbone: T [n,h,w,c]. */
+#define MT_RESULT_FEATURES "features"
 
 typedef struct {
     bool answers;    /* to questions, and no boxes at all */

@@ -6,7 +6,6 @@
 #include "base/memory.h"
 #include "base/poll.h"
 #include "data/question_words.h"
-#include "data/quiz.h"
 #include "math/losses.h"
 #include "train/answer.h"
 #include "train/ask_images.h"
@@ -49,8 +48,7 @@ static mt_status read_questions(interview *in, mt_error *err)
 {
     const char *const *questions = in->options->questions;
     if (!questions || !*questions) return mt_fail(err, MT_ERR_INPUT, "no question was asked");
-    in->shape = mt_quiz_largest_shape(&in->session->config);
-    in->shape.images = 1;
+    in->shape = mt_model_question_shape(&in->session->config, 1);
     int longest = 1;
     for (; questions[in->question_count]; in->question_count++) {
         const char *question = questions[in->question_count], *cursor = question;
@@ -182,8 +180,7 @@ static mt_status ask(interview *in, mt_error *err)
 {
     MT_TRY(prepare(in, err));
     const size_t images = in->images.names.count;
-    const mt_feature_grid grid = in->shape.features;
-    in->row_values = mt_feature_values((mt_feature_shape){grid.height, grid.width, grid.channels});
+    in->row_values = mt_feature_values(in->shape.features);
     const size_t fitting = ROUND_BYTES / (in->row_values * sizeof(float)) + 1;
     const size_t most = fitting < images ? fitting : images;
     if (!(in->features = mt_alloc(most * in->row_values, sizeof(float), err)) ||

@@ -136,9 +136,8 @@ mt_status mt_asked_images_find(mt_asked_images *images, const char *const *sourc
 
 static mt_status require_shape(const mt_asked_images *images, mt_feature_shape has, mt_error *err)
 {
-    const mt_feature_grid wanted = mt_quiz_largest_shape(&images->session->config).features;
-    if (has.height == wanted.height && has.width == wanted.width && has.channels == wanted.channels)
-        return MT_OK;
+    const mt_feature_shape wanted = mt_quiz_largest_shape(&images->session->config).features;
+    if (mt_same_feature_shape(has, wanted)) return MT_OK;
     const mt_path_list *files = &images->session->config.data.features;
     return mt_fail(err, MT_ERR_INPUT, "%s: the features are %dx%dx%d, but the model reads %dx%dx%d",
                    files->count ? files->values[0] : images->names.items[0], has.height, has.width,

@@ -140,10 +140,9 @@ static mt_status check_split(survey *s, const mt_questions *all, mt_split_use us
                                   .annotated = all->annotated};
     if (!summary->name) return MT_ERR_MEMORY;
     for (size_t i = 0; i < all->count; i++) {
-        const char *answer = mt_question_main_answer(all, i);
         mt_activity_advance();
         summary->answerable +=
-            all->annotated && mt_words_find(&s->vocabulary.answers, answer, strlen(answer)) >= 0;
+            all->annotated && mt_vocabulary_main_answer(&s->vocabulary, all, i) >= 0;
         check_wording(s, all, i);
     }
     return s->features ? check_images(s, all, err) : MT_OK;

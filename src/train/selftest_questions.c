@@ -20,9 +20,7 @@ mt_status mt_selftest_questions(mt_batch_shape shape, int words, int answers, vo
         ((int32_t *)(bytes + at.word_counts))[n] = length;
         ((int32_t *)(bytes + at.targets))[n] = (int32_t)mt_random_below(&random, (uint32_t)answers);
     }
-    const mt_feature_grid grid = shape.features;
-    const mt_tensor features = {MT_F32, shape.images, grid.height, grid.width, grid.channels};
-    for (size_t i = 0; i < mt_elements(features); i++)
+    for (size_t i = 0; i < (size_t)shape.images * mt_feature_values(shape.features); i++)
         ((float *)(bytes + at.features))[i] = (float)(4 * mt_random_uniform(&random) - 1);
     return MT_OK;
 }

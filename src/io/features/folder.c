@@ -75,7 +75,7 @@ static mt_status load(const folder_source *own, size_t row, mt_feature_shape *sh
     if (status == MT_OK) {
         const mt_feature_shape found = mt_row_shape(&format);
         if (!shape->channels) *shape = found;
-        if (memcmp(&found, shape, sizeof found) != 0)
+        if (!mt_same_feature_shape(found, *shape))
             status =
                 mt_fail(err, MT_ERR_INPUT,
                         "%s: its features are %dx%dx%d, but those of %.300s are %dx%dx%d", path,

@@ -32,8 +32,7 @@ static void rank_answers(const mt_quiz *quiz, mt_ranking *ranking, mt_text *out)
     for (size_t a = 0; a < answers->count; a++)
         mt_ranking_add(ranking, a, 0, 0, out);
     for (size_t i = 0; i < quiz->questions->count && ranking->items && !out->failed; i++) {
-        const char *answer = mt_question_main_answer(quiz->questions, i);
-        const int32_t found = mt_words_find(answers, answer, strlen(answer));
+        const int32_t found = mt_vocabulary_main_answer(quiz->vocabulary, quiz->questions, i);
         if (found >= 0) ranking->items[found].first++;
     }
     mt_ranking_sort(ranking);
