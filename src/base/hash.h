@@ -16,4 +16,12 @@ static inline uint64_t mt_hash_bytes(uint64_t hash, const void *bytes, size_t si
     return hash;
 }
 
+/* The same for numbers, each as its eight bytes from the lowest. */
+static inline uint64_t mt_hash_numbers(uint64_t hash, const int64_t *numbers, size_t count)
+{
+    for (size_t i = 0; i < 8 * count; i++)
+        hash = mt_hash_bytes(hash, &(uint8_t){(uint8_t)((uint64_t)numbers[i / 8] >> i % 8 * 8)}, 1);
+    return hash;
+}
+
 #endif

@@ -135,7 +135,7 @@ static mt_status stamp_devices(const mt_extractor *e, uint64_t *stamp, mt_error 
                              train->workspace_mb};
     mt_device_info info;
     MT_TRY(devices->backend->describe(devices->options[0].index, &info, err));
-    *stamp = mt_hash_bytes(mt_hash_bytes(MT_HASH_START, facts, sizeof facts), info.model,
+    *stamp = mt_hash_bytes(mt_hash_numbers(MT_HASH_START, facts, MT_COUNT(facts)), info.model,
                            strlen(info.model));
     return MT_OK;
 }

@@ -125,7 +125,7 @@ static mt_status check_picture(mt_picture *picture, mt_error *err)
     }
     const int64_t facts[] = {picture->size.width, picture->size.height, info.st_size,
                              info.st_mtim.tv_sec, info.st_mtim.tv_nsec};
-    picture->stamp = mt_hash_bytes(MT_HASH_START, facts, sizeof facts);
+    picture->stamp = mt_hash_numbers(MT_HASH_START, facts, MT_COUNT(facts));
     return MT_OK;
 }
 
