@@ -12,10 +12,10 @@ static int64_t extent(const mt_naming *naming, const char *param, int axis)
 }
 
 /* The depths differ in the third stage. */
-static bool has_block(const mt_naming *naming, int block)
+static bool has_block(const mt_naming *naming, int stage, int block)
 {
     char param[64];
-    snprintf(param, sizeof param, MT_BODY "layer3.%d.conv1.weight", block);
+    snprintf(param, sizeof param, MT_BODY "layer%d.%d.conv1.weight", stage, block);
     return mt_naming_tensor(naming, param) != NULL;
 }
 
@@ -47,11 +47,11 @@ static int64_t find_backbone(const mt_naming *naming, mt_architecture *a)
             naming, is_alexnet(naming) ? MT_PLAIN_BODY "10.weight" : MT_PLAIN_BODY "28.weight", 0);
     }
     if (mt_naming_tensor(naming, MT_BODY "layer1.0.conv3.weight"))
-        a->backbone = has_block(naming, 23)  ? "resnet152"
-                      : has_block(naming, 6) ? "resnet101"
-                                             : "resnet50";
+        a->backbone = has_block(naming, 3, 23)  ? "resnet152"
+                      : has_block(naming, 3, 6) ? "resnet101"
+                                                : "resnet50";
     else
-        a->backbone = has_block(naming, 2) ? "resnet34" : "resnet18";
+        a->backbone = has_block(naming, 3, 2) ? "resnet34" : "resnet18";
     a->width = extent(naming, MT_BODY "conv1.weight", 0);
     a->fpn_channels = extent(naming, "backbone.fpn.inner_blocks.0.0.weight", 0);
     a->one_map = naming->detector && !a->fpn_channels &&
@@ -208,7 +208,8 @@ const char *mt_unsupported_model(const mt_naming *naming)
     const int64_t stem = extent(naming, MT_BODY "conv1.weight", 0);
     if (extent(naming, middle, 1) < extent(naming, middle, 0)) return "built on a ResNeXt";
     if (stem && extent(naming, middle, 0) > stem) return "built on a wide ResNet";
-    return has_block(naming, 36) ? "built on a ResNet deeper than 152" : NULL;
+    const bool deeper = has_block(naming, 2, 8) || has_block(naming, 3, 36);
+    return deeper ? "built on a ResNet deeper than 152" : NULL;
 }
 
 const char *mt_further_head(const char *name)

@@ -236,6 +236,7 @@ class TestDetectorsIn:
             ("ssd300_vgg16", "SSD"),
             ("resnext50_32x4d", "ResNeXt"),
             ("wide_resnet50_2", "wide ResNet"),
+            ("resnet200", "ResNet deeper than 152"),
             ("mobilenet_v2", "MobileNet"),
             ("efficientnet_b0", "EfficientNet"),
             ("convnext_tiny", "ConvNeXt"),
@@ -245,9 +246,14 @@ class TestDetectorsIn:
     def test_other_architectures_are_named(self, mtrain, tmp_path, name, kind):
         detects = name in torchvision.models.list_models(detection)
         with torch.device("meta"):
-            model = torchvision.models.get_model(
-                name, **{"weights_backbone": None} if detects else {}
-            )
+            if name == "resnet200":
+                model = torchvision.models.ResNet(
+                    torchvision.models.resnet.Bottleneck, [3, 24, 36, 3]
+                )
+            else:
+                model = torchvision.models.get_model(
+                    name, **{"weights_backbone": None} if detects else {}
+                )
         zero = torch.zeros(())
         torch.save(
             {n: zero.expand(t.shape) for n, t in model.state_dict().items()}, tmp_path / "in"
