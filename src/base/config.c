@@ -86,31 +86,36 @@ mt_status mt_config_assign(mt_config *config, const char *assignment, mt_error *
     return status;
 }
 
+static mt_status require_path(const char *path, const char *flag, mt_error *err)
+{
+    return *path ? MT_OK : mt_fail(err, MT_ERR_INPUT, "%s: the path is empty", flag);
+}
+
+/* `list` is the field of `key`. */
+static mt_status set_paths(mt_config *config, const char *key, mt_path_list *list,
+                           const char *const *paths, const char *flag, mt_error *err)
+{
+    MT_TRY(mt_config_set(config, key, "", flag, err));
+    for (; paths && *paths; paths++) {
+        MT_TRY(require_path(*paths, flag, err));
+        if (mt_path_list_add(list, NULL, *paths, err) == MT_OK) continue;
+        mt_error_prefix(err, "%s", flag);
+        return err->status;
+    }
+    return MT_OK;
+}
+
 mt_status mt_config_set_data(mt_config *config, const char *first, const char *const *more,
                              mt_error *err)
 {
-    bool empty = !*first;
+    MT_TRY(require_path(first, "--data", err));
     MT_TRY(mt_config_set(config, "data.path", first, "--data", err));
-    MT_TRY(mt_config_set(config, "data.join", "", "--data", err));
-    for (; more && *more; more++) {
-        empty |= !**more;
-        if (mt_path_list_add(&config->data.join, NULL, *more, err) == MT_OK) continue;
-        mt_error_prefix(err, "--data");
-        return err->status;
-    }
-    return empty ? mt_fail(err, MT_ERR_INPUT, "--data: the path is empty") : MT_OK;
+    return set_paths(config, "data.join", &config->data.join, more, "--data", err);
 }
 
 mt_status mt_config_set_features(mt_config *config, const char *const *paths, mt_error *err)
 {
-    MT_TRY(mt_config_set(config, "data.features", "", "--features", err));
-    for (; *paths; paths++) {
-        if (!**paths) return mt_fail(err, MT_ERR_INPUT, "--features: the path is empty");
-        if (mt_path_list_add(&config->data.features, NULL, *paths, err) == MT_OK) continue;
-        mt_error_prefix(err, "--features");
-        return err->status;
-    }
-    return MT_OK;
+    return set_paths(config, "data.features", &config->data.features, paths, "--features", err);
 }
 
 const char *mt_config_origin(const mt_config *config, const char *key)

@@ -36,6 +36,18 @@ static mt_status failure(const char *path, const char *action, mt_error *err)
     return mt_fail(err, MT_ERR_IO, "%s: cannot %s: %s", path, action, mt_reason(errno).text);
 }
 
+const char *const mt_evaluation_keys[] = {"ap", "ar100", "accuracy", NULL};
+
+static bool is_evaluation(const char *line)
+{
+    for (const char *const *key = mt_evaluation_keys; *key; key++) {
+        char quoted[32];
+        snprintf(quoted, sizeof quoted, "\"%s\":", *key);
+        if (strstr(line, quoted)) return true;
+    }
+    return false;
+}
+
 /* Measures the whole lines that belong to steps up to `step`. */
 static mt_status measure(mt_metrics_file *file, int64_t step, bool *evaluated, mt_error *err)
 {
@@ -49,8 +61,7 @@ static mt_status measure(mt_metrics_file *file, int64_t step, bool *evaluated, m
         if (line[length - 1] != '\n' || strncmp(line, start, strlen(start)) != 0) break;
         const long long logged = strtoll(line + strlen(start), NULL, 10);
         if (logged > step) break;
-        *evaluated = logged == step && (strstr(line, "\"ap\":") || strstr(line, "\"ar100\":") ||
-                                        strstr(line, "\"accuracy\":"));
+        *evaluated = logged == step && is_evaluation(line);
         file->synced += length;
     }
     const bool failed = ferror(stream) || (length < 0 && !feof(stream));

@@ -10,6 +10,9 @@
 
 typedef struct mt_metrics_file mt_metrics_file;
 
+/* Every evaluation's line has one of these keys, and no other line has. Ends with NULL. */
+extern const char *const mt_evaluation_keys[];
+
 /* For a line's `unix_seconds`. */
 static inline double mt_unix_seconds(void)
 {

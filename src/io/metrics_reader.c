@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "io/metrics_file.h"
 
 #include <errno.h>
 #include <math.h>
@@ -47,8 +48,8 @@ static void take_value(mt_metrics_line *line, const mt_json_event *event)
         return;
     }
     if (!mt_json_double(event, &field->value)) field->value = event->kind == MT_JSON_TRUE ? 1 : NAN;
-    line->evaluation |= strcmp(field->name, "ap") == 0 || strcmp(field->name, "ar100") == 0 ||
-                        strcmp(field->name, "accuracy") == 0;
+    for (const char *const *key = mt_evaluation_keys; *key; key++)
+        line->evaluation |= strcmp(field->name, *key) == 0;
     line->field_count++;
 }
 
