@@ -11,7 +11,7 @@ static int64_t extent(const mt_naming *naming, const char *param, int axis)
     return tensor && axis < tensor->rank ? tensor->shape[axis] : 0;
 }
 
-/* The depths differ in the third stage. */
+/* Stages count from 1, and their blocks from 0. */
 static bool has_block(const mt_naming *naming, int stage, int block)
 {
     char param[64];
