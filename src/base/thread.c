@@ -4,11 +4,12 @@
 
 #ifdef __SANITIZE_THREAD__
 /* These libraries are not instrumented. The sanitizer sees their calls to the C library, but not
- * what orders them: oneDNN's atomics, and glibc's own lock in the mktime that libzip calls. */
+ * what orders them: oneDNN's atomics, and glibc's own lock in the mktime that libzip calls. The
+ * second name is known only with glibc's debug symbols. */
 const char *__tsan_default_suppressions(void);
 const char *__tsan_default_suppressions(void)
 {
-    return "called_from_lib:libdnnl.so\nrace:libzip.so\n";
+    return "called_from_lib:libdnnl.so\nrace:tzset_internal\n";
 }
 #endif
 
